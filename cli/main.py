@@ -1,0 +1,80 @@
+"""The entry point. A command's module is imported only when that command runs."""
+
+import importlib
+import os
+import sys
+
+from ..core.errors import WarpwatchError
+
+# Each module holds a `typer.Typer` called `app`. Help is written from this table alone.
+COMMANDS = {
+    "Start": {
+        "demo": ("demo", "Explore a simulated fleet, with example workloads"),
+        "up": ("up", "Run the daemon, API and dashboards on this host"),
+        "daemon": ("daemon", "Sample this host's GPUs and send the sums to a server"),
+        "serve": ("serve", "Run the API and dashboards for a fleet"),
+    },
+    "Find waste": {
+        "top": ("top", "Rank low-occupancy workflows by GPU hours"),
+        "workflow": ("workflow", "Show one workflow, or compare it before and after a fix"),
+        "jobs": ("jobs", "List jobs"),
+        "kernels": ("kernels", "Rank kernels across the fleet"),
+        "hosts": ("hosts", "List hosts and their collectors' health"),
+    },
+    "Explain it": {
+        "run": ("run", "Run a job with the probe on"),
+        "trace": ("trace", "Trace a running job and print the diagnosis"),
+        "traces": ("traces", "List, show, download and upload stored traces"),
+        "analyze": ("analyze", "Diagnose PyTorch trace files"),
+        "io": ("io", "Characterise block I/O traces"),
+        "cache": ("cache", "Profile, train through and report on embedding caches"),
+    },
+    "Operate": {
+        "record": ("record", "Write live samples to a CSV file"),
+        "replay": ("replay", "Load recorded samples"),
+        "whois": ("whois", "Say who owns a process, and why"),
+        "doctor": ("doctor", "Check this host's set-up"),
+        "selftest": ("selftest", "Check the GPU counters against known kernels"),
+        "pause": ("pause", "Let go of the GPUs' counters for a while"),
+        "token": ("token", "Create, list and revoke access tokens"),
+        "rules": ("rules", "Rename workflows and map users to teams"),
+        "copy-store": ("copy_store", "Copy the store to another database"),
+    },
+}
+MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}
+
+
+def _help() -> str:
+    lines = ["Usage: warpwatch COMMAND [OPTIONS]", "", "Find the GPU hours that a fleet wastes, and why."]
+    for title, group in COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {name:<11} {summary}" for name, (_, summary) in group.items())]
+    return "\n".join([*lines, "", "`warpwatch COMMAND --help` lists a command's options; --version prints the version."])
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    if name in ("--help", "-h", "help"):
+        print(_help())
+    elif name == "--version":
+        from ..core.version import VERSION
+
+        print(f"warpwatch {VERSION}")
+    elif name in MODULES:
+        importlib.import_module(f"{__package__}.{MODULES[name]}").app(arguments, prog_name=f"warpwatch {name}")
+    else:
+        import difflib
+
+        close = difflib.get_close_matches(name, MODULES, n=1)
+        remedy = f"did you mean {close[0]}?" if close else "see warpwatch --help"
+        raise WarpwatchError(f"{name!r} is not a command: {remedy}")
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    try:
+        _run(name, arguments)
+    except BrokenPipeError:
+        os._exit(141)  # the reader has what it wanted, as with `| head`
+    except (WarpwatchError, OSError) as error:
+        from ..core.text import printable
+
+        sys.exit(f"warpwatch: {printable(' '.join(str(error).splitlines()))}")

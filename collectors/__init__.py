@@ -1,0 +1,1 @@
+"""Read one host: GPU counters, owners and disk I/O."""

@@ -1,0 +1,37 @@
+"""Figures as people read them, on terminals and pages alike. Unknown is a dash."""
+
+DASH = "-"
+
+
+def number(value: float | None, digits: int = 1) -> str:
+    return DASH if value is None else f"{value:,.{digits}f}"
+
+
+def percent(fraction: float | None, digits: int = 0) -> str:
+    return DASH if fraction is None else f"{fraction * 100:.{digits}f}%"
+
+
+def hours(value: float | None) -> str:
+    """Keeps a few seconds of GPU time from reading as zero."""
+    if value is None or value >= 10:
+        return number(value, 0 if value and value >= 1000 else 1)
+    return number(value, 4 if 0 < value < 0.1 else 2)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return DASH
+    units = ((172800, 86400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"))
+    size, unit = next(((size, unit) for least, size, unit in units if abs(seconds) >= least), (1e-6, "µs"))
+    return f"{_three_digits(seconds / size)} {unit}"
+
+
+def size(byte_count: float | None) -> str:
+    if byte_count is None:
+        return DASH
+    power = next((power for power in (4, 3, 2, 1) if abs(byte_count) >= 1024**power), 0)
+    return f"{_three_digits(byte_count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

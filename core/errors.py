@@ -1,0 +1,49 @@
+"""The one exception tree. A message is one line that names the cause and the remedy."""
+
+
+class WarpwatchError(Exception):
+    """A failure that the user can act on. The CLI prints it without a traceback."""
+
+
+class BadInput(WarpwatchError):
+    """A file, flag, setting or request that cannot be used as given."""
+
+
+class TooLarge(BadInput):
+    """Input past a stated limit."""
+
+
+class Unauthorized(WarpwatchError):
+    """No token, or one that the server does not know."""
+
+
+class Forbidden(WarpwatchError):
+    """The caller is known but may not do this."""
+
+
+class NotFound(WarpwatchError):
+    """The workflow, job, host or trace does not exist."""
+
+
+class Conflict(WarpwatchError):
+    """The request disagrees with what is stored."""
+
+
+class RateLimited(WarpwatchError):
+    """Too many requests; the same one may succeed later."""
+
+
+class Unavailable(WarpwatchError):
+    """A server, daemon, driver or optional package is missing or not answering."""
+
+
+HTTP_STATUS: dict[type[WarpwatchError], int] = {
+    BadInput: 422,
+    TooLarge: 413,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    RateLimited: 429,
+    Unavailable: 503,
+}

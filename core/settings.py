@@ -1,0 +1,136 @@
+"""Settings, from flags, then `WARPWATCH_*` variables, then a TOML file."""
+
+import difflib
+import os
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from .errors import BadInput, Unavailable
+from .times import DAY, parse_duration
+
+SYSTEM_CONFIG = Path("/etc/warpwatch/warpwatch.toml")
+SYSTEM_SOCKET = Path("/run/warpwatch/probe.sock")
+PREFIX = "WARPWATCH_"
+
+_DURATION = Meta(gt=0, le=36500 * DAY, description="duration")
+Seconds = Annotated[float, _DURATION]
+Mebibytes = Annotated[int, Meta(ge=1)]
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "warpwatch"
+
+
+class Settings(Struct, kw_only=True, frozen=True):
+    """docs/settings.md describes each field."""
+
+    home: Path = field(default_factory=_default_home)
+    server: str = ""
+    token: str = ""
+    ca_file: Path | None = None
+    allow_plain_http: bool = False
+
+    host: str = field(default_factory=socket.gethostname)
+    cluster: str = ""
+    host_root: Path = Path("/")
+    socket: Path | None = None
+    interval: Seconds = 1.0
+    flush: Seconds = 60.0
+    source: Literal["auto", "gpm", "cupti", "dcgm", "nvml"] = "auto"
+    dcgm_url: str = ""
+    spool_mib: Mebibytes = 256
+    metrics_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    job_map_dir: Path | None = None
+    kubernetes_api: str = ""
+    kubernetes_node: str = ""
+
+    bind: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8642
+    database: str = ""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    keep_minutes: Seconds = 2.0 * DAY
+    keep_hours: Seconds = 400.0 * DAY
+    trace_dir: Path | None = None
+    keep_traces: Seconds = 30.0 * DAY
+    traces_mib: Mebibytes = 10240
+    trace_every: Seconds | None = None
+
+    @property
+    def socket_path(self) -> Path:
+        return self.socket or self.home / "run" / SYSTEM_SOCKET.name
+
+    @property
+    def trace_path(self) -> Path:
+        return self.trace_dir or self.home / "traces"
+
+    def make_home(self) -> Path:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            reason = error.strerror
+        else:
+            if os.access(self.home, os.W_OK | os.X_OK):
+                return self.home
+            reason = "Permission denied"
+        raise Unavailable(f"cannot write to {self.home} ({reason}): set WARPWATCH_HOME to a folder of yours")
+
+
+_FIELDS = {spec.name: spec.type for spec in msgspec.structs.fields(Settings)}
+
+
+def load_settings(**flags: object) -> Settings:
+    """A flag that is `None` was not given."""
+    path = _config_path()
+    given = {name: (value, f"{name} in {path}") for name, value in _read_file(path).items()}
+    for name in _FIELDS:
+        if value := os.environ.get(PREFIX + name.upper()):
+            given[name] = (value, PREFIX + name.upper())
+    given |= {name: (value, f"--{name.replace('_', '-')}") for name, value in flags.items() if value is not None}
+    return Settings(**{name: _convert(name, value, origin) for name, (value, origin) in given.items()})
+
+
+def misspelt_variables() -> list[str]:
+    """A line for each `WARPWATCH_*` variable that is nearly the name of a setting."""
+    names = [variable.removeprefix(PREFIX).lower() for variable in os.environ if variable.startswith(PREFIX)]
+    return [
+        f"{PREFIX}{name.upper()} is not a setting: did you mean {PREFIX}{match.upper()}?"
+        for name in names
+        if name not in _FIELDS
+        for match in difflib.get_close_matches(name, _FIELDS, n=1, cutoff=0.75)
+    ]
+
+
+def _config_path() -> Path | None:
+    if named := os.environ.get(PREFIX + "CONFIG"):
+        return Path(named)
+    personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "warpwatch/warpwatch.toml"
+    return next((path for path in (personal, SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
+
+
+def _read_file(path: Path | None) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read the settings in {path}: {error}") from error
+    values = {key.lower().replace("-", "_"): value for key, value in written.items()}
+    for name in values.keys() - _FIELDS.keys():
+        close = difflib.get_close_matches(name, _FIELDS, n=1)
+        remedy = f"did you mean {close[0]}?" if close else "see docs/settings.md"
+        raise BadInput(f"{name} in {path} is not a setting: {remedy}")
+    return values
+
+
+def _convert(name: str, value: object, origin: str) -> Any:
+    kind = _FIELDS[name]
+    try:
+        if kind in (Seconds, Seconds | None) and not str(value).replace(".", "", 1).isdecimal():
+            value = parse_duration(str(value))
+        return msgspec.convert(value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute())
+    except (msgspec.ValidationError, BadInput) as error:
+        raise BadInput(f"{origin}: {error} (docs/settings.md lists the allowed values)") from error

@@ -1,0 +1,31 @@
+"""Users' names as text that is safe to store and to show."""
+
+import hashlib
+import re
+
+MAX_NAME = 256
+
+# Control characters, lone surrogates, and the marks that reorder or break a terminal line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def clean_name(name: str) -> str:
+    """Make any name storable. Long names that differ only at the end stay different."""
+    name = printable(name)
+    if len(name) <= MAX_NAME:
+        return name
+    digest = hashlib.blake2b(name.encode(), digest_size=4).hexdigest()
+    return f"{name[: MAX_NAME - len(digest) - 1]}…{digest}"
+
+
+def spreadsheet_safe(text: str) -> str:
+    """Keep a spreadsheet from running a CSV cell as a formula."""
+    return f"'{text}" if text.lstrip("'").lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def from_spreadsheet_safe(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell

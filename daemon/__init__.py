@@ -1,0 +1,1 @@
+"""The per-host loop: sample, attribute, aggregate, spool, send and capture."""

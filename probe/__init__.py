@@ -1,0 +1,1 @@
+"""Runs inside users' jobs. Standard library only."""

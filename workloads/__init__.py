@@ -1,0 +1,1 @@
+"""Things to measure: the embedding cache, calibration kernels and the simulated fleet."""
