@@ -1,0 +1,74 @@
+"""Read a plain or gzipped file, told apart by content, up to a size limit."""
+
+import os
+from collections.abc import Callable, Iterator
+from io import BufferedReader
+
+from isal import isal_zlib
+
+from ..core import display
+from ..core.errors import BadInput, TooLarge
+
+MAX_BYTES = 8 * 2**30
+CHUNK_BYTES = 2**18
+GZIP_MAGIC = b"\x1f\x8b"
+
+# After this much, the rate of expansion says well enough how large the whole will be.
+_ENOUGH_TO_PROJECT = 64 * 2**20
+_PROJECTION_MARGIN = 1.25
+
+Progress = Callable[[float], None]
+
+
+class ExpandedFile:
+    """A file's bytes, in chunks. Afterwards `cut_short` says whether its gzip stream broke off."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], max_bytes: int = MAX_BYTES, progress: Progress | None = None
+    ) -> None:
+        self.path = os.fspath(path)
+        self.max_bytes = max_bytes
+        self.progress = progress
+        self.cut_short = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            with open(self.path, "rb") as file:
+                yield from self._within_limit(file)
+        except OSError as error:
+            raise BadInput(f"cannot read {self.path}: {error.strerror}; check the path") from error
+
+    def _within_limit(self, file: BufferedReader) -> Iterator[bytes]:
+        stored = os.fstat(file.fileno()).st_size if file.seekable() else 0
+        gzipped = file.peek(2).startswith(GZIP_MAGIC)
+        expanded = 0
+        for chunk in self._inflate(file) if gzipped else iter(lambda: file.read(CHUNK_BYTES), b""):
+            expanded += len(chunk)
+            done = min(1.0, file.tell() / stored) if stored else 1.0
+            projected = expanded / done / _PROJECTION_MARGIN if expanded > _ENOUGH_TO_PROJECT else 0
+            if max(stored, expanded, projected) > self.max_bytes:
+                limit = display.size(self.max_bytes)
+                raise TooLarge(f"{self.path} expands past the size limit of {limit}: record a shorter trace")
+            if self.progress and stored:
+                self.progress(done)
+            yield chunk
+
+    def _inflate(self, file: BufferedReader) -> Iterator[bytes]:
+        """Unlike `gzip.open`, keeps all that precedes a break."""
+        packed = file.read(2**16)
+        while packed:  # one turn for each of the file's gzip members
+            member = isal_zlib.decompressobj(wbits=31)
+            while not member.eof:
+                try:
+                    chunk = member.decompress(packed, CHUNK_BYTES)
+                except isal_zlib.error as error:
+                    raise BadInput(f"{self.path} is a damaged gzip file: copy it again") from error
+                if chunk:
+                    yield chunk
+                packed = member.unconsumed_tail or (b"" if member.eof else file.read(2**16))
+                if not (chunk or packed or member.eof):
+                    self.cut_short = True
+                    return
+            packed = member.unused_data + file.read(2)
+            if not packed.startswith(GZIP_MAGIC):
+                return  # as gzip does, ignore padding after the last member
