@@ -1,0 +1,37 @@
+"""`warpwatch run`: become the job, with the probe on its Python path."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import probe
+from ..core.settings import Settings, load_settings
+from .command import new_app
+from .output import warn
+
+app = new_app()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job and its arguments.")],
+    workflow: Annotated[str | None, typer.Option(help="The name that this job's runs share.")] = None,
+) -> None:
+    """Run a job with the probe on, so that `warpwatch trace` can capture it."""
+    settings = load_settings()
+    boot = str(Path(probe.__file__).with_name("boot"))
+    added = {"PYTHONPATH": os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))}
+    if settings.socket or settings.home != Settings().home:
+        added["WARPWATCH_SOCKET"] = str(settings.socket_path)
+    if workflow:
+        added["WARPWATCH_WORKFLOW"] = workflow
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | added)
+    except (OSError, ValueError) as error:
+        warn(f"warpwatch: cannot run {command[0]!r} ({error}): check the command after --")
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from error

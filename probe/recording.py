@@ -1,0 +1,179 @@
+"""One run of torch's profiler, started and stopped on the probe's thread."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any
+
+from . import hooks, wire
+from .guards import GRAPH_CAPTURE, OWN_PROFILER, Guards, Refusal
+
+GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
+DEFAULT_STEPS = 2
+DEFAULT_S = 1.0
+POLL_S = 0.05
+MAX_GROWTH_BYTES = 128 << 20
+
+
+class Recording:
+    def __init__(self, guards: Guards, order: wire.Message) -> None:
+        self._guards, self._torch, self._order = guards, guards.torch, order
+        self._on_gpu = self._torch.cuda.is_initialized()
+        self._steps = order.get("steps")
+        if self._steps and not hooks.has_optimizer(self._torch):
+            raise Refusal("the job has no torch optimizer whose steps could be counted", "use --duration")
+        if not (self._steps or order.get("duration_s")) and hooks.has_optimizer(self._torch):
+            self._steps = DEFAULT_STEPS
+        self._limit_s = order["max_s"] if self._steps else order.get("duration_s") or DEFAULT_S
+        self._clock = hooks.StepClock(self._steps, guards.nudge)
+        self._nvtx = hooks.NvtxMirror(self._torch.cuda.nvtx._nvtx)
+        self._notes: list[str] = []
+        self._start_ns = self._end_ns = 0
+
+    def run(self, on_stopping: Callable[[], None]) -> IO[bytes]:
+        """Returns Kineto's file, already unlinked."""
+        self._check_teardown()
+        with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=_scratch_folder()) as folder:
+            profile = self._new_profile()
+            profile.__enter__()
+            try:
+                self._describe_rank()
+                with self._clock.watching(self._torch), self._nvtx.watching(self._torch.cuda.nvtx):
+                    self._wait()
+                on_stopping()
+            finally:
+                self._stop(profile)
+            profile.export_chrome_trace(f"{folder}/trace.json")
+            return open(f"{folder}/trace.json", "rb")
+
+    def summary(self) -> wire.Message:
+        cuda = self._torch.cuda
+        devices = map(cuda.get_device_properties, range(cuda.device_count() if self._on_gpu else 0))
+        return {
+            "start_ns": self._start_ns,
+            "end_ns": self._end_ns,
+            "pid": os.getpid(),
+            "devices": [str(getattr(device, "uuid", "")) for device in devices],
+            "notes": self._notes,
+        }
+
+    def annotations(self) -> list[list[Any]]:
+        """Steps and NVTX ranges as (name, thread, start, end), for the daemon to add to the timeline."""
+        ends = self._clock.ends_ns
+        steps = [
+            [f"ProfilerStep#{n}", self._clock.thread, *span] for n, span in enumerate(zip(ends, ends[1:]))
+        ]
+        ranges = [
+            [name, thread, start, end or max(start, self._end_ns)]
+            for name, thread, start, end in self._nvtx.ranges
+        ]
+        return steps + ranges
+
+    def _check_teardown(self) -> None:
+        hazard = self._on_gpu and self._guards.teardown_hazard()
+        if hazard and not self._order.get("force"):
+            raise Refusal(
+                f"{hazard}, so CUPTI could not be detached after the trace",
+                "add --force if the job may stay 10 to 20% slower until it ends",
+            )
+        if hazard:
+            self._notes.append(f"CUPTI stays attached, since {hazard}: the job may run slower until it ends")
+
+    def _new_profile(self) -> Any:
+        stacks = bool(self._order.get("stacks"))
+        return self._torch.autograd.profiler.profile(
+            use_kineto=True,
+            use_device="cuda" if self._on_gpu else None,
+            record_shapes=bool(self._order.get("shapes")),
+            with_stack=stacks,
+            experimental_config=self._config(stacks),
+        )
+
+    def _config(self, stacks: bool) -> Any:
+        config = self._torch._C._profiler._ExperimentalConfig
+        with suppress(TypeError):  # `trace_only` shortens the job's pause, where torch has it
+            return config(profile_all_threads=True, trace_only=not stacks)
+        with suppress(TypeError):
+            return config(profile_all_threads=True)
+        self._notes.append(
+            f"torch {self._torch.__version__} gives only GPU activity: 2.6 adds the CPU's operators"
+        )
+        return config()
+
+    def _describe_rank(self) -> None:
+        distributed = self._torch.distributed
+        if distributed.is_available() and distributed.is_initialized():
+            info = {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+            self._torch.autograd._add_metadata_json("distributedInfo", json.dumps(info))
+
+    def _wait(self) -> None:
+        margin_s = GPU_MARGIN_S if self._on_gpu else 0
+        self._sleep(margin_s)
+        self._clock.restart()
+        self._start_ns = time.time_ns()
+        deadline, memory = time.monotonic() + self._limit_s, _MemoryWatch()
+        cut = ""
+        while not (cut or self._clock.enough) and (left := deadline - time.monotonic()) > 0:
+            self._guards.wake.acquire(timeout=min(left, POLL_S))
+            cut = self._guards.interruption or memory.excess()
+        self._end_ns = time.time_ns()
+        if self._clock.enough:
+            self._start_ns, self._end_ns = self._clock.ends_ns[0], self._clock.ends_ns[-1]
+        elif cut:
+            self._notes.append(f"the trace ended early because {cut}")
+        elif self._steps:
+            whole = max(len(self._clock.ends_ns) - 1, 0)
+            self._notes.append(
+                f"{whole} of {self._steps} steps fit in the {self._limit_s:g} s that a trace may take"
+            )
+        self._sleep(margin_s)
+
+    def _sleep(self, seconds: float) -> None:
+        if seconds and not self._guards.interruption:
+            time.sleep(seconds)
+
+    def _stop(self, profile: Any) -> None:
+        if self._on_gpu:
+            # Teardown is asynchronous, and would land in the middle of the job's own profile or capture.
+            in_the_way = self._guards.interruption in (OWN_PROFILER, GRAPH_CAPTURE)
+            self._guards.ask_teardown(not (in_the_way or self._guards.teardown_hazard()))
+        profile.use_device = None  # or torch synchronises from this thread, which makes a context on GPU 0
+        profile.__exit__(None, None, None)
+
+
+class _MemoryWatch:
+    """The profiler does not say how much it holds, so a lasting rise in memory stands for that."""
+
+    SAFE_S = 1.0  # no job fills the limit faster, whatever its own memory does
+
+    def __init__(self) -> None:
+        self._began, self._before = time.monotonic(), _resident_bytes()
+        self._recent: deque[int] = deque(maxlen=5)
+
+    def excess(self) -> str:
+        self._recent.append(_resident_bytes())
+        if (
+            time.monotonic() - self._began > self.SAFE_S
+            and min(self._recent) - self._before > MAX_GROWTH_BYTES
+        ):
+            return f"the job's memory had grown by {MAX_GROWTH_BYTES >> 20} MiB"
+        return ""
+
+
+def _resident_bytes() -> int:
+    with open("/proc/self/statm") as statm:
+        _, resident, shared, *_ = map(int, statm.read().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _scratch_folder() -> str:
+    for folder in (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"):
+        if os.access(folder, os.W_OK):
+            return folder
+    raise Refusal("the job has no folder where torch could write the trace", "give it a writable TMPDIR")

@@ -1,0 +1,95 @@
+"""Answers the daemon's trace requests. Each trace has a connection of its own.
+
+probe: capture {id}     daemon: the order      probe: refused {reason, remedy}
+                                               or stopping, trace {sizes}, the annotations, Kineto's file
+"""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import IO, Any
+
+from . import wire
+from .guards import Guards, Refusal
+from .link import shared_link
+from .recording import Recording
+
+SEND_TIMEOUT_S = 30.0
+EXIT_WAIT_S = 3.0
+MAX_START_DELAY_S = 5.0
+
+
+def attach(torch: Any) -> None:
+    link = shared_link()
+    if link.tracer is None:
+        link.tracer = Tracer(torch)
+        link.start()
+        torch.cuda._lazy_call(link.start)  # for a forked child that goes on to use a GPU
+
+
+class Tracer:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._guards = Guards(torch)
+        self._connection: socket.socket | None = None
+        self._busy = _thread.allocate_lock()
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def greeting(self) -> wire.Message | None:
+        """`None` in a data-loader worker, which is never a target."""
+        worker = sys.modules.get("torch.utils.data._utils.worker")
+        return None if getattr(worker, "_worker_info", None) else {"type": "hello"}
+
+    def capture(self, connection: socket.socket, capture_id: str) -> None:
+        with self._busy, connection, suppress(OSError):
+            self._connection = connection
+            connection.settimeout(SEND_TIMEOUT_S)
+            wire.send(connection, {"type": "capture", "id": capture_id})
+            order = wire.receive(connection)
+            if order.get("type") != "order":
+                return
+            try:
+                self._record(connection, order)
+            except Refusal as refusal:
+                wire.send(
+                    connection, {"type": "refused", "reason": refusal.args[0], "remedy": refusal.args[1]}
+                )
+            except Exception as error:
+                reason = f"torch's profiler failed: {error!r:.300}"
+                wire.send(connection, {"type": "refused", "reason": reason, "remedy": "trace again"})
+
+    def finish(self) -> None:
+        """Exiting while recording means SIGSEGV, so stop first, and give the trace a moment to leave."""
+        self._guards.claim(0, "the job exited")
+        self._busy.acquire(timeout=EXIT_WAIT_S)
+
+    def _record(self, connection: socket.socket, order: wire.Message) -> None:
+        time.sleep(min(max(order.get("start_at", 0) - time.time(), 0), MAX_START_DELAY_S))
+        with self._guards.exclusive():
+            recording = Recording(self._guards, order)
+            trace = recording.run(lambda: wire.send(connection, {"type": "stopping"}))
+            summary = recording.summary()
+        with trace:
+            _send_trace(connection, summary, json.dumps(recording.annotations()).encode(), trace)
+
+    def _after_fork(self) -> None:
+        self._busy = _thread.allocate_lock()
+        if self._connection:
+            self._connection.close()
+
+
+def _send_trace(
+    connection: socket.socket, summary: wire.Message, annotations: bytes, trace: IO[bytes]
+) -> None:
+    sizes = {"annotation_bytes": len(annotations), "trace_bytes": os.fstat(trace.fileno()).st_size}
+    wire.send(connection, {"type": "trace", **summary, **sizes})
+    connection.sendall(annotations, socket.MSG_NOSIGNAL)
+    # Large pieces, because this thread must win the GIL back from the job after each.
+    while piece := trace.read(4 << 20):
+        connection.sendall(piece, socket.MSG_NOSIGNAL)

@@ -1,0 +1,78 @@
+"""What the probe and the daemon say to each other: one JSON object a line, over a Unix socket."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+VERSION = 1
+SOCKET_NAME = "probe.sock"
+SYSTEM_FOLDER = "/run/warpwatch"
+MAX_MESSAGE_BYTES = 256 * 1024
+
+Message = dict[str, Any]
+
+
+def encode(message: Message) -> bytes:
+    line = json.dumps({**message, "v": VERSION}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    if len(line) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"a message may have {MAX_MESSAGE_BYTES} bytes")
+    return line
+
+
+def send(connection: socket.socket, message: Message) -> None:
+    connection.sendall(encode(message), socket.MSG_NOSIGNAL)
+
+
+def receive(connection: socket.socket) -> Message:
+    """Read one message and not a byte more, since a trace may follow it."""
+    line = b""
+    while not line.endswith(b"\n"):
+        waiting = connection.recv(4096, socket.MSG_PEEK)
+        if not waiting or len(line) > MAX_MESSAGE_BYTES:
+            raise ConnectionError("the connection ended")
+        line += connection.recv(waiting.find(b"\n") + 1 or len(waiting))
+    return decode(line)
+
+
+def decode(line: bytes) -> Message:
+    try:
+        message = json.loads(line)
+    except RecursionError:
+        message = None
+    if not isinstance(message, dict):
+        raise ValueError("a message must be a JSON object")
+    return message
+
+
+@contextmanager
+def short_address(path: str) -> Iterator[str]:
+    """A name for the socket that fits in the kernel's 108 bytes, however deep its folder is."""
+    folder = os.open(os.path.dirname(path) or ".", os.O_PATH)
+    try:
+        yield path if len(os.fsencode(path)) < 100 else f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+def connect(path: str, timeout: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout)
+        with short_address(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def credentials(connection: socket.socket) -> tuple[int, int]:
+    """The other end's pid and uid, as the kernel vouches for them in our own namespaces."""
+    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
