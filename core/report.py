@@ -27,7 +27,7 @@ class Kernel(Struct, kw_only=True):
     short_name: str
     total_us: float
     count: int
-    communication: bool = False
+    communication: bool = False  # if so, its time includes waiting for other ranks
     operator: str | None = None  # the one that launched most of its time
     occupancy: float | None = None  # a ceiling, from launch geometry
     sm_fill: float | None = None  # the share of SMs that its grid can cover
@@ -85,8 +85,7 @@ class Device(Usage, kw_only=True):
     memset_count: int
     comm_kernel_count: int
     kernel_sum_us: float
-    top_kernels: list[Kernel]  # compute kernels, longest total first
-    communication_kernels: list[Kernel]  # ranked apart, since their time includes waiting for other ranks
+    top_kernels: list[Kernel]  # up to 200, longest total first
 
 
 class Finding(Struct, kw_only=True):
@@ -114,9 +113,10 @@ class Recording(Struct, kw_only=True):
     window_us: float
     start_unix_ns: int | None = None
     captured: bool = False  # by warpwatch, and so judged over the whole window
-    steps: int | None = None  # whole steps; None when nothing marks them
+    steps: float | None = None  # how many it covers; None when nothing marks them
     step_us: float | None = None  # their mean length
     truncated: bool = False
+    damaged_metadata: bool = False
     repaired_events: int = 0
     dropped_events: int = 0
     dropped_bytes: int = 0

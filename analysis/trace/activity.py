@@ -1,0 +1,162 @@
+"""One GPU over one stretch of time: what ran, and why nothing did in between."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ...core.report import Finding, Usage
+from . import counters, intervals
+from .host import us, values
+from .model import KERNEL, RUNTIME, Column, Trace
+from .names import is_communication
+
+STALL_US = 1000
+LEAST_GEOMETRY = 0.9  # of kernel time; with less, estimates from launch geometry are unknown
+
+
+class Activity:
+    """Events are clipped to the stretch. Gap i precedes event i, and one more follows the last event."""
+
+    def __init__(self, trace: Trace, device: int, start: float, end: float) -> None:
+        self.trace, self.device, self.start, self.end = trace, device, start, end
+        self.span = end - start
+        whole = trace.gpus[device]
+        self.events = events = whole._replace(
+            start=whole.start.clip(start, end), end=whole.end.clip(start, end)
+        )
+        self.length = events.end - events.start
+        self.inside = (whole.end >= start) & (whole.start <= end)
+        self.kernel = self.inside & (events.kind == KERNEL)
+        talks = np.zeros(len(trace.names), dtype=bool)
+        for name in np.flatnonzero(np.bincount(events.name)).tolist():
+            talks[name] = is_communication(trace.names[name])
+        self.communication = self.kernel & talks[events.name]
+        self.compute = self.kernel & ~self.communication
+        self.gap_start = intervals.reached(events.end, start)
+        self.gap = (np.append(events.start, end) - self.gap_start).clip(min=0)
+        launched = events.launch[events.launch >= 0]
+        self.thread = values(
+            trace.host.thread, np.append(events.launch, launched[-1] if len(launched) else -1), -1
+        )
+        self.late, self.blocked = self._host_lateness()
+        self.stall = self.late >= STALL_US
+
+    def _host_lateness(self) -> tuple[Column, Column]:
+        """How much of each gap passed before its launch, and how much of that in waiting for some GPU."""
+        host, launch = self.trace.host, self.events.launch
+        ready = np.append(values(host.end, launch, -np.inf), self._next_unseen_launch())
+        ready[0] = values(host.start, launch[:1], -np.inf)[0]
+        late = (ready - self.gap_start).clip(0, self.gap)
+        waits = np.flatnonzero((host.kind == RUNTIME) & self.trace.named("Synchronize")[host.name])
+        wait_start, since = host.position[waits], self.gap_start + self.thread * self.trace.thread_stride
+        blocked = intervals.overlap(
+            wait_start, wait_start + host.end[waits] - host.start[waits], since, since + late
+        )
+        # At a recording's edges, a waiting host means that the GPU ran work which the trace missed.
+        late[[0, -1]] -= blocked[[0, -1]]
+        blocked[[0, -1]] = 0
+        return late.clip(min=0), blocked
+
+    def _next_unseen_launch(self) -> float:
+        """The first launch, after this GPU's last, whose work is not in the trace."""
+        host = self.trace.host
+        if not (self.events.launch >= 0).any():
+            return -np.inf
+        unseen = (host.kind == RUNTIME) & self.trace.named("LaunchKernel", "GraphLaunch")[host.name]
+        for events in self.trace.gpus.values():
+            unseen[events.launch[events.launch >= 0]] = False
+        last = values(host.end, self.events.launch, -np.inf).max()
+        return float(host.start[unseen & (host.start >= last)].min(initial=np.inf))
+
+    def union(self, rows: Column) -> float:
+        return intervals.union(self.events.start[rows], self.events.end[rows])
+
+    def weighted_mean(self, column: Column, rows: Column) -> float | None:
+        known = rows & np.isfinite(column)
+        time = self.length[known].sum()
+        if time <= 0 or time < LEAST_GEOMETRY * self.length[rows].sum():
+            return None
+        return round(float((column[known] * self.length[known]).sum() / time), 6)
+
+    def _mean_over_span(self, column: Column, rows: Column, scale: float = 1) -> float | None:
+        usual = self.weighted_mean(column, rows)
+        if usual is None:
+            return None
+        weights = np.nan_to_num(column[rows], nan=usual)
+        return round(
+            scale * intervals.filled(self.events.start[rows], self.events.end[rows], weights) / self.span, 6
+        )
+
+    def unfilled(self, rows: Column) -> Column:
+        """For each kernel in `rows`, the time by which it would shrink if it could use the idle SMs."""
+        events, kernel = self.events, self.kernel
+        if not rows.any():
+            return np.zeros(0)
+        fill = np.where(self.communication, 1, np.nan_to_num(events.sm_fill, nan=1))
+        times, total = intervals.level(events.start[kernel], events.end[kernel], fill[kernel])
+        _, sharers = intervals.level(events.start[kernel], events.end[kernel], rows[kernel].astype(float))
+        lost = np.append(0, np.cumsum(np.diff(times) * (1 - total.clip(0, 1)) / sharers.clip(min=1)))
+        return lost[times.searchsorted(events.end[rows])] - lost[times.searchsorted(events.start[rows])]
+
+    def densest(self, weights: Column, events: int = 50) -> tuple[float, float]:
+        """The time range of the run of events that weighs most."""
+        events = min(events, len(weights))
+        totals = np.append(0, np.cumsum(weights))
+        first = int((totals[events:] - totals[:-events]).argmax())
+        return self.events.start[first], self.events.end[first : first + events].max()
+
+    @cached_property
+    def usage(self) -> Usage:
+        events, tracks = self.events, self.trace.counters
+        busy, kernels, compute = self.union(self.inside), self.union(self.kernel), self.union(self.compute)
+        gpu = self.trace.metadata.gpus.get(self.device)
+        warp_slots = gpu.max_threads_per_multiprocessor / 32 if gpu else 0
+        return Usage(
+            start_us=us(self.start),
+            span_us=us(self.span),
+            busy_us=us(busy),
+            idle_us=us(max(0, self.span - busy)),
+            compute_us=us(compute),
+            copy_us=us(self.union(events.kind != KERNEL)),
+            exposed_copy_us=us(max(0, busy - kernels)),
+            communication_us=us(self.union(self.communication)),
+            exposed_communication_us=us(max(0, kernels - compute)),
+            host_late_us=us(self.late.sum()),
+            stall_us=us(self.late[self.stall].sum()),
+            launch_gap_us=us(self.late[~self.stall].sum()),
+            other_idle_us=us((self.gap - self.late).sum()),
+            sm_efficiency=self._mean_over_span(events.sm_fill, self.compute),
+            occupancy=self.weighted_mean(events.occupancy, self.kernel),
+            active_warps=self._mean_over_span(events.occupancy, self.kernel, warp_slots),
+            measured_sm_efficiency=counters.mean(
+                tracks.get((self.device, "SM efficiency")), self.start, self.end
+            ),
+            measured_active_warps=counters.mean(
+                tracks.get((self.device, "Active warps")), self.start, self.end
+            ),
+        )
+
+    def finding(
+        self,
+        pattern: str,
+        evidence: str,
+        blame: str,
+        where: tuple[float, float],
+        fix: str,
+        saving: float,
+        **figures: float,
+    ) -> Finding:
+        saving = min(saving, self.span)
+        return Finding(
+            pattern=pattern,
+            evidence=evidence,
+            figures={name: round(float(value), 6) for name, value in figures.items()},
+            blame=blame,
+            start_us=us(where[0]),
+            end_us=us(where[1]),
+            fix=fix,
+            max_saving_us=us(saving),
+            max_saving_share=round(float(saving / self.span), 6),
+            device=self.device,
+            rank=self.trace.recording.rank,
+        )

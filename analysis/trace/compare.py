@@ -1,0 +1,104 @@
+"""What changed between two reports of the same job."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from ...core.report import Change, Comparison, KernelChange, Report
+from .verdict import main_devices
+from .wording import time
+
+TIMES = (
+    "busy",
+    "compute",
+    "exposed_communication",
+    "exposed_copy",
+    "idle",
+    "stall",
+    "launch_gap",
+    "other_idle",
+)
+MOST_KERNELS = 200
+
+
+class _Side:
+    """One report's figures, as means over its GPUs for a step or a whole trace."""
+
+    def __init__(self, report: Report, per_step: bool) -> None:
+        self.report, self.gpus = report, main_devices(report)
+        self.steps = [(trace.steps or 1) if per_step else 1 for trace in report.traces]
+        self.length = fmean((trace.step_us or 0) if per_step else trace.window_us for trace in report.traces)
+        self.totals, self.counts, self.short_names = defaultdict(float), defaultdict(float), {}
+        for name, short_name, total, count, weight in self._work():
+            self.totals[name] += total * weight
+            self.counts[name] += count * weight
+            self.short_names[name] = short_name
+        self.complete = bool(self.gpus) and all(
+            sum(kernel.count for kernel in gpu.top_kernels) == gpu.kernel_count for gpu in self.gpus
+        )
+
+    def _work(self) -> Iterator[tuple[str, str, float, int, float]]:
+        for gpu in self.gpus:
+            weight = 1 / self.steps[gpu.trace] / len(self.gpus)
+            yield from ((k.name, k.short_name, k.total_us, k.count, weight) for k in gpu.top_kernels)
+        for trace, steps in zip([] if self.gpus else self.report.traces, self.steps, strict=False):
+            weight = 1 / steps / len(self.steps)
+            yield from ((op.name, op.name, op.self_us, op.count, weight) for op in trace.top_operators)
+
+    def time(self, name: str) -> float | None:
+        times = [getattr(self.report.judged(gpu), f"{name}_us") / self.steps[gpu.trace] for gpu in self.gpus]
+        return round(fmean(times), 3) if times else None
+
+    def figure(self, figures: dict[str, float], name: str) -> float | None:
+        """A kernel that is missing from a shortened list may still have run."""
+        return round(figures[name], 3) if name in figures else 0 if self.complete else None
+
+
+def compare(before: Report, after: Report) -> Comparison:
+    """Per step where every trace marks its steps, and otherwise per trace."""
+    per_step = all(trace.steps and trace.step_us for trace in before.traces + after.traces)
+    old, new = _Side(before, per_step), _Side(after, per_step)
+    kernels = [
+        KernelChange(
+            name=name,
+            short_name=short_name,
+            before_us=old.figure(old.totals, name),
+            after_us=new.figure(new.totals, name),
+            before_count=old.figure(old.counts, name),
+            after_count=new.figure(new.counts, name),
+        )
+        for name, short_name in (old.short_names | new.short_names).items()
+    ]
+    kernels.sort(key=lambda kernel: -abs((kernel.after_us or 0) - (kernel.before_us or 0)))
+    length = Change(
+        name="step" if per_step else "window", before_us=round(old.length, 3), after_us=round(new.length, 3)
+    )
+    had, has = (
+        list(dict.fromkeys(finding.pattern for finding in report.findings)) for report in (before, after)
+    )
+    return Comparison(
+        summary=_summary(old.length, new.length, per_step),
+        per="step" if per_step else "trace",
+        speedup=round(old.length / new.length, 4) if per_step else None,
+        times=[
+            length,
+            *(Change(name=name, before_us=old.time(name), after_us=new.time(name)) for name in TIMES),
+        ],
+        kernels=kernels[:MOST_KERNELS],
+        fixed=[pattern for pattern in had if pattern not in has],
+        remaining=[pattern for pattern in had if pattern in has],
+        introduced=[pattern for pattern in has if pattern not in had],
+        before=before,
+        after=after,
+    )
+
+
+def _summary(old: float, new: float, per_step: bool) -> str:
+    if not per_step:
+        return (
+            f"Steps are not marked in both, so these figures are for the whole traces ({time(old)} and {time(new)}) "
+            "and compare only if both did the same work."
+        )
+    ratio = max(old, new) / min(old, new)
+    change = "about the same" if ratio < 1.01 else f"{ratio:.2f} times {'faster' if new < old else 'slower'}"
+    return f"A step went from {time(old)} to {time(new)}: {change}."

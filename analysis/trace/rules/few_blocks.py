@@ -1,0 +1,38 @@
+"""Long kernels whose grids leave most SMs empty."""
+
+import numpy as np
+
+from ....core.report import Finding
+from ..activity import Activity
+from ..kernels import label, longest_run, rank_kernels
+from ..wording import count, share, time
+
+LONG_US = 100
+MOST_FILL = 0.5
+LEAST_OF_BUSY = 0.1
+LEAST_OF_SPAN = 0.01
+
+FIX = (
+    "Give each thread less work and launch more blocks, at least one for every SM: split the longest dimension "
+    "across blocks, or choose a layout or operator whose kernel does."
+)
+
+
+def check(activity: Activity) -> Finding | None:
+    events = activity.events
+    narrow = activity.compute & (activity.length >= LONG_US) & (events.sm_fill <= MOST_FILL)
+    losses = activity.unfilled(narrow)
+    lost, busy = losses.sum(), activity.usage.busy_us
+    if lost < max(LEAST_OF_BUSY * busy, LEAST_OF_SPAN * activity.span):
+        return None
+    runs = narrow & (events.name == np.bincount(events.name[narrow], losses).argmax())
+    [kernel] = rank_kernels(activity, runs)
+    fill = kernel.sm_fill or 0
+    evidence = (
+        f"{kernel.short_name} has blocks for only {share(fill)} of the SMs, in {count(kernel.count, 'run')} that take "
+        f"{time(kernel.total_us)}. Kernels like it waste {share(lost, busy)} of the GPU's busy time."
+    )
+    where = longest_run(activity, runs, kernel)
+    return activity.finding(
+        "few_blocks", evidence, label(kernel), where, FIX, lost, kernels=narrow.sum(), sm_fill=fill
+    )

@@ -1,0 +1,46 @@
+"""Many small copies, each of which costs far more to issue than to carry out."""
+
+import numpy as np
+
+from ....core.report import Finding
+from .. import intervals
+from ..activity import STALL_US, Activity
+from ..host import UNTRACED, blame_launches
+from ..model import MEMCPY
+from ..wording import share, time
+
+TINY_BYTES = 64 * 1024
+TINY_US = 10  # for a copy whose size is not recorded
+LEAST_COPIES = 100
+LEAST_COST = 0.05
+ISSUE_US = 50  # the most idle time that one copy among other work can be blamed for
+
+FIX = (
+    "Move the data in one piece: batch or stack the tensors before copying, replace a Python loop over elements "
+    "with one tensor operation or kernel, and take .item() and .cpu() out of loops."
+)
+
+
+def check(activity: Activity) -> Finding | None:
+    events, gap = activity.events, activity.gap[:-1]
+    small = np.where(np.isnan(events.size), activity.length < TINY_US, events.size <= TINY_BYTES)
+    tiny = activity.inside & (events.kind == MEMCPY) & small
+    copies = int(tiny.sum())
+    if copies < LEAST_COPIES:
+        return None
+    in_a_loop = np.append(False, tiny[:-1]) & (gap < STALL_US)
+    idle = np.where(in_a_loop, gap, gap.clip(max=ISSUE_US)) * tiny
+    cost = idle.sum() + activity.usage.busy_us - activity.union(~tiny)
+    if cost < LEAST_COST * activity.span:
+        return None
+    weights = idle + intervals.added(events.start, events.end) * tiny
+    blame = blame_launches(activity.trace, events.operator[tiny], weights[tiny])
+    kind = activity.trace.names[np.bincount(events.name[tiny]).argmax()]
+    evidence = (
+        f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time before them "
+        f"({share(cost, activity.span)} of the time)."
+    )
+    blame = kind if blame == UNTRACED else blame
+    return activity.finding(
+        "tiny_memcpys", evidence, blame, activity.densest(weights), FIX, cost, copies=copies
+    )

@@ -1,0 +1,58 @@
+"""Kernels too small to be worth their launch, or to fill the GPU."""
+
+import numpy as np
+
+from ....core.report import Finding
+from ..activity import STALL_US, Activity
+from ..host import UNTRACED, blame_launches, values
+from ..kernels import label, rank_kernels
+from ..wording import share, time
+from .few_blocks import LONG_US
+
+LEAST_KERNELS = 30
+TINY_MEAN_US = 10
+LOW_FILL = 0.6
+LEAST_SAVING = 0.05
+
+FIX = (
+    "Give each kernel more work: raise the batch size, batch small tensors together, and fuse operators with "
+    "torch.compile. CUDA graphs remove the cost of launching; separate streams let small kernels share the GPU."
+)
+
+
+def check(activity: Activity) -> Finding | None:
+    compute, events, host = activity.compute, activity.events, activity.trace.host
+    kernels = int(compute.sum())
+    if kernels < max(LEAST_KERNELS, activity.inside.sum() / 2):
+        return None
+    mean, fill = activity.length[compute].mean(), activity.weighted_mean(events.sm_fill, compute)
+    launch_us = values(host.end, events.launch, 0) - values(host.start, events.launch, 0)
+    own_launch = (
+        values(np.bincount(events.launch + 1)[1:], events.launch, 0) == 1
+    )  # a graph's kernels share one
+    quicker = ((activity.length < launch_us) & own_launch)[compute].mean()
+    short = compute & (activity.length < LONG_US)
+    unfilled = activity.unfilled(short).sum()
+    gaps = activity.gap * (activity.gap < STALL_US)
+    working = activity.usage.busy_us + gaps.sum()  # long pauses have other causes
+    narrow = fill is not None and fill < LOW_FILL
+    launch_bound = (
+        mean < TINY_MEAN_US and activity.usage.compute_us < working / 2 and (quicker >= 0.5 or narrow)
+    )
+    saving = gaps.sum() + unfilled
+    if not (launch_bound or unfilled >= working / 2) or saving < LEAST_SAVING * activity.span:
+        return None
+    figures = {"kernels": kernels, "mean_us": mean, "shorter_than_launch": quicker}
+    evidence = (
+        f"{kernels:,} kernels average {time(mean)}, and {share(quicker)} are shorter than their launch call."
+    )
+    if fill is not None:
+        figures["sm_fill"] = fill
+        evidence += f" They cover {share(fill)} of the SMs while they run."
+    weights = (gaps[:-1] + activity.length) * short
+    blame = blame_launches(activity.trace, events.operator, weights)
+    if blame == UNTRACED:
+        blame = label(rank_kernels(activity, compute, most=1)[0])
+    return activity.finding(
+        "too_little_work", evidence, blame, activity.densest(weights), FIX, saving, **figures
+    )

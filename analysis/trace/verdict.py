@@ -1,0 +1,73 @@
+"""The one-word answer, and the sentence that backs it."""
+
+from collections import defaultdict
+
+from ...core.report import Device, Report
+from .wording import share, time
+
+SHORTEST_US = 1000
+LEAST_BUSY = 0.8
+LEAST_COMPUTE = 0.6
+LEAST_SM_EFFICIENCY = 0.4
+MOST_LATE_AT_EDGES = 0.4  # of the window
+BYSTANDER = 0.01  # of the busiest GPU's busy time
+
+
+def main_devices(report: Report) -> list[Device]:
+    """Leaves out a GPU that a process merely touches while it works on another."""
+    busiest = defaultdict(float)
+    for gpu in report.devices:
+        busiest[gpu.trace] = max(busiest[gpu.trace], gpu.busy_us)
+    return [gpu for gpu in report.devices if gpu.busy_us >= BYSTANDER * busiest[gpu.trace]]
+
+
+def conclude(report: Report) -> tuple[str | None, str]:
+    if report.findings:
+        worst = report.findings[0]
+        saving = f"{time(worst.max_saving_us)}, {share(worst.max_saving_share)} of the time"
+        return worst.pattern, f"Look at {worst.blame}. A fix can save up to {saving}."
+    if not report.devices:
+        length = time(max(trace.window_us for trace in report.traces))
+        if any(trace.truncated for trace in report.traces):
+            return None, "The part of the trace that could be read holds no GPU work."
+        return (
+            None,
+            f"The trace holds no GPU work in its {length}: it is CPU-only, or the GPU was idle throughout.",
+        )
+    gpus = main_devices(report)
+    if doubt := next(filter(None, (_doubt(report, gpu) for gpu in gpus)), None):
+        return "inconclusive", doubt
+    busy = min(report.judged(gpu).busy_us / report.judged(gpu).span_us for gpu in gpus)
+    who = "The GPU is busy" if len(gpus) == 1 else "Every GPU is busy at least"
+    return "healthy", f"{who} {share(busy)} of the time, and no known pattern costs much."
+
+
+def _doubt(report: Report, gpu: Device) -> str | None:
+    """Why a GPU without findings still cannot be called healthy."""
+    use, window = report.judged(gpu), gpu.window
+    who = "The GPU" if len(report.devices) == 1 else f"GPU {gpu.device}"
+    if len(report.traces) > 1 and gpu.rank is not None:
+        who += f" of rank {gpu.rank}"
+    if use.span_us < SHORTEST_US:
+        return f"{who} has only {time(use.span_us)} of activity, too little to judge: record for longer."
+    if window.host_late_us - use.host_late_us > MOST_LATE_AT_EDGES * window.span_us:
+        return (
+            f"{who} is busy for only {share(window.busy_us, window.span_us)} of the recording: it waits for the host "
+            "before its first event or after its last. Record several steps to see whether that recurs."
+        )
+    if use.busy_us < LEAST_BUSY * use.span_us:
+        return (
+            f"{who} is idle {share(use.idle_us, use.span_us)} of the time, but the trace does not show a late host. "
+            "It may wait for another GPU or process, or run work that was not recorded."
+        )
+    if use.compute_us < LEAST_COMPUTE * use.span_us:
+        return (
+            f"{who} computes for only {share(use.compute_us, use.span_us)} of the time; copies that nothing overlaps "
+            f"take {share(use.exposed_copy_us, use.span_us)}. Try pinned memory and a separate copy stream."
+        )
+    efficiency = use.sm_efficiency if use.measured_sm_efficiency is None else use.measured_sm_efficiency
+    if efficiency is not None and efficiency < LEAST_SM_EFFICIENCY:
+        return (
+            f"{who} is busy, yet its SM efficiency is {share(efficiency)} and no known pattern explains that."
+        )
+    return None

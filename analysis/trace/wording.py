@@ -1,0 +1,15 @@
+"""Figures as a report's sentences give them."""
+
+from ...core import display
+
+
+def time(microseconds: float) -> str:
+    return display.duration(microseconds / 1e6)
+
+
+def share(part: float, whole: float = 1) -> str:
+    return display.percent(part / whole if whole else None)
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
