@@ -1,0 +1,202 @@
+"""A trace's timeline, saved so that any stretch of it can be drawn without reading the rest.
+
+The file is a versioned header followed by columns, which a query maps and searches. Times are on the same
+axis as findings: microseconds from the start of the recording window.
+"""
+
+import math
+import mmap
+import os
+import struct
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ...core.errors import BadInput
+from .lanes import KINDS, LaneEvents, lanes_of
+from .model import Column, Trace
+
+MOST_SPANS = 20_000
+WIDEST = 4096
+
+_MAGIC = b"warpwatch timeline 1\n"
+_LENGTH = struct.Struct("<Q")
+_TYPES = ("<f8", "<f8", "<f8", "<i4")  # starts, ends, the running total of amounts, labels
+
+
+class Lane(Struct):
+    """Spans, as columns. A span with a count above 1 stands for events too small to draw apart."""
+
+    group: str  # "GPU 0", or a host thread
+    name: str  # "stream 7", or "depth 0"
+    device: int | None
+    start_us: list[float]
+    end_us: list[float]
+    label: list[int]  # into View.labels; a merged span has its longest event's
+    count: list[int]
+    busy: list[float]  # the share of the span that its events cover
+
+
+class Counter(Struct):
+    device: int
+    name: str
+    start_us: list[float]
+    end_us: list[float]
+    value: list[float]  # the mean from start to end
+
+
+class Label(Struct):
+    name: str
+    kind: str  # one of lanes.KINDS
+
+
+class View(Struct):
+    """Every lane and counter of the trace, in the same order whatever the stretch."""
+
+    start_us: float
+    end_us: float
+    first_us: float  # the whole trace's extent
+    last_us: float
+    lanes: list[Lane]
+    counters: list[Counter]
+    labels: list[Label]
+    hidden_events: int  # in lanes that the timeline has no room for
+
+
+class _Track(Struct):
+    group: str
+    name: str
+    device: int | None
+    is_counter: bool
+    rows: int
+    offset: int
+
+
+class _Header(Struct):
+    first_us: float
+    last_us: float
+    hidden_events: int
+    tracks: list[_Track]
+    labels: list[msgspec.Raw]  # decoded only when in view
+
+
+def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+    lanes, labels, hidden = lanes_of(trace)
+    tracks, offset = [], 0
+    for lane in lanes:
+        tracks.append(_Track(lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset))
+        offset += _padded(len(lane.start) * sum(np.dtype(kind).itemsize for kind in _TYPES))
+    header = _Header(
+        first_us=float(min([0, *(lane.start[0] for lane in lanes)])),
+        last_us=float(max([trace.recording.window_us, *(lane.end.max() for lane in lanes)])),
+        hidden_events=hidden,
+        tracks=tracks,
+        labels=[msgspec.Raw(msgspec.msgpack.encode(Label(name, KINDS[kind]))) for name, kind in labels],
+    )
+    encoded, partial = msgspec.msgpack.encode(header), Path(f"{os.fspath(path)}.partial")
+    with partial.open("wb") as file:
+        file.write(_MAGIC + _LENGTH.pack(len(encoded)) + encoded)
+        for lane in lanes:
+            file.seek(_padded(file.tell()))
+            for column, kind in zip(_stored(lane), _TYPES, strict=True):
+                file.write(column.astype(kind).data)
+    partial.replace(path)
+
+
+def _padded(size: int) -> int:
+    return -(-size // 8) * 8
+
+
+def _stored(lane: LaneEvents) -> tuple[Column, ...]:
+    # Searching needs ends in order. Events of one lane overlap only by rounding, or by a launch's tail.
+    end = np.minimum(lane.end, np.append(lane.start[1:], np.inf))
+    return lane.start, end, np.cumsum((end - lane.start) * lane.value), lane.label
+
+
+def query(
+    path: str | os.PathLike[str],
+    start_us: float | None = None,
+    end_us: float | None = None,
+    width: int = 1200,
+) -> View:
+    """At most about MOST_SPANS spans, for a stretch drawn `width` pixels wide. By default, the whole trace."""
+    header, data = _open(path)
+    start = header.first_us if start_us is None else start_us
+    end = max(header.last_us, start + 1) if end_us is None else end_us
+    if not (math.isfinite(end - start) and start < end and width > 0):
+        raise BadInput("the stretch of timeline is empty: give a start before the end, and a width in pixels")
+    visible = [_visible(data, track, start, end) for track in header.tracks]
+    cells = _cells_per_lane([len(columns[0]) for columns in visible], min(width, WIDEST))
+    view = View(start, end, header.first_us, header.last_us, [], [], [], header.hidden_events)
+    labels: dict[int, int] = {}
+    for track, (starts, ends, totals, names) in zip(header.tracks, visible, strict=True):
+        first = _groups(starts, ends, np.linspace(start, end, cells + 1))
+        last = np.append(first[1:], len(starts))[: len(first)] - 1
+        times = starts[first].round(3).tolist(), ends[last].round(3).tolist()
+        amount, lengths = totals[last + 1] - totals[first], ends - starts
+        if track.is_counter:
+            mean = amount / np.add.reduceat(lengths, first).clip(min=1e-9)
+            view.counters.append(Counter(track.device or 0, track.name, *times, mean.round(4).tolist()))
+            continue
+        busy = np.where(first == last, 1, amount / (ends[last] - starts[first]).clip(min=1e-9)).clip(0, 1)
+        shown = [labels.setdefault(name, len(labels)) for name in names[_longest(lengths, first)].tolist()]
+        counts = (last - first + 1).tolist()
+        view.lanes.append(
+            Lane(track.group, track.name, track.device, *times, shown, counts, busy.round(2).tolist())
+        )
+    view.labels = [msgspec.msgpack.decode(header.labels[label], type=Label) for label in labels]
+    return view
+
+
+def _open(path: str | os.PathLike[str]) -> tuple[_Header, memoryview]:
+    with open(path, "rb") as file:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise BadInput(f"{path} is not a timeline that this version reads: save it again from the trace")
+        [length] = _LENGTH.unpack(file.read(_LENGTH.size))
+        header = msgspec.msgpack.decode(file.read(length), type=_Header)
+        return header, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[
+            _padded(file.tell()) :
+        ]
+
+
+def _visible(data: memoryview, track: _Track, start: float, end: float) -> tuple[Column, ...]:
+    """A track's rows in view. The running totals begin one row earlier."""
+    starts, ends, totals, labels = (
+        np.frombuffer(data, kind, track.rows, track.offset + 8 * track.rows * number)
+        for number, kind in enumerate(_TYPES)
+    )
+    first, stop = int(ends.searchsorted(start)), int(starts.searchsorted(end, "right"))
+    totals = totals[first - 1 : stop] if first else np.append(0, totals[:stop])
+    return starts[first:stop], ends[first:stop], totals, labels[first:stop]
+
+
+def _cells_per_lane(events: list[int], width: int) -> int:
+    """Sparse lanes leave their share of the spans to dense ones. A cell gives at most two."""
+    room = MOST_SPANS
+    for number, count in enumerate(sorted(events)):
+        fair = room // (len(events) - number)
+        if count > fair:
+            return max(1, min(width, fair // 2))
+        room -= count
+    return width
+
+
+def _groups(starts: Column, ends: Column, edges: Column) -> Column:
+    """The first row of each span: events that start in one cell merge, unless one is a cell long itself."""
+    if len(starts) <= len(edges):
+        return np.arange(len(starts))
+    begins = np.zeros(len(starts) + 1, dtype=bool)
+    cuts = starts.searchsorted(edges)
+    before = cuts[cuts > 0] - 1
+    begins[0] = begins[cuts] = True
+    begins[before[ends[before] - starts[before] >= edges[1] - edges[0]]] = True
+    return np.flatnonzero(begins[:-1])
+
+
+def _longest(lengths: Column, first: Column) -> Column:
+    """The row of each span's longest event."""
+    sizes = np.diff(first, append=len(lengths))
+    candidates = np.flatnonzero(lengths == np.repeat(np.maximum.reduceat(lengths, first), sizes))
+    return candidates[candidates.searchsorted(first)]
