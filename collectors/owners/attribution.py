@@ -1,0 +1,159 @@
+"""Names the holders of each GPU, once a second, and the owner of any process."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ...core.records import UNATTRIBUTED, GpuProcess, GpuSample, Health, Holder, Owner
+from ...core.settings import Settings
+from .allocations import Allocations
+from .host import Host, Look
+from .jobs import Job, owner_from
+from .registry import Registry, Sighting
+from .schedulers import BATCH
+from .shares import Tenant, split
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 0.2  # seconds that a new process's names are waited for, once
+BUSY = 0.05
+WARN_FOR = 120.0  # seconds, so that a warning outlasts a flush
+STUCK_AFTER = 10.0
+
+
+class Identity(Struct, frozen=True, kw_only=True):
+    pid: int
+    owner: Owner
+    uid: int | None
+    rank: int | None
+    cgroup: str  # as `Holder.cgroup`
+    evidence: dict[str, str]  # by field of `Owner`
+    details: dict[str, str | int]  # particular to the scheduler: step, pod, container_id
+    whole: bool  # False while a read has yet to return, so that names may still improve
+
+
+class Attribution:
+    def __init__(self, settings: Settings) -> None:
+        self._host = Host(settings)
+        self._registry = Registry(self._host)
+        self._allocations = Allocations(self._host, self._registry)
+        self._last: dict[str, list[Holder]] = {}
+        self._listed: dict[str, list[tuple[int, int]]] = {}  # each GPU's pids and their start times
+        self._unattributed = (-math.inf, "")
+        self._failure = ""
+        self._duration_ms = 0.0
+
+    def holders(self, samples: Sequence[GpuSample]) -> dict[str, list[Holder]]:
+        """By GPU UUID. Call it from one thread. It never raises, and never waits for a stuck read."""
+        started = time.perf_counter()
+        try:
+            holders = self._holders(samples)
+            self._failure = ""
+        except Exception as error:
+            if not self._failure:
+                log.exception("could not name the GPUs' owners")
+            self._failure = f"GPU time is unattributed after {error!r}: see the daemon's log"
+            holders = {s.gpu.uuid: [Holder(UNATTRIBUTED)] for s in samples if s.processes or _busy(s)}
+        self._watch_unattributed(samples, holders)
+        self._last = holders
+        self._duration_ms = (time.perf_counter() - started) * 1000
+        return holders
+
+    def identify(self, pid: int) -> Identity | None:
+        """From any thread. `None` if there is no such process."""
+        sighting = self._registry.sight(pid, Look(self._host, PATIENCE))
+        return sighting and self._identity(pid, sighting, self._registry.enrol(pid, sighting, on_gpu=False))
+
+    def explain(self, pid: int, patience: float) -> Identity | None:
+        """Who would be charged if this process held a GPU. For use instead of `holders`, not beside it."""
+        look = Look(self._host, patience)
+        if not (sighting := self._registry.sight(pid, look)):
+            return None
+        job = self._registry.enrol(pid, sighting, on_gpu=True)
+        if job.place.cgroup:
+            self._registry.census.take()
+            self._registry.interview(job.place, look)
+        return self._identity(pid, sighting, job)
+
+    def health(self) -> list[Health]:
+        since, unattributed = self._unattributed
+        problems = [
+            unattributed if time.monotonic() - since < WARN_FOR else "",
+            self._allocations.kubelet.problem,
+        ]
+        if stuck := self._host.background.stuck(STUCK_AFTER):
+            what = ", ".join(" ".join(map(str, key[:2])) for key in stuck[:3] if isinstance(key, tuple))
+            problems.append(f"some names are missing: check why reading {what} hangs")
+        detail = self._failure or "; ".join(filter(None, problems))
+        state = "failed" if self._failure else "warning" if detail else "ok"
+        owners = Health(collector="owners", state=state, detail=detail, duration_ms=self._duration_ms)
+        return [owners, self._host.pods.health] if self._host.pods else [owners]
+
+    def close(self) -> None:
+        """Nothing stays open between calls, and a stuck read's thread does not hold up exit."""
+
+    def _holders(self, samples: Sequence[GpuSample]) -> dict[str, list[Holder]]:
+        look = Look(self._host, PATIENCE)
+        processes = {sample.gpu.uuid: self._processes(sample) for sample in samples}
+        pids = sorted({process.pid for listed in processes.values() for process in listed})
+        sightings = {pid: sighting for pid in pids if (sighting := self._registry.sight(pid, look))}
+        # A job may run its own MPS server; anywhere else, that is no tenant.
+        services = {p for p, s in sightings.items() if s.is_service and s.claim.place.scheduler not in BATCH}
+        jobs = {
+            p: self._registry.enrol(p, s, not s.is_service) for p, s in sightings.items() if p not in services
+        }
+        allocations = self._allocations.update([sample.gpu for sample in samples], set(jobs.values()), look)
+        self._listed = {
+            uuid: [(p.pid, sightings[p.pid].stat.start) for p in listed if p.pid in jobs]
+            for uuid, listed in processes.items()
+        }
+        holders: dict[str, list[Holder]] = {}
+        with self._registry.lock:
+            known = {pid: (job, job.charge(sightings[pid].claim.overrides)) for pid, job in jobs.items()}
+            for sample in samples:
+                uuid = sample.gpu.uuid
+                tenants = [Tenant(p, *known.get(p.pid, ())) for p in processes[uuid] if p.pid not in services]
+                if found := split(tenants, allocations.get(uuid, ()), _busy(sample)):
+                    holders[uuid] = found
+        return holders
+
+    def _processes(self, sample: GpuSample) -> Sequence[GpuProcess]:
+        if sample.processes is not None:
+            return sample.processes
+        last = self._listed.get(sample.gpu.uuid, ())
+        return [GpuProcess(witness[0]) for witness in last if self._registry.alive(witness)]
+
+    def _identity(self, pid: int, sighting: Sighting, job: Job) -> Identity:
+        with self._registry.lock:
+            facts = job.facts(sighting.claim.overrides)
+        evidence = {field: fact.evidence for field, fact in facts.items()}
+        return Identity(
+            pid=pid,
+            owner=owner_from(facts),
+            uid=sighting.uid,
+            rank=sighting.rank,
+            cgroup=job.place.cgroup,
+            evidence=evidence | ({"rank": sighting.rank_variable} if sighting.rank_variable else {}),
+            details=sighting.claim.details,
+            whole=sighting.whole,
+        )
+
+    def _watch_unattributed(self, samples: Sequence[GpuSample], holders: dict[str, list[Holder]]) -> None:
+        for sample in samples:
+            uuid = sample.gpu.uuid
+            # A GPU reads busy for one more sample after its process ends, which is no fault.
+            if any(holder.owner is UNATTRIBUTED for holder in holders.get(uuid, ())) and (
+                uuid not in self._last or any(holder.owner is UNATTRIBUTED for holder in self._last[uuid])
+            ):
+                self._unattributed = (
+                    time.monotonic(),
+                    f"GPU {sample.gpu.index} is in use with no visible owner, so its time is unattributed: "
+                    "run the daemon as root in the host's PID namespace (hostPID: true, or --pid=host)",
+                )
+
+
+def _busy(sample: GpuSample) -> bool:
+    return max(sample.reading.gpu_util or 0.0, sample.reading.sm_active or 0.0) >= BUSY

@@ -1,0 +1,62 @@
+"""What one process says about its job, with the evidence and how much it weighs."""
+
+import re
+
+from msgspec import Struct
+
+# Of two facts about one job, the stronger stands.
+PLACEHOLDER, PROGRAM, SCRIPT, ON_GPU, TRACKER, SCHEDULER, AUTHORITY = range(7)
+
+_GENERIC_NAME = re.compile(
+    r"(ba|z|k|t?c|da|fi)?sh|wrap|interactive|sbatch|salloc|srun|stdin|noname|\(null\)|python[\d.]*"
+    r"|torchrun|mpirun|mpiexec|apptainer|singularity|enroot|env",
+    re.IGNORECASE,
+)
+
+# Before a scheduler's own folders there may be a pod or container that the scheduler runs in,
+# or the way up from a private cgroup namespace. Anything else could be a folder that a user made.
+TRUSTED_PREFIX = r"(?:/\.\.)*(?:/.*?[0-9a-f]{64}(?:\.scope)?)??"
+
+
+class Fact(Struct, frozen=True, gc=False):
+    value: str
+    evidence: str
+    strength: int = SCHEDULER
+
+
+class Place(Struct, frozen=True, gc=False):
+    """The job that a cgroup path belongs to. Equal for all of that job's processes on a host."""
+
+    scheduler: str
+    job: str  # "" in the cgroup of a scheduler's own service
+    cgroup: str = ""
+    uid: int | None = None
+
+
+class Claim(Struct, kw_only=True):
+    place: Place
+    facts: dict[str, Fact] = {}  # by field of `Owner`
+    overrides: dict[str, Fact] = {}  # for this process alone
+    details: dict[str, str | int] = {}
+    job_gpus: tuple[str, ...] = ()  # allocated, as `devices.find` spells them
+    step_gpus: tuple[str, ...] = ()  # the same, for one step of the job
+    shares_gpus: bool = False
+
+    def offer(self, field: str, value: str | None, evidence: str, strength: int = SCHEDULER) -> None:
+        if value and (field not in self.facts or strength > self.facts[field].strength):
+            self.facts[field] = Fact(value, evidence, strength)
+
+    def offer_job_name(self, name: str | None, evidence: str) -> None:
+        if (
+            name
+            and name.strip()
+            and not _GENERIC_NAME.fullmatch(name.removeprefix("/usr").removeprefix("/bin/"))
+        ):
+            self.offer("workflow", name, evidence)
+
+    def note(self, **details: str | int | None) -> None:
+        self.details |= {name: value for name, value in details.items() if value is not None and value != ""}
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and len(text) < 19 and text.isdecimal() else None

@@ -1,0 +1,137 @@
+"""One bounded look at the host: its processes, users and files."""
+
+import math
+import pwd
+import time
+from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from ...core.settings import Settings
+from ..procfs import Procfs, Stat, read_text
+from . import packages
+from .background import Background
+from .claims import Fact
+from .kubernetes_api import PodList
+from .programs import Program, program_of
+from .variables import ALLOWED
+
+T = TypeVar("T")
+
+MAX_ANCESTORS = 16
+MAX_VALUE = 4096
+
+
+class Memory(Struct, frozen=True):
+    """All that is kept of a process's environment and command line."""
+
+    environ: dict[str, str] | None = {}  # None once a process title has overwritten it
+    program: Program = Program()
+    package: Fact | None = None
+    step_title: str = ""  # slurmstepd's only
+
+
+class Process(Struct, frozen=True):
+    pid: int
+    stat: Stat
+    uid: int | None
+    cgroups: tuple[str, ...]
+    environ: dict[str, str]
+    program: Program
+    package: Fact | None
+
+
+class Host:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.root = settings.host_root
+        self.proc = Procfs(self.root)
+        self.boot_id = self.proc.boot_id()
+        self.boot_time = self.proc.boot_time()
+        self.background = Background()
+        self.pods = PodList(settings) if settings.kubernetes_api else None
+
+    def path(self, absolute: str) -> Path:
+        return self.root / absolute.lstrip("/")
+
+    def read_memory(self, pid: int) -> Memory:
+        arguments = self.proc.cmdline(pid)
+        command = arguments[0] if arguments else ""
+        environ = self.proc.environ(pid, ALLOWED)
+        environ = environ and {name: value[:MAX_VALUE] for name, value in environ.items()}
+        return Memory(
+            environ,
+            program_of([argument[:MAX_VALUE] for argument in arguments], self.proc.link(pid, "exe")),
+            packages.package_of(self.proc, pid, command[:MAX_VALUE], environ or {}),
+            " ".join(arguments[:2])[:MAX_VALUE] if command.startswith("slurmstepd:") else "",
+        )
+
+    def read_account(self, uid: int) -> tuple[str, str] | None:
+        """The name and home folder. A host mounted elsewhere has only its passwd file to ask."""
+        if self.root == Path("/"):
+            try:
+                entry = pwd.getpwuid(uid)
+            except (KeyError, OverflowError):
+                return None
+            return entry.pw_name, entry.pw_dir
+        rows = (line.split(":") for line in read_text(self.path("/etc/passwd")).splitlines())
+        return next(((row[0], "".join(row[5:6])) for row in rows if row[2:3] == [str(uid)]), None)
+
+
+class Look:
+    """Waits `patience` seconds for one slow read and twice that for all, then goes on without."""
+
+    def __init__(self, host: Host, patience: float) -> None:
+        self.host = host
+        self.misses = 0
+        self._patience = patience
+        self._left = 2 * patience
+
+    def slowly(self, key: Hashable, read: Callable[[], T], keep: float = math.inf) -> T | None:
+        started = time.monotonic()
+        value, done = self.host.background.get(key, read, keep, min(self._patience, self._left))
+        self._left -= time.monotonic() - started
+        self.misses += not done
+        return value
+
+    def account(self, uid: int) -> tuple[str, str] | None:
+        return self.slowly(("user", uid), lambda: self.host.read_account(uid), keep=600)
+
+    def memory(self, pid: int, stat: Stat) -> Memory:
+        key = ("process", pid, stat.start, stat.image or stat.comm)
+        return self.slowly(key, lambda: self.host.read_memory(pid)) or Memory()
+
+    def ancestors(self, stat: Stat) -> Iterator[tuple[int, Stat, int | None]]:
+        """Each one's pid, stat and uid, nearest first, short of init."""
+        for _ in range(MAX_ANCESTORS):
+            pid = stat.parent
+            if pid <= 1 or not (parent := self.host.proc.stat(pid)):
+                return
+            yield pid, parent, self.host.proc.uid(pid)
+            stat = parent
+
+    def descends_from(self, process: Process, daemon: str) -> bool:
+        """Only one that runs as root counts, since anyone can name a program."""
+        return any(uid == 0 and stat.comm == daemon for _, stat, uid in self.ancestors(process.stat))
+
+    def process(self, pid: int, stat: Stat) -> Process:
+        uid, cgroups = self.host.proc.uid(pid), self.host.proc.cgroups(pid)
+        memory = self.memory(pid, stat)
+        environ, program, package = memory.environ, memory.program, memory.package
+        # What a title has overwritten, or multiprocessing left out, the parent still has.
+        for parent, parent_stat, parent_uid in (
+            self.ancestors(stat) if environ is None or program.worker else ()
+        ):
+            if parent_uid != uid or (environ is not None and not program.worker):
+                break
+            inherited = self.memory(parent, parent_stat)
+            if program.worker or (
+                environ is None and inherited.program.script and not inherited.program.generic
+            ):
+                program = inherited.program
+            if environ is None:
+                environ, package = inherited.environ, inherited.package or package
+        program = program if program.name else Program(stat.comm)
+        return Process(pid, stat, uid, cgroups, environ or {}, program, package)

@@ -1,0 +1,102 @@
+"""One job on this host: the best that its processes have said about it."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ...core.records import Owner
+from .claims import ON_GPU, PLACEHOLDER, TRACKER, Claim, Fact, Place
+
+UNNAMED = Fact("(unnamed)", "no process of the job shows a name", PLACEHOLDER)
+# These pass to the next process when the one that gave them ends.
+_FOLLOWING = ("workflow", "package")
+
+Witness = tuple[int, int]  # a pid and its start time
+
+
+class _Held(Struct, gc=False):
+    fact: Fact
+    weight: tuple[int, bool]  # its strength, then whether every read behind it had returned
+    source: Witness
+
+
+class Job:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.witnesses: dict[Witness, None] = {}  # an ordered set of its processes, oldest first
+        self.shares_gpus = False
+        self.idle_overrides: dict[str, Fact] = {}
+        self._idle_source: Witness | None = None
+        self._job_gpus: set[str] = set()
+        self._step_gpus: set[str] = set()
+        self._held: dict[str, _Held] = {}
+        self._charged_as: Fact | None = None
+        self._owners: dict[tuple[Fact, ...], Owner] = {}
+
+    @property
+    def gpus(self) -> set[str]:
+        """What its processes' variables say it was allocated."""
+        return self._job_gpus or self._step_gpus
+
+    @property
+    def named(self) -> bool:
+        return "workflow" in self._held and self._held["workflow"].weight[0] >= ON_GPU
+
+    def hear(
+        self, claim: Claim, source: Witness, on_gpu: bool, whole: bool, alive: Callable[[Witness], bool]
+    ) -> None:
+        for field, fact in claim.facts.items():
+            follows = field in _FOLLOWING
+            weight = (max(fact.strength, ON_GPU) if on_gpu and follows else fact.strength, whole)
+            held = self._held.get(field)
+            if held and weight == held.weight and fact != held.fact and follows:
+                replaces = held.source == source or not alive(held.source)
+            else:
+                replaces = not held or weight > held.weight
+            if replaces:
+                self._held[field] = _Held(fact, weight, source)
+                self._owners.clear()
+        if on_gpu and (self._idle_source in (None, source) or not alive(self._idle_source)):
+            self.idle_overrides, self._idle_source = claim.overrides, source
+        elif not self._idle_source:
+            self.idle_overrides = self.idle_overrides or claim.overrides
+        # The oldest process has the scheduler's own word; its children may have edited theirs.
+        self._job_gpus = self._job_gpus or set(claim.job_gpus)
+        self._step_gpus.update(claim.step_gpus if len(self._step_gpus) < 1024 else ())
+        self.shares_gpus |= claim.shares_gpus
+
+    def facts(self, overrides: dict[str, Fact]) -> dict[str, Fact]:
+        facts = {field: held.fact for field, held in self._held.items()}
+        if (
+            self._charged_as
+            and self._charged_as.value != facts["job"].value
+            and self.place.scheduler == "slurm"
+        ):
+            facts.setdefault("alias", facts["job"])  # a number learnt late must not split the job
+            facts["job"] = self._charged_as
+        workflow = facts.setdefault("workflow", UNNAMED)
+        if workflow.strength < TRACKER and "user" in facts:
+            facts["workflow"] = Fact(
+                f"{facts['user'].value}/{workflow.value}", f"its user and {workflow.evidence}"
+            )
+        return facts | overrides
+
+    def charge(self, overrides: dict[str, Fact]) -> Owner:
+        """The owner to charge, which fixes the job's id from then on."""
+        key = tuple(overrides.values())
+        if key not in self._owners:
+            if len(self._owners) > 64:
+                self._owners.clear()
+            self._owners[key] = owner_from(self.facts(overrides))
+            if not self._charged_as and self._held["job"].weight[1]:
+                self._charged_as = self._held["job"].fact
+        return self._owners[key]
+
+    def answers_to(self, job: str) -> bool:
+        return job == self.place.job or any(
+            self._held[f].fact.value == job for f in ("job", "alias") if f in self._held
+        )
+
+
+def owner_from(facts: dict[str, Fact]) -> Owner:
+    return Owner(**{field: fact.value for field, fact in facts.items()})

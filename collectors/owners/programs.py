@@ -1,0 +1,67 @@
+"""The script or program that a command line runs. No other argument is kept."""
+
+import re
+from collections.abc import Sequence
+from posixpath import basename
+
+from msgspec import Struct
+
+PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"})
+LAUNCHERS = frozenset(
+    {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"}
+    | {"deepspeed.launcher.launch", "horovodrun", "mpirun", "mpiexec", "orted", "prted", "prterun"}
+    | {"hydra_pmi_proxy"}
+)
+_WRAPPERS = frozenset(
+    {"srun", "slurmstepd", "slurm_script", "sleep", "pause", "tini", "dumb-init", "sshd", "tmux", "screen"}
+    | {"tee", "tail", "cat", "time", "timeout", "env", "uv", "conda", "nvidia-smi", "warpwatch", "watch"}
+)
+_INTERPRETERS = SHELLS | {"julia", "node", "perl", "ruby", "Rscript", "lua", "luajit"}
+_SCRIPT = re.compile(r"[^-].*\.(sh|bash|jl|m?js|pl|rb|R|lua)")
+# Python's flags without a value, then at most one that takes a value, attached or not.
+_PYTHON_OPTION = re.compile(r"-[^-cmWX]*(?:([cmWX])(.*))?", re.DOTALL)
+
+
+class Program(Struct, frozen=True, gc=False):
+    name: str = ""
+    script: bool = False  # the name is a script's or module's, not an executable's
+    worker: bool = False  # started by Python's multiprocessing, so its parent has the name
+
+    @property
+    def generic(self) -> bool:
+        """It only starts, or waits on, the real work."""
+        name = self.name
+        return name in SHELLS or name in LAUNCHERS or name in _WRAPPERS or bool(PYTHON.fullmatch(name))
+
+
+def program_of(arguments: Sequence[str], executable: str = "") -> Program:
+    if len(arguments) == 1 and arguments[0] != executable:
+        arguments = arguments[0].split()  # a process title is one string, and may quote arguments
+    if not arguments:
+        return Program()
+    name = basename(arguments[0]).strip("-:")
+    if PYTHON.fullmatch(name):
+        return _python_program(name, arguments[1:])
+    if name in _INTERPRETERS and len(arguments) > 1 and _SCRIPT.fullmatch(arguments[1]):
+        return Program(basename(arguments[1]), script=name not in SHELLS)
+    return Program(name)
+
+
+def _python_program(python: str, arguments: Sequence[str]) -> Program:
+    rest = iter(arguments)
+    for argument in rest:
+        if argument == "-":
+            break
+        if not argument.startswith("-"):
+            return Program(basename(argument.rstrip("/")) or python, script=True)
+        option = _PYTHON_OPTION.fullmatch(argument)
+        if argument == "--check-hash-based-pycs":
+            next(rest, "")
+        elif option and option[1]:
+            value = option[2] or next(rest, "")
+            if option[1] == "m":
+                return Program(value or python, script=True)
+            if option[1] == "c":
+                return Program(python, worker="from multiprocessing." in value)
+    return Program(python)

@@ -1,0 +1,124 @@
+"""The live jobs of this host and the processes that speak for them."""
+
+import threading
+import time
+from collections import Counter
+
+from msgspec import Struct
+
+from ..procfs import Stat
+from .census import Census
+from .claims import Claim, Place, whole_number
+from .host import Host, Look
+from .jobs import Job, Witness
+from .schedulers import BATCH, claim_of
+from .variables import RANKS
+
+REREAD_AFTER = 30.0  # seconds; a process can be moved to another cgroup
+MAX_SIGHTINGS = 2048
+# They hold a GPU for others, or only watch it. A process's name is cut at 15 characters.
+_SERVICES = frozenset(
+    {"nvidia-cuda-mps", "nvidia-persiste", "nv-hostengine", "nv-fabricmanage", "dcgm-exporter"}
+    | {"Xorg", "X", "Xwayland", "gnome-shell"}
+)
+
+
+class Sighting(Struct):
+    """What one process said when it was last read."""
+
+    stat: Stat
+    uid: int | None
+    rank: int | None
+    rank_variable: str
+    claim: Claim
+    whole: bool  # every read had returned
+    is_service: bool
+    expires: float
+    heard_by: Job | None = None
+    heard_on_gpu: bool = False
+
+
+class Registry:
+    """`lock` guards the jobs, and is never held while waiting for a read."""
+
+    def __init__(self, host: Host) -> None:
+        self.lock = threading.RLock()
+        self.jobs: dict[Place, Job] = {}
+        self.census = Census(host.proc)
+        self._proc = host.proc
+        self._sightings: dict[int, Sighting] = {}
+
+    def alive(self, witness: Witness) -> bool:
+        stat = self._proc.stat(witness[0])
+        return stat is not None and stat.start == witness[1] and not stat.exited
+
+    def sight(self, pid: int, look: Look) -> Sighting | None:
+        if not (stat := self._proc.stat(pid)):
+            return None
+        known = self._sightings.get(pid)
+        if known and known.stat.start == stat.start:
+            # An exiting process has lost its environment, but may hold its GPU for seconds more.
+            exiting = stat.exited or (known.stat.image and not stat.image)
+            same_program = stat.image == known.stat.image if stat.image else stat.comm == known.stat.comm
+            if exiting or (same_program and time.monotonic() < known.expires):
+                return known
+        sighting = self._read(pid, stat, look)
+        with self.lock:
+            if sighting and (pid in self._sightings or len(self._sightings) < MAX_SIGHTINGS):
+                self._sightings[pid] = sighting
+        return sighting
+
+    def _read(self, pid: int, stat: Stat, look: Look) -> Sighting | None:
+        misses = look.misses
+        process = look.process(pid, stat)
+        claim = claim_of(process, look)
+        if not (after := self._proc.stat(pid)) or after.start != stat.start:
+            return None  # what was read may be half missing, or another process's
+        whole = look.misses == misses
+        ranks = ((whole_number(process.environ.get(name)), name) for name in RANKS)
+        rank, rank_variable = next((pair for pair in ranks if pair[0] is not None), (None, ""))
+        is_service = stat.comm[:15] in _SERVICES or process.program.name.startswith("warpwatch.collectors.")
+        expires = time.monotonic() + REREAD_AFTER if whole else 0.0
+        return Sighting(stat, process.uid, rank, rank_variable, claim, whole, is_service, expires)
+
+    def enrol(self, pid: int, sighting: Sighting, on_gpu: bool) -> Job:
+        place = sighting.claim.place
+        with self.lock:
+            job = self.jobs.get(place) or self.jobs.setdefault(place, Job(place))
+            if sighting.heard_by is not job or (on_gpu and not sighting.heard_on_gpu):
+                witness = (pid, sighting.stat.start)
+                job.witnesses[witness] = None
+                job.hear(sighting.claim, witness, on_gpu, sighting.whole, self.alive)
+                sighting.heard_by, sighting.heard_on_gpu = job, on_gpu
+            return job
+
+    def interview(self, place: Place, look: Look) -> bool:
+        """Hear the oldest few processes of each step of a job. False if one has yet to answer."""
+        job = self.jobs.get(place)
+        limit = 256 if not place.job else 3 if job and job.named else 8
+        asked: Counter[tuple[str, ...]] = Counter()
+        misses = look.misses
+        for pid, cgroups in sorted(self.census.members.get(place, {}).items()):
+            if asked[cgroups] < limit and (sighting := self.sight(pid, look)) and not sighting.stat.exited:
+                asked[cgroups] += 1
+                if place.job or sighting.claim.place.scheduler in BATCH:
+                    self.enrol(pid, sighting, on_gpu=False)
+        return look.misses == misses
+
+    def has_witness(self, job: Job) -> bool:
+        with self.lock:
+            for witness in list(job.witnesses):
+                if self.alive(witness):
+                    return True
+                del job.witnesses[witness]
+                self._sightings.pop(witness[0], None)
+            return False
+
+    def forget_the_dead(self) -> None:
+        with self.lock:
+            live = {
+                (pid, s.stat.start) for pid, s in self._sightings.items() if self.alive((pid, s.stat.start))
+            }
+            self._sightings = {pid: s for pid, s in self._sightings.items() if (pid, s.stat.start) in live}
+            for job in self.jobs.values():
+                job.witnesses = {w: None for w in job.witnesses if w in live or self.alive(w)}

@@ -1,0 +1,109 @@
+"""Small readers of `/proc` under the host root. A process that is gone or hidden reads as empty."""
+
+import os
+from collections.abc import Container
+from pathlib import Path
+
+from msgspec import Struct
+
+_CHUNK = 16384
+MAX_BYTES = 4 << 20  # above the kernel's usual limit on arguments plus environment
+
+
+def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
+    """About the first `limit` bytes, or none if the file cannot be read. Cheaper than `open`."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        data = os.read(descriptor, _CHUNK)
+        while len(data) < limit and (more := os.read(descriptor, max(_CHUNK, len(data)))):
+            data += more
+        return data
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
+    return read_bytes(path, limit).decode(errors="replace")
+
+
+def list_folder(path: str | Path) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+class Stat(Struct, frozen=True, gc=False):
+    comm: str
+    exited: bool  # a zombie with no thread left
+    parent: int
+    start: int  # clock ticks after boot; with the pid, it names one process for ever
+    image: int  # changes on exec; 0 without the right to trace the process
+
+
+class Procfs:
+    """`environ`, `cmdline` and `link` can hang on a stuck process: keep them off the sampling thread."""
+
+    def __init__(self, host_root: Path) -> None:
+        self.path = str(host_root / "proc")
+
+    def pids(self) -> list[int]:
+        return [int(name) for name in list_folder(self.path) if name.isdecimal()]
+
+    def read(self, pid: int, name: str) -> str:
+        return read_text(f"{self.path}/{pid}/{name}")
+
+    def stat(self, pid: int) -> Stat | None:
+        head, _, tail = self.read(pid, "stat").rpartition(")")
+        fields = tail.split()
+        try:
+            image = int(fields[47]) if len(fields) > 47 else 0
+            exited = fields[0] in "ZX" and int(fields[17]) <= 1
+            return Stat(head.partition("(")[2], exited, int(fields[1]), int(fields[19]), image)
+        except (IndexError, ValueError):
+            return None
+
+    def status(self, pid: int) -> dict[str, str]:
+        lines = (line.partition(":") for line in self.read(pid, "status").split("\n"))
+        return {name: value.strip() for name, _, value in lines if name}
+
+    def uid(self, pid: int) -> int | None:
+        """The real uid, which a set-uid program does not change."""
+        uids = self.status(pid).get("Uid", "").split()
+        return int(uids[0]) if uids and uids[0].isdecimal() else None
+
+    def cgroups(self, pid: int) -> tuple[str, ...]:
+        """The process's distinct paths, over all hierarchies."""
+        lines = self.read(pid, "cgroup").split("\n")
+        return tuple(dict.fromkeys(line.split(":", 2)[-1] for line in lines if line))
+
+    def cmdline(self, pid: int) -> list[str]:
+        text = self.read(pid, "cmdline").rstrip("\0")
+        return text.split("\0") if text else []
+
+    def environ(self, pid: int, allowed: Container[str]) -> dict[str, str] | None:
+        """Only the allowed variables; `None` if a process title has overwritten them all."""
+        text = self.read(pid, "environ")
+        if text and "=" not in text:
+            return None
+        pairs = (entry.partition("=") for entry in text.split("\0"))
+        return {name: value for name, _, value in pairs if value and name in allowed}
+
+    def link(self, pid: int, name: str) -> str:
+        try:
+            return os.readlink(f"{self.path}/{pid}/{name}").removesuffix(" (deleted)")
+        except OSError:
+            return ""
+
+    def boot_id(self) -> str:
+        return read_text(f"{self.path}/sys/kernel/random/boot_id").strip()
+
+    def boot_time(self) -> int:
+        """Unix seconds, or 0 if unknown."""
+        seconds = read_text(f"{self.path}/stat").partition("\nbtime ")[2].partition("\n")[0]
+        return int(seconds) if seconds.isdecimal() else 0
