@@ -1,0 +1,135 @@
+"""One physical GPU, read through NVML. Everything here runs on that GPU's own thread."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pynvml
+from msgspec import Struct
+
+from ...core.records import Gpu, GpuProcess
+from . import gpm, layout, nvml
+from .counters import PAUSED, Refusal, Values
+from .processes import Processes
+from .xids import NO_INSTANCE, Xids
+
+_DESCRIBE_EVERY = 20  # ticks
+_EMPTY = Refusal("unsupported", "no MIG instance covers this part of the GPU")
+
+
+class Orders(Struct, kw_only=True):
+    """What the monitor wants of every card at one tick."""
+
+    gpm: bool = True
+    paused: Collection[str] = ()
+    restart: Collection[str] = ()  # GPUs whose counters are to be opened afresh
+    ours: Collection[int] = ()  # processes to leave out
+
+
+class Raw(Struct, kw_only=True):
+    """One GPU's or MIG instance's unchecked answers at one tick."""
+
+    gpu: Gpu
+    values: Values
+    gpm: Values | Refusal
+    processes: tuple[GpuProcess, ...] | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    xids: tuple[int, ...] = ()
+    capability: tuple[int, int] = (0, 0)
+    exclusive: bool = True  # a context of ours would lock a job out
+    failed: bool = False
+
+
+class _Part:
+    def __init__(self, gpu: Gpu, handle: Any, card: Any, proc: Path) -> None:
+        self.gpu, self.handle = gpu, handle
+        self.gpm = gpm.Gpm(card, gpu.instance)
+        self.processes = Processes(handle, proc)
+
+
+class Card:
+    def __init__(self, index: int, proc: Path) -> None:
+        self.index, self._proc = index, proc
+        self.gpus: list[Gpu] = []  # kept while the card does not answer
+        self._handle: Any = None
+        self._parts: list[_Part] = []
+        self._xids: Xids | None = None
+        self._pending_xids: list[tuple[int, int]] = []
+        self._identity: object = None
+        self._ticks = 0
+
+    def read(self, orders: Orders) -> list[Raw]:
+        if self._xids:
+            self._pending_xids += self._xids.read()
+        try:
+            self._refresh()
+            board, reasons = self._board.read()
+            exclusive = nvml.optional(pynvml.nvmlDeviceGetComputeMode, self._handle) != 0
+            raws = [self._read_part(part, board, orders) for part in self._parts]
+        except pynvml.NVMLError:
+            self._forget()
+            raise
+        for raw in raws:
+            raw.throttle_reasons, raw.exclusive = reasons, exclusive
+        return self.with_xids(raws)
+
+    def with_xids(self, raws: list[Raw]) -> list[Raw]:
+        """Hand each pending Xid to its instance, or to all of the card."""
+        xids, self._pending_xids = self._pending_xids, []
+        for raw in raws if xids else ():
+            raw.xids = tuple(
+                xid for xid, at in xids if not raw.gpu.parent or at in (NO_INSTANCE, raw.gpu.instance)
+            )
+        return raws
+
+    def close(self) -> None:
+        self._forget()
+        if self._xids:
+            self._xids.close()
+        self._xids = None
+
+    def _forget(self) -> None:
+        for part in self._parts:
+            with suppress(pynvml.NVMLError):
+                part.gpm.close()
+        self._handle, self._parts, self._identity = None, [], None
+
+    def _refresh(self) -> None:
+        """Notice at once another card at this index or other MIG instances, and the rest now and then."""
+        handle = self._handle = self._handle or pynvml.nvmlDeviceGetHandleByIndex(self.index)
+        mig = layout.instances(handle)
+        identity = (pynvml.nvmlDeviceGetUUID(handle), None if mig is None else list(mig))
+        self._ticks += 1
+        if identity == self._identity and self._ticks % _DESCRIBE_EVERY:
+            return
+        card, self._capability = layout.describe(handle, self.index)
+        support = nvml.optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
+        self._has_gpm = bool(support and support.isSupportedDevice)
+        gpus = [card] if mig is None else layout.divide(card, handle, mig)
+        if (identity, gpus) == (self._identity, self.gpus):
+            return
+        self.close()  # MIG reuses instance ids, so no old sample may outlive a change
+        handles = {card.uuid: handle} if mig is None else mig
+        self._parts = [_Part(gpu, handles.get(gpu.uuid), handle, self._proc) for gpu in gpus]
+        self._handle, self._identity, self.gpus = handle, identity, gpus
+        self._board, self._xids = nvml.Board(handle), Xids(handle)
+
+    def _read_part(self, part: _Part, board: Values, orders: Orders) -> Raw:
+        if part.handle is None:
+            return Raw(gpu=part.gpu, values=dict(board), gpm=_EMPTY, processes=())
+        return Raw(
+            gpu=part.gpu,
+            gpm=self._read_gpm(part, orders),
+            values=board | nvml.memory(part.handle) | nvml.utilization(part.handle),
+            processes=part.processes.read(orders.ours),
+            capability=self._capability,
+        )
+
+    def _read_gpm(self, part: _Part, orders: Orders) -> Values | Refusal:
+        paused = part.gpu.uuid in orders.paused
+        if paused or part.gpu.uuid in orders.restart:
+            part.gpm.close()
+        if paused:
+            return PAUSED
+        return part.gpm.read() if self._has_gpm and orders.gpm else gpm.UNSUPPORTED

@@ -1,0 +1,81 @@
+"""What one card is, and how MIG divides it."""
+
+from typing import Any
+
+import pynvml
+from msgspec.structs import replace
+
+from ...core.records import Gpu
+from .nvml import ABSENT, code, optional
+
+REMAINDER = "/unpartitioned"
+
+
+def max_warps(capability: tuple[int, int]) -> int:
+    if capability == (7, 5):
+        return 32
+    return 48 if (8, 0) < capability < (9, 0) or capability >= (11, 0) else 64
+
+
+def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
+    """The whole card, and its compute capability. A guess at that would skew every warp count."""
+    capability = tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle))
+    cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle)
+    cores_per_sm = 64 if capability == (6, 0) or (7, 0) <= capability <= (8, 0) else 128
+    gpu = Gpu(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=index,
+        minor=optional(pynvml.nvmlDeviceGetMinorNumber, handle),
+        model=optional(pynvml.nvmlDeviceGetName, handle) or "",
+        max_warps=max_warps(capability),
+        sm_count=(cores or 0) // cores_per_sm or None,
+    )
+    return gpu, capability
+
+
+def instances(handle: Any) -> dict[str, Any] | None:
+    """The handle of each MIG instance by UUID, or None unless the card is in MIG mode."""
+    try:
+        if not pynvml.nvmlDeviceGetMigMode(handle)[0]:
+            return None
+    except pynvml.NVMLError as error:
+        if code(error) in ABSENT:
+            return None
+        raise
+    found = {}
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        try:
+            instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+            found[pynvml.nvmlDeviceGetUUID(instance)] = instance
+        except pynvml.NVMLError as error:
+            if code(error) not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION):
+                raise
+    return found
+
+
+def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
+    """The instances, then whatever they leave of the card. The shares sum to one."""
+    sizes = [pynvml.nvmlDeviceGetAttributes(instance) for instance in mig.values()]
+    if card.sm_count:
+        weights, whole = [size.multiprocessorCount for size in sizes], card.sm_count
+    else:
+        weights = [size.computeInstanceSliceCount for size in sizes]
+        whole = pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)
+    whole = max(whole, sum(weights), 1)
+    parts = [
+        replace(
+            card,
+            uuid=uuid,
+            parent=card.uuid,
+            instance=pynvml.nvmlDeviceGetGpuInstanceId(instance),
+            sm_count=size.multiprocessorCount,
+            share=weight / whole,
+        )
+        for (uuid, instance), size, weight in zip(mig.items(), sizes, weights, strict=True)
+    ]
+    if rest := whole - sum(weights):
+        sms = rest if card.sm_count else None
+        parts.append(
+            replace(card, uuid=card.uuid + REMAINDER, parent=card.uuid, sm_count=sms, share=rest / whole)
+        )
+    return parts

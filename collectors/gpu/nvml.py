@@ -1,0 +1,89 @@
+"""The readings that plain NVML has for every GPU."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import pynvml
+
+from .counters import Values
+
+ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_FATAL = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNINITIALIZED)
+_SHORTEST_ENERGY_INTERVAL_S = 0.5  # the counter moves in steps of up to 100 ms
+_THROTTLES = {
+    0x02: "application_clocks",
+    0x04: "power_cap",
+    0x08: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x60: "thermal",
+    0x80: "power_brake",
+}
+_POWER_OR_HEAT = 0xEC
+
+
+def code(error: pynvml.NVMLError) -> int:
+    return vars(error)["value"]
+
+
+def optional(function: Callable[..., Any], *arguments: Any) -> Any:
+    """None if this one call fails. Only a lost GPU or a closed library raises."""
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if code(error) in _FATAL:
+            raise
+        return None
+
+
+def memory(handle: Any) -> Values:
+    # The first version also counts what the driver reserves for itself.
+    info = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    info = info or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    return {"memory_used_mib": info.used / 2**20} if info else {}
+
+
+def utilization(handle: Any) -> Values:
+    rates = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    return {"gpu_util": rates.gpu / 100} if rates else {}
+
+
+class Board:
+    """Power, heat and clocks, which belong to the whole card."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._energy: int | None = None
+        self._energy_at = 0.0
+
+    def read(self) -> tuple[Values, tuple[str, ...]]:
+        """The values, and the reasons that the clocks are held down."""
+        handle = self._handle
+        events = optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+        if events is None:
+            events = optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+        values = {
+            "power_w": self._power(),
+            "temperature_c": optional(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+            "sm_clock_mhz": optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+            "throttled": None if events is None else float(events & _POWER_OR_HEAT > 0),
+        }
+        known = {name: value for name, value in values.items() if value is not None}
+        return known, _throttle_reasons((events or 0) & 0xFF)
+
+    def _power(self) -> float | None:
+        """From the energy counter where there is one, so that short peaks count too."""
+        before, before_at = self._energy, self._energy_at
+        self._energy = optional(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
+        self._energy_at = time.monotonic()
+        seconds = self._energy_at - before_at
+        if before and self._energy is not None and seconds >= _SHORTEST_ENERGY_INTERVAL_S:
+            return (self._energy - before) / seconds / 1000  # a fall is negative, and is dropped
+        milliwatts = optional(pynvml.nvmlDeviceGetPowerUsage, self._handle)
+        return None if milliwatts is None else milliwatts / 1000
+
+
+@cache
+def _throttle_reasons(events: int) -> tuple[str, ...]:
+    return tuple(name for bits, name in _THROTTLES.items() if events & bits)

@@ -1,0 +1,103 @@
+"""Turns one GPU's raw answers into a sample that can be trusted, and remembers what was wrong."""
+
+import logging
+import time
+from collections import Counter
+
+from ...core.records import Cause, GpuSample, Reading, Source
+from .card import Raw
+from .counters import Refusal, Values
+from .validity import drop_impossible, stuck_at_zero
+
+LASTING = 5  # ticks
+_RESTART_EVERY = 60  # ticks
+_REMEMBER_S = 600.0
+log = logging.getLogger("warpwatch.gpu")
+
+
+class Sensor:
+    def __init__(self) -> None:
+        self.source: Source = "nvml"
+        self.refusals: dict[Source, Refusal] = {}  # of the sources tried, best first
+        self.gpm_failures = 0
+        self._contradictions = 0
+        self._dropped: Counter[str] = Counter()
+        self._dropped_at = self._xids_at = -_REMEMBER_S
+        self._xids: tuple[int, ...] = ()
+        self._unlisted = 0
+        self._logged = ""
+
+    @property
+    def needs_restart(self) -> bool:
+        return self._contradictions % _RESTART_EVERY == LASTING
+
+    def sample(self, raw: Raw, answers: dict[Source, Values | Refusal]) -> GpuSample:
+        """`answers` holds each source tried, best first. The last one is the one in use."""
+        self.refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
+        source, counters = next(reversed(answers.items()))
+        values = raw.values
+        self._count(drop_impossible(values))
+        if isinstance(counters, Refusal):
+            self.source, cause = source if counters.cause == "starting" else "nvml", self._cause(counters)
+            if self.needs_restart:
+                self._contradictions += 1
+        else:
+            self.source = source
+            values, cause = self._merge(values, dict(counters))
+        self._note(raw)
+        return GpuSample(
+            gpu=raw.gpu,
+            source=self.source,
+            reading=Reading(**values),
+            cause=cause,
+            processes=raw.processes,
+            throttle_reasons=raw.throttle_reasons,
+            xids=raw.xids,
+        )
+
+    def account(self) -> str:
+        """The source in use, and why each better one is not."""
+        reasons = [f"{name}: {why.detail}" for name, why in self.refusals.items() if why.cause != "starting"]
+        return f"source {self.source}" + (f" ({'; '.join(reasons)})" if reasons else "")
+
+    def warnings(self) -> list[str]:
+        found, recent = [], time.monotonic() - _REMEMBER_S
+        if self._contradictions >= LASTING:
+            found.append("counters are suspect, reading 0 while kernels run: reset the GPU if this lasts")
+        if self._dropped and self._dropped_at > recent:
+            counts = ", ".join(f"{count} of {name}" for name, count in self._dropped.items())
+            found.append(f"impossible values dropped ({counts}): update the driver if this lasts")
+        if self._xids and self._xids_at > recent:
+            found.append(f"Xid {', '.join(map(str, self._xids))}: see `dmesg`")
+        if self._unlisted >= LASTING:
+            found.append("its processes cannot be listed: run the daemon as root or as the service")
+        return found
+
+    def _cause(self, last: Refusal) -> Cause:
+        """A source that could have worked says more than one that never could."""
+        causes: list[Cause] = [why.cause for why in self.refusals.values() if why.cause != "unsupported"]
+        return causes[-1] if causes else last.cause
+
+    def _merge(self, values: Values, counters: Values) -> tuple[Values, Cause]:
+        dropped = drop_impossible(counters)
+        self._count(dropped)
+        # An exporter's values lag, so only its own utilisation can contradict them.
+        gpu_util = (values | counters if self.source == "dcgm" else counters | values).get("gpu_util")
+        self._contradictions = self._contradictions + 1 if stuck_at_zero(counters, gpu_util) else 0
+        if self._contradictions or "sm_active" in dropped or "sm_occupancy" in dropped:
+            return values, "suspect"
+        return counters | values, "" if "sm_occupancy" in counters else "unsupported"
+
+    def _count(self, dropped: list[str]) -> None:
+        if dropped:
+            self._dropped.update(dropped)
+            self._dropped_at = time.monotonic()
+
+    def _note(self, raw: Raw) -> None:
+        self._unlisted = self._unlisted + 1 if raw.processes is None and not raw.failed else 0
+        if raw.xids:
+            self._xids, self._xids_at = raw.xids, time.monotonic()
+            log.warning("GPU %d: Xid %s", raw.gpu.index, ", ".join(map(str, raw.xids)))
+        if (account := self.account()) != self._logged:
+            self._logged = account
+            log.info("GPU %d (%s): %s", raw.gpu.index, raw.gpu.uuid, account)
