@@ -1,0 +1,96 @@
+"""Why a workflow's GPUs go underfed, from its mean load on CPUs and storage."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from .display import number, percent
+from .records import JobLoad
+
+MISS_TIME = 0.2  # share of time spent serving cache misses
+MISS_RATE = 0.2  # counts only where that time is unknown
+STALLED = 0.2  # share of time stalled on I/O
+BLOCKED = 0.4  # higher, since drivers' locks also block a process
+CPU_FULL = 0.85
+LEAST_TRAFFIC_MIB_S = 0.1
+MOST_READ_AHEAD = 1.5
+
+
+class Starvation(Struct, frozen=True):
+    cause: Literal["storage", "cpu", "cache_misses"]
+    evidence: str
+    fix: str
+
+
+def page_cache_share(load: JobLoad) -> float | None:
+    """The share of bytes read that no disk had to supply."""
+    if load.network_fs != 0 or not load.read_mib_s or load.disk_read_mib_s is None:
+        return None
+    from_disk = load.disk_read_mib_s / load.read_mib_s
+    # Far more from disk than by read calls means mapped files or asynchronous reads, whose hits nothing counts.
+    return max(0.0, 1 - from_disk) if from_disk <= MOST_READ_AHEAD else None
+
+
+def likely_cause(
+    load: JobLoad, *, cache_miss_rate: float | None = None, cache_miss_time: float | None = None
+) -> Starvation | None:
+    """Takes rates per GPU. Measured waits come first, since a waiting job can also spin on its CPUs."""
+    misses = _cache_misses(cache_miss_rate, cache_miss_time)
+    storage = _storage(load)
+    if (
+        misses
+        and cache_miss_time
+        and not (storage and (load.io_pressure or load.io_wait or 0) > cache_miss_time)
+    ):
+        return misses
+    return storage or _cpu(load) or misses
+
+
+def _storage(load: JobLoad) -> Starvation | None:
+    read, written = load.disk_read_mib_s or 0, load.disk_write_mib_s or 0
+    if (load.io_pressure or 0) >= STALLED:
+        wait = f"stalled on I/O {percent(load.io_pressure)} of the time"
+    elif (load.io_wait or 0) >= BLOCKED and (
+        load.network_fs or (load.io_pressure is None and read + written >= LEAST_TRAFFIC_MIB_S)
+    ):
+        wait = f"a process was blocked in {percent(load.io_wait)} of samples"
+    else:
+        return None
+    if load.network_fs:
+        evidence = (
+            f"{wait}, reading {number(load.read_mib_s)} MiB/s per GPU with files on a network filesystem"
+        )
+        return Starvation(
+            "storage", evidence, "Stage the data on a local disk, or read larger files further ahead."
+        )
+    if written > read:
+        evidence = f"{wait}, writing {number(written)} MiB/s per GPU to disk"
+        return Starvation("storage", evidence, "Write checkpoints and logs less often, or in the background.")
+    evidence = f"{wait}, reading {number(load.disk_read_mib_s)} MiB/s per GPU from disk"
+    if (share := page_cache_share(load)) is not None:
+        evidence += f", with {percent(share)} of reads from the page cache"
+    fix = "Read larger blocks with more in flight, or use a faster disk; `warpwatch trace --io` shows the pattern."
+    return Starvation("storage", evidence, fix)
+
+
+def _cpu(load: JobLoad) -> Starvation | None:
+    cores = f"{number(load.cpu_cores)} cores per GPU"
+    if (load.cpu_saturation or 0) >= CPU_FULL:
+        evidence = f"uses {percent(load.cpu_saturation)} of its CPU limit ({cores})"
+        return Starvation("cpu", evidence, "Ask for more CPUs per GPU, or preprocess the data ahead of time.")
+    if (load.worker_busy or 0) >= CPU_FULL:
+        evidence = f"its worker processes are busy {percent(load.worker_busy)} of the time ({cores})"
+        return Starvation(
+            "cpu", evidence, "Run more data-loader workers, or preprocess the data ahead of time."
+        )
+    return None
+
+
+def _cache_misses(rate: float | None, time: float | None) -> Starvation | None:
+    if (rate or 0) < MISS_RATE if time is None else time < MISS_TIME:
+        return None
+    figures = [(rate, "of embedding lookups miss the cache"), (time, "of the time goes to cache misses")]
+    evidence = " and ".join(f"{percent(value)} {words}" for value, words in figures if value is not None)
+    return Starvation(
+        "cache_misses", evidence, "Enlarge the cache or prefetch; `warpwatch cache profile` sizes it."
+    )
