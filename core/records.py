@@ -7,7 +7,9 @@ from msgspec import Struct
 Source = Literal["gpm", "cupti", "dcgm", "nvml"]
 
 # Why a sample has no SM counters.
-Cause = Literal["", "unsupported", "no_permission", "counters_busy", "paused", "starting", "suspect", "gpu_error"]
+Cause = Literal[
+    "", "unsupported", "no_permission", "counters_busy", "paused", "starting", "suspect", "gpu_error"
+]
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
@@ -58,6 +60,8 @@ class JobLoad(Struct, gc=False):
     cpu_saturation: float | None = None  # how close the job is to its CPU limit, 0 to 1
     io_pressure: float | None = None  # share of time with a task stalled on I/O
     network_fs: float | None = None  # 1 while it uses a filesystem that block counters miss
+    io_wait: float | None = None  # share of samples with a process blocked in the kernel
+    worker_busy: float | None = None  # mean use of a core by its active processes that hold no GPU
 
 
 class GpuProcess(Struct, frozen=True, gc=False):

@@ -5,7 +5,7 @@ import os
 import socket
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -35,7 +35,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     ca_file: Path | None = None
     allow_plain_http: bool = False
 
-    host: str = field(default_factory=socket.gethostname)
+    host: Annotated[str, Meta(pattern=r"^[!-~]{1,253}\Z")] = field(default_factory=socket.gethostname)
     cluster: str = ""
     host_root: Path = Path("/")
     socket: Path | None = None
@@ -66,6 +66,10 @@ class Settings(Struct, kw_only=True, frozen=True):
         return self.socket or self.home / "run" / SYSTEM_SOCKET.name
 
     @property
+    def default_database(self) -> Path:
+        return self.home / "warpwatch.db"
+
+    @property
     def trace_path(self) -> Path:
         return self.trace_dir or self.home / "traces"
 
@@ -91,7 +95,9 @@ def load_settings(**flags: object) -> Settings:
     for name in _FIELDS:
         if value := os.environ.get(PREFIX + name.upper()):
             given[name] = (value, PREFIX + name.upper())
-    given |= {name: (value, f"--{name.replace('_', '-')}") for name, value in flags.items() if value is not None}
+    given |= {
+        name: (value, f"--{name.replace('_', '-')}") for name, value in flags.items() if value is not None
+    }
     return Settings(**{name: _convert(name, value, origin) for name, (value, origin) in given.items()})
 
 
@@ -129,8 +135,10 @@ def _read_file(path: Path | None) -> dict[str, Any]:
 def _convert(name: str, value: object, origin: str) -> Any:
     kind = _FIELDS[name]
     try:
-        if kind in (Seconds, Seconds | None) and not str(value).replace(".", "", 1).isdecimal():
+        if Seconds in (kind, *get_args(kind)) and not str(value).replace(".", "", 1).isdecimal():
             value = parse_duration(str(value))
-        return msgspec.convert(value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute())
+        return msgspec.convert(
+            value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()
+        )
     except (msgspec.ValidationError, BadInput) as error:
         raise BadInput(f"{origin}: {error} (docs/settings.md lists the allowed values)") from error

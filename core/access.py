@@ -1,0 +1,55 @@
+"""Tokens and roles, as the API speaks of them."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from .batch import Name
+
+Role = Literal["admin", "user", "viewer", "host", "join"]
+JOIN_PREFIX = "ww_join_"
+
+
+class Caller(Struct, frozen=True):
+    name: str
+    role: Role
+    subject: str = ""  # the user of a `user` token, or the host of a `host` token
+
+
+class TokenRequest(Struct, forbid_unknown_fields=True):
+    role: Role
+    name: Name = ""
+    subject: Name = ""
+
+
+class Token(Struct, kw_only=True):
+    id: str
+    name: str
+    role: Role
+    subject: str | None
+    created: datetime
+    revoked: datetime | None
+
+
+class NewToken(Token, kw_only=True):
+    token: str
+
+
+class Tokens(Struct):
+    total: int
+    rows: list[Token]
+
+
+class Enrolment(Struct, forbid_unknown_fields=True):
+    """The host makes its own secret, so that asking again after a lost answer is harmless."""
+
+    host: Annotated[Name, Meta(min_length=1)]
+    token: Annotated[str, Meta(pattern=r"^ww_host_[A-Za-z0-9_-]{43}$")]
+
+
+class ServerInfo(Struct):
+    version: str
+    batch_format: int
+    time: float
+    caller: Caller

@@ -1,0 +1,147 @@
+"""The HTTP client that commands and the daemon share."""
+
+import copy
+import ipaddress
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+
+from .errors import HTTP_STATUS, BadInput, Unavailable, WarpwatchError
+from .settings import Settings
+
+API = "/api/v1"
+CONNECT_TIMEOUT_S = 5.0
+
+T = TypeVar("T")
+Params = Mapping[str, object]
+_ERRORS = {status: kind for kind, status in HTTP_STATUS.items()}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Client:
+    """Safe to share between threads. A failure is raised as the error that the server named."""
+
+    def __init__(self, url: str, token: str, *, ca_file: Path | None = None, fingerprint: str = "") -> None:
+        self.url = url.rstrip("/")
+        self.token = token
+        trust: dict[str, Any] = (
+            {"assert_fingerprint": fingerprint, "cert_reqs": "CERT_NONE"}
+            if fingerprint
+            else {"ca_certs": ca_file}
+        )
+        self._pool = urllib3.PoolManager(maxsize=4, retries=False, **trust)
+
+    @classmethod
+    def for_server(cls, settings: Settings, token: str) -> "Client":
+        """A client of the server that the settings name."""
+        try:
+            parts = urlsplit(settings.server)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
+            raise BadInput(
+                f"{settings.server!r} is not a server's URL: set WARPWATCH_SERVER like https://HOST:8642"
+            )
+        parts = urlsplit(settings.server)
+        if parts.scheme == "http" and not is_loopback(parts.hostname or "") and not settings.allow_plain_http:
+            raise BadInput(
+                f"plain HTTP would expose the token on its way to {parts.hostname}: use https, "
+                "or set WARPWATCH_ALLOW_PLAIN_HTTP=true if a private network protects it"
+            )
+        if not (token.isascii() and token.isprintable() and token):
+            raise BadInput(
+                f"{settings.server} needs a token: set WARPWATCH_TOKEN to one from `warpwatch token create`"
+            )
+        return cls(settings.server, token, ca_file=settings.ca_file)
+
+    def with_token(self, token: str) -> "Client":
+        other = copy.copy(self)
+        other.token = token
+        return other
+
+    def ping(self) -> None:
+        self.request("GET", "/healthz", prefix="", timeout=10)
+
+    def get(self, path: str, reply: type[T], params: Params | None = None, timeout: float = 120) -> T:
+        return self.call("GET", path, reply, params=params, timeout=timeout)
+
+    def post(self, path: str, reply: type[T], body: object, timeout: float = 120) -> T:
+        return self.call("POST", path, reply, body=body, timeout=timeout)
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        reply: type[T],
+        *,
+        params: Params | None = None,
+        body: object = None,
+        timeout: float = 120,
+    ) -> T:
+        """Send JSON and read JSON. A body of bytes is JSON already."""
+        content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        response = self.request(method, path, params=params, content=content, timeout=timeout)
+        try:
+            return msgspec.json.decode(response.data, type=reply)
+        except ValueError as error:
+            raise Unavailable(
+                f"{self.url} did not answer as warpwatch does ({error}): check the URL"
+            ) from error
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        content: bytes | IO[bytes] | Iterable[bytes] | None = None,
+        content_type: str = "application/json",
+        stream: bool = False,
+        prefix: str = API,
+        timeout: float = 120,
+    ) -> urllib3.BaseHTTPResponse:
+        """A successful response to a path under /api/v1. Parameters that are `None` are left out."""
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        query = urlencode(given, doseq=True, errors="replace")
+        try:
+            response = self._pool.urlopen(
+                method,
+                f"{self.url}{prefix}{path}{'?' if query else ''}{query}",
+                body=content,
+                headers={"Authorization": f"Bearer {self.token}", "Content-Type": content_type},
+                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=timeout),
+                preload_content=not stream,
+                redirect=False,
+            )
+        except urllib3.exceptions.SSLError as error:
+            remedy = "check the URL's scheme and host, or name the certificate's issuer in WARPWATCH_CA_FILE"
+            raise Unavailable(f"TLS with {self.url} failed ({error}): {remedy}") from error
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error.__cause__, "strerror", None) or type(error).__name__
+            raise Unavailable(
+                f"no answer from {self.url} ({reason}): check that the server is running"
+            ) from error
+        if response.status >= 300:
+            raise self._refusal(response)
+        return response
+
+    def _refusal(self, response: urllib3.BaseHTTPResponse) -> WarpwatchError:
+        try:
+            detail = msgspec.json.decode(response.data, type=dict[str, Any])["detail"]
+        except (ValueError, KeyError):
+            # Not our server's word, so nothing may be dropped on the strength of it.
+            return Unavailable(
+                f"{self.url} answered {response.status} {response.reason}: check the URL and any proxy"
+            )
+        return _ERRORS.get(response.status, Unavailable)(str(detail))

@@ -1,0 +1,87 @@
+"""The files in WARPWATCH_HOME through which commands, the daemon and the server find each other."""
+
+import fcntl
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from .client import Client
+from .settings import Settings
+
+ADMIN_TOKEN = "admin.token"
+_ADDRESS = "server.json"
+
+
+class Address(msgspec.Struct):
+    url: str
+    fingerprint: str = ""  # of its certificate, which need not name this address
+
+    def client(self, token: str) -> Client:
+        return Client(self.url, token, fingerprint=self.fingerprint)
+
+
+def new_secret(role: str) -> str:
+    return f"ww_{role}_{secrets.token_urlsafe(32)}"
+
+
+def secret_file(path: Path, role: str) -> str:
+    """Read a token, making it first if need be. Processes that start together agree on one."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+            print(new_secret(role), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            os.link(draft.name, path)
+    return path.read_text().strip()
+
+
+def admin_token(settings: Settings) -> str:
+    return secret_file(settings.make_home() / ADMIN_TOKEN, "admin")
+
+
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def advertise(settings: Settings, address: Address) -> Iterator[None]:
+    """Tell local commands where this server listens. The lock ends with the process, however it ends."""
+    with (settings.home / _ADDRESS).open("ab") as file:
+        if try_lock(file.fileno()):
+            file.truncate(0)
+            file.write(msgspec.json.encode(address))
+            file.flush()
+        yield
+
+
+def running_server(settings: Settings) -> Client | None:
+    """The server that the settings name, or else the one running from this home."""
+    if settings.server:
+        return Client.for_server(settings, settings.token.strip() or _token_for_named_server(settings))
+    address = _advertised(settings)
+    return address.client(settings.token.strip() or admin_token(settings)) if address else None
+
+
+def _advertised(settings: Settings) -> Address | None:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError),
+        (settings.home / _ADDRESS).open("rb") as file,
+    ):
+        if not try_lock(file.fileno(), fcntl.LOCK_SH):
+            return msgspec.json.decode(file.read(), type=Address)
+    return None
+
+
+def _token_for_named_server(settings: Settings) -> str:
+    """The admin token goes only to this home's own server: another user could hold any other port."""
+    address = _advertised(settings)
+    named = settings.server.rstrip("/").replace("//localhost:", "//127.0.0.1:")
+    return admin_token(settings) if address and address.url == named else ""

@@ -1,0 +1,42 @@
+"""An operator's rename rules and user-to-team map."""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from .batch import Name
+from .errors import BadInput
+from .records import Owner
+from .text import clean_name
+
+
+class Rename(Struct, forbid_unknown_fields=True):
+    match: Name  # a regular expression for the whole name
+    workflow: Annotated[Name, Meta(min_length=1)]  # may use the groups: \1
+
+
+class Rules(Struct, forbid_unknown_fields=True):
+    rename: Annotated[list[Rename], Meta(max_length=500)] = []
+    teams: Annotated[dict[Name, Name], Meta(max_length=200_000)] = {}
+
+    def check(self) -> None:
+        for number, rule in enumerate(self.rename, 1):
+            try:
+                re.sub(rule.match, rule.workflow, "")
+            except (re.error, IndexError, OverflowError) as error:
+                raise BadInput(f"rename rule {number} ({rule.match!r}) is not valid: {error}") from error
+
+    def workflow(self, reported: str) -> str:
+        """The first rule that matches wins. Time that nobody holds keeps its empty name."""
+        for rule in self.rename if reported else ():
+            if found := re.fullmatch(rule.match, reported):
+                return clean_name(found.expand(rule.workflow)) or reported
+        return reported
+
+    def team(self, user: str, reported: str) -> str:
+        return self.teams.get(user, reported)
+
+    def apply(self, owner: Owner) -> Owner:
+        return replace(owner, workflow=self.workflow(owner.workflow), team=self.team(owner.user, owner.team))
