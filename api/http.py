@@ -1,0 +1,117 @@
+"""What routes share: JSON in and out through msgspec, its OpenAPI description, and common parameters."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from ..core.client import API
+from ..core.errors import HTTP_STATUS, BadInput, TooLarge
+from ..core.settings import Settings
+from ..core.text import MAX_NAME
+from .store.database import Store
+from .store.sums import Selection
+
+MAX_BODY_BYTES = 1 << 20
+MAX_PAGE = 10_000
+NAME_RULES: dict[str, Any] = {"max_length": MAX_NAME, "pattern": r"^[^\x00]*$"}
+SCHEMAS: dict[str, Any] = {}
+
+T = TypeVar("T")
+
+
+class Problem(msgspec.Struct):
+    detail: str  # one line: the cause and the remedy
+
+
+def new_router(tag: str) -> APIRouter:
+    return APIRouter(prefix=API, tags=[tag])
+
+
+def respond(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def documents(reply: Any, body: Any = None, status: int = 200) -> dict[str, Any]:
+    """Arguments for a route's decorator that describe its msgspec types in OpenAPI."""
+    problem = {"description": "Refused, with the cause and the remedy", **_content(Problem)}
+    return {
+        "status_code": status,
+        "responses": {status: _content(reply)} | dict.fromkeys(HTTP_STATUS.values(), problem),
+        "openapi_extra": {"requestBody": {"required": True, **_content(body)}} if body else None,
+    }
+
+
+def _content(kind: Any) -> dict[str, Any]:
+    (schema,), components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+    SCHEMAS.update(components)
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    too_large = TooLarge(f"the request's body is larger than the limit of {limit >> 20} MiB")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def json_body(kind: type[T], limit: int = MAX_BODY_BYTES) -> Any:
+    """A dependency that reads the request's body. Put it after the caller's, so strangers' bodies go unread."""
+
+    async def read(request: Request) -> T:
+        try:
+            return msgspec.json.decode(await read_bytes(request, limit), type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise BadInput(f"the request's body is not valid: {error}") from error
+
+    return Depends(read)
+
+
+def name_query(description: str) -> Any:
+    return Query(description=description, **NAME_RULES)
+
+
+async def _store(request: Request) -> Store:
+    return request.app.state.store
+
+
+async def _settings(request: Request) -> Settings:
+    return request.app.state.settings
+
+
+async def _selection(
+    workflow: Annotated[str | None, name_query("Only this workflow")] = None,
+    team: Annotated[str | None, name_query("Only this team")] = None,
+    user: Annotated[str | None, name_query("Only this user")] = None,
+    package: Annotated[str | None, name_query("Only this image or Python environment")] = None,
+    model: Annotated[str | None, name_query("Only this GPU model")] = None,
+    cluster: Annotated[str | None, name_query("Only this cluster")] = None,
+    host: Annotated[str | None, name_query("Only this host")] = None,
+    job: Annotated[str | None, name_query("Only this job, by id or array alias")] = None,
+) -> Selection:
+    return Selection(
+        workflow=workflow,
+        team=team,
+        user=user,
+        package=package,
+        model=model,
+        cluster=cluster,
+        host=host,
+        job=job,
+    )
+
+
+TheStore = Annotated[Store, Depends(_store)]
+TheSettings = Annotated[Settings, Depends(_settings)]
+Selected = Annotated[Selection, Depends(_selection)]
+Since = Annotated[
+    str, Query(description="A time ago (7d), a date or time (UTC by default), or `all`", max_length=64)
+]
+Until = Annotated[str | None, Query(description="The end, not included; by default now", max_length=64)]
+Limit = Annotated[int, Query(description="Rows in the page", ge=1, le=MAX_PAGE)]
+Offset = Annotated[int, Query(description="Rows to skip", ge=0, le=10_000_000)]

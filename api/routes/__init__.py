@@ -1,0 +1,1 @@
+"""One router a module. `api.app` includes every module found here."""

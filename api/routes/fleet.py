@@ -1,0 +1,46 @@
+"""Jobs and hosts."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from ...core.answers import Hosts, HostState, Jobs
+from ..auth import Viewer
+from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, name_query, new_router, respond
+from ..store.hosts import list_hosts
+from ..store.jobs import list_jobs
+from ..store.periods import read_period
+
+router = new_router("fleet")
+
+
+@router.get("/jobs", **documents(Jobs))
+def jobs(
+    _: Viewer,
+    store: TheStore,
+    selection: Selected,
+    since: Since = "7d",
+    until: Until = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Response:
+    """Jobs that held GPUs in the period, largest first."""
+    with store.read() as connection:
+        return respond(list_jobs(connection, selection, read_period(connection, since, until), limit, offset))
+
+
+@router.get("/hosts", **documents(Hosts))
+def hosts(
+    _: Viewer,
+    store: TheStore,
+    host: Annotated[str | None, name_query("Only this host")] = None,
+    cluster: Annotated[str | None, name_query("Only this cluster")] = None,
+    state: Annotated[HostState | None, Query(description="Only hosts in this state")] = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Response:
+    """Hosts with their GPUs, collector health and Xids of the last week. Those that need attention come first."""
+    with store.read() as connection:
+        return respond(
+            list_hosts(connection, host=host, cluster=cluster, state=state, limit=limit, offset=offset)
+        )

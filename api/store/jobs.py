@@ -1,0 +1,81 @@
+"""Jobs in a period, largest first."""
+
+import time
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from ...core.answers import Job, Jobs, figures
+from ...core.metrics import Totals
+from ...core.times import MINUTE, to_datetime
+from .periods import Period
+from .ranking import only
+from .sums import Selection, grouped_sums, select_jobs, usage_rows
+from .tables import jobs
+from .workflows import unknown
+
+RUNNING_WITHIN_S = 2 * MINUTE
+_FACTS = ("workflow", "cluster", "user", "team", "package", "host", "origin", "shared", "labels")
+
+
+def list_jobs(
+    connection: sa.Connection, selection: Selection, period: Period, limit: int = 50, offset: int = 0
+) -> Jobs:
+    rows = usage_rows(connection, selection, period, ["job"], width=0)
+    sizes = sa.select(rows.c.job, sa.func.sum(rows.c.gpu_us).label("gpu_us")).where(rows.c.job != 0)
+    sizes = sizes.group_by(rows.c.job).subquery()
+    largest = sa.select(sizes.c.job, sa.func.count().over()).order_by(sizes.c.gpu_us.desc(), sizes.c.job)
+    ranked = connection.execute(largest.limit(offset + limit)).all()
+    page = [job for job, _ in ranked[offset:]]
+    named = selection.workflow is not None or selection.job is not None
+    if not ranked and named and not connection.scalar(select_jobs(1).where(*selection.on_jobs()).limit(1)):
+        raise unknown(connection, selection)
+    return Jobs(
+        **period.dates(),
+        total=ranked[0][1] if ranked else 0,
+        rows=_describe(connection, selection, period, page),
+    )
+
+
+def _describe(connection: sa.Connection, selection: Selection, period: Period, ids: list[int]) -> list[Job]:
+    totals: dict[int, Totals] = defaultdict(Totals)
+    facts: dict[int, list[tuple[int, list]]] = defaultdict(list)
+    for (job, *values), gpu_us, sums, max_warps in grouped_sums(
+        connection, selection, period, ("job", *_FACTS), job_ids=ids
+    ):
+        totals[job].add(gpu_us, sums, max_warps)
+        facts[job].append((gpu_us, values))
+    labels = {values[-1] for rows in facts.values() for _, values in rows}
+    lifetimes = sa.select(
+        jobs.c.job,
+        *(sa.func.max(jobs.c[name]).label(name) for name in ("name", "alias", "scheduler", "last_seen")),
+        sa.func.min(jobs.c.first_seen).label("first_seen"),
+    )
+    lifetimes = lifetimes.where(jobs.c.labels.in_(labels), jobs.c.job.in_(ids)).group_by(jobs.c.job)
+    found = {row.job: row for row in connection.execute(lifetimes)}
+    return [_job(found[job], totals[job], facts[job]) for job in ids if job in found]
+
+
+def _job(row: sa.Row, totals: Totals, facts: list[tuple[int, list]]) -> Job:
+    _, (workflow, *_) = max(facts)
+    _, clusters, users, teams, packages, hosts, origins, shared, _ = map(
+        set, zip(*(f for _, f in facts), strict=True)
+    )
+    return Job(
+        **figures(totals),
+        job=row.name,
+        alias=row.alias or None,
+        cluster=only(clusters),
+        scheduler=row.scheduler or None,
+        workflow=workflow,
+        user=only(users),
+        team=only(teams),
+        package=only(packages - {""}),
+        hosts=sorted(hosts),
+        first_seen=to_datetime(row.first_seen),
+        last_seen=to_datetime(row.last_seen),
+        running=origins != {"replayed"} and row.last_seen > time.time() - RUNNING_WITHIN_S,
+        traceable=False,
+        shared=any(shared),
+        origins=sorted(origins),
+    )

@@ -1,0 +1,1 @@
+"""Schema history. A released migration never changes."""

@@ -1,0 +1,131 @@
+"""The ranking: groups under the warp-fill threshold, largest first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from ...core import metrics
+from ...core.answers import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
+from ...core.metrics import US_PER_HOUR, Totals
+from ...core.verdicts import LOW_WARP_FILL, Verdict, judge
+from .periods import Period
+from .sums import Selection, grouped_sums
+
+IDLE_HOLDERS_SHOWN = 3
+_FACTS = ("workflow", "user", "team", "model", "cause", "source", "origin", "shared")
+_SHORTCUTS: dict[SortKey, Callable[[Totals], Any]] = {
+    "gpu_hours": lambda totals: totals.gpu_us,
+    "idle_gpu_hours": lambda totals: totals.idle_gpu_hours,
+}
+
+
+class RankingOptions(Struct, frozen=True, kw_only=True):
+    by: Grouping = "workflow"
+    below: float | None = LOW_WARP_FILL
+    verdicts: tuple[Verdict, ...] = ()
+    sort: SortKey = "gpu_hours"
+    reverse: bool = False
+    limit: int = 50
+    offset: int = 0
+
+
+class _Group:
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self.facts: list[list[Any]] = []
+        self.uncounted: list[tuple[str, str, int]] = []
+
+    def is_below(self, threshold: float) -> bool:
+        bound = self.totals.warp_fill_bound
+        return bound is not None and bound < threshold
+
+
+def rank(connection: sa.Connection, selection: Selection, period: Period, options: RankingOptions) -> Ranking:
+    groups: dict[str, _Group] = defaultdict(_Group)
+    held, all_us, origins = Totals(), 0, set()
+    for (name, *facts), gpu_us, sums, max_warps in grouped_sums(
+        connection, selection, period, (options.by, *_FACTS)
+    ):
+        workflow, _, _, model, cause, _, origin, _ = facts
+        all_us += gpu_us
+        origins.add(origin)
+        if workflow:
+            group = groups[name]
+            group.totals.add(gpu_us, sums, max_warps)
+            group.facts.append(facts)
+            if sums[metrics.SM_OCCUPANCY] is None:
+                group.uncounted.append((model, cause or "no_counters", gpu_us))
+    for group in groups.values():
+        held.merge(group.totals)
+
+    low = {name for name, group in groups.items() if options.below is None or group.is_below(options.below)}
+    listed = [name for name in low if not options.verdicts or judge(groups[name].totals) in options.verdicts]
+    page = _ordered(listed, groups, options.sort, options.reverse)[
+        options.offset : options.offset + options.limit
+    ]
+    idle_above = [name for name in groups.keys() - low if groups[name].totals.idle_gpu_hours]
+    unjudged = _unjudged(groups.values(), options.below or LOW_WARP_FILL)
+    return Ranking(
+        **period.dates(),
+        by=options.by,
+        below=options.below,
+        gpu_hours=all_us / US_PER_HOUR,
+        held_gpu_hours=held.gpu_hours,
+        busy_gpu_hours=held.hours_at_peak(metrics.GPU_UTIL),
+        sm_active_gpu_hours=held.hours_at_peak(metrics.SM_ACTIVE),
+        warp_active_gpu_hours=held.hours_at_peak(metrics.SM_OCCUPANCY),
+        unjudged_gpu_hours=sum(entry.gpu_hours for entry in unjudged),
+        unjudged=unjudged,
+        origins=sorted(origins),
+        total=len(listed),
+        rows=[_row(name, groups[name], all_us) for name in page],
+        idle_above_threshold=[
+            _row(name, groups[name], all_us)
+            for name in _ordered(idle_above, groups, "idle_gpu_hours")[:IDLE_HOLDERS_SHOWN]
+        ],
+    )
+
+
+def _ordered(names: list[str], groups: dict[str, _Group], sort: SortKey, reverse: bool = False) -> list[str]:
+    """Figures run from the largest, with unknown ones last either way. Ties go by name, so pages are stable."""
+    if sort == "name":
+        return sorted(names, reverse=reverse)
+    figure = _SHORTCUTS.get(sort, lambda totals: figures(totals)[sort])
+    values = {name: figure(groups[name].totals) for name in sorted(names)}
+    known = sorted(
+        (name for name in values if values[name] is not None), key=values.__getitem__, reverse=not reverse
+    )
+    return known + [name for name in values if values[name] is None]
+
+
+def _unjudged(groups: Iterable[_Group], threshold: float) -> list[Unjudged]:
+    """Held time without counters, except where utilisation alone proves a group low."""
+    times: Counter[tuple[str, str]] = Counter()
+    for group in groups:
+        if group.uncounted and (group.totals.active_warps is not None or not group.is_below(threshold)):
+            for model, cause, gpu_us in group.uncounted:
+                times[model, cause] += gpu_us
+    return [
+        Unjudged(model or None, cause, gpu_us / US_PER_HOUR) for (model, cause), gpu_us in times.most_common()
+    ]
+
+
+def _row(name: str, group: _Group, all_us: int) -> RankedRow:
+    _, users, teams, _, _, sources, origins, shared = map(set, zip(*group.facts, strict=True))
+    return RankedRow(
+        **figures(group.totals),
+        name=name or None,
+        gpu_hours_share=group.totals.gpu_us / all_us,
+        user=only(users),
+        team=only(teams),
+        shared=any(shared),
+        sources=sorted(sources - {""}),
+        origins=sorted(origins),
+    )
+
+
+def only(names: set[str]) -> str | None:
+    return next(iter(names)) or None if len(names) == 1 else None

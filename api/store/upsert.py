@@ -1,0 +1,56 @@
+"""Many rows into one table in one statement, merged with those already there."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from .database import is_postgres
+
+ADD = "{old} + {new}"
+REPLACE = "{new}"
+GREATEST = "CASE WHEN {new} > {old} THEN {new} ELSE {old} END"
+LEAST = "CASE WHEN {new} < {old} THEN {new} ELSE {old} END"
+
+
+def upsert(
+    connection: sa.Connection,
+    table: sa.Table,
+    rows: Iterable[Sequence[Any]],
+    merge: Mapping[str, str] | None = None,
+) -> None:
+    """Rows follow the table's columns, keys first, and no key repeats. Columns left off the end are null.
+
+    Columns that `merge` does not name keep their stored value. Text holds no control characters.
+    """
+    # Writers that take row locks in one order cannot deadlock.
+    ordered = sorted(rows, key=itemgetter(slice(len(table.primary_key))))
+    if not ordered:
+        return
+    columns = list(table.columns)[: len(ordered[0])]
+    names = ", ".join(f'"{column.name}"' for column in columns)
+    insert = f'INSERT INTO "{table.name}" AS old ({names})'
+    on_conflict = _on_conflict(table, {c.name: merge[c.name] for c in columns if merge and c.name in merge})
+    if is_postgres(connection):
+        arrays = ", ".join(f"%s::{column.type.compile(connection.dialect)}[]" for column in columns)
+        values = tuple(map(_array_literal, zip(*ordered, strict=True)))
+        connection.exec_driver_sql(f"{insert} SELECT * FROM unnest({arrays}) {on_conflict}", values)
+    else:
+        places = ", ".join("?" * len(columns))
+        connection.exec_driver_sql(f"{insert} VALUES ({places}) {on_conflict}", list(map(tuple, ordered)))
+
+
+def _on_conflict(table: sa.Table, merge: Mapping[str, str]) -> str:
+    keys = ", ".join(f'"{column.name}"' for column in table.primary_key)
+    changes = (
+        f'"{name}" = ' + how.format(old=f'old."{name}"', new=f'excluded."{name}"')
+        for name, how in merge.items()
+    )
+    return f"ON CONFLICT ({keys}) DO " + (f"UPDATE SET {', '.join(changes)}" if merge else "NOTHING")
+
+
+def _array_literal(values: Sequence[Any]) -> str:
+    """JSON spells numbers, nulls and such text as PostgreSQL's arrays do, far faster than the driver."""
+    return "{" + msgspec.json.encode(values)[1:-1].decode() + "}"
