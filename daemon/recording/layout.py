@@ -1,0 +1,60 @@
+"""A recording's columns, and where a given file has them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from ...core.errors import BadInput
+from ...core.metrics import NAMES
+
+OWNER = ("job", "workflow", "user", "team", "package", "cluster", "scheduler", "alias")
+LABELS = ("model", "max_warps", "source", "cause", *OWNER)
+COLUMNS = ("timestamp", "host", "gpu", "share", *LABELS, *NAMES)
+
+MOST_TITLE_LINES = 100
+_REQUIRED = {"timestamp", "gpu"}
+_UNIT = re.compile(r"[(\[].*?[)\]]|%")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header: list[str]
+    line: int
+    places: dict[str, int]
+    ignored: list[str]
+
+    def is_percent(self, name: str) -> bool:
+        return "%" in self.header[self.places[name]]
+
+
+def _plain(name: str) -> str:
+    """`GPU Util (%)`, `gpu-util` and `gpuUtil` name one column."""
+    return re.sub(r"[\W_]", "", _UNIT.sub("", name)).lower()
+
+
+_BY_PLAIN_NAME = {_plain(name): name for name in COLUMNS}
+
+
+def find_layout(lines: Iterator[str]) -> Layout:
+    """Read up to and including the header."""
+    nearest: set[str] = set()
+    for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [_BY_PLAIN_NAME.get(_plain(cell)) for cell in header]
+            if set(names) >= _REQUIRED:
+                return _layout(delimiter, header, number, names)
+            nearest = max(nearest, set(filter(None, names)), key=len)
+    missing = " and ".join(sorted(_REQUIRED - nearest, reverse=True))
+    raise BadInput(f"no header names the column {missing}: a recording needs at least timestamp and gpu")
+
+
+def _layout(delimiter: str, header: list[str], line: int, names: list[str | None]) -> Layout:
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise BadInput(f"line {line} names the column {name} twice: remove one")
+    places = {name: place for place, name in enumerate(names) if name}
+    ignored = [cell for cell, name in zip(header, names, strict=True) if cell.strip() and not name]
+    return Layout(delimiter, header, line, places, ignored)

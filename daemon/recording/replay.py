@@ -1,0 +1,103 @@
+"""Loads a recording into the store. Nothing is sent until the whole file has been read without fault."""
+
+import pickle
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from ...core.batch import MAX_BATCHES, Receipt, Span, encode_upload
+from ...core.client import Client
+from ...core.errors import BadInput
+from ...core.metrics import US_PER_HOUR
+from .intervals import Charger, OutOfOrder, Tally
+from .reader import BLOCK_ROWS, Reader, Row
+
+UNKNOWN_HOST = "(unknown)"
+BYTES_PER_REQUEST = 1 << 20
+_READING = 0.8  # of the progress bar
+
+Progress = Callable[[float], None]
+
+
+class Replayed(msgspec.Struct, kw_only=True):
+    file: str
+    rows: int
+    gpu_hours: float
+    unheld_gpu_hours: float
+    skipped_gpu_hours: float  # stored before
+    gap_gpu_hours: float
+    dropped_values: dict[str, int]
+    ignored_columns: list[str]
+    last_line_incomplete: bool
+
+
+def replay(
+    path: Path,
+    client: Client,
+    *,
+    host: str = UNKNOWN_HOST,
+    workflow: str = "",
+    progress: Progress = lambda _: None,
+) -> Replayed:
+    """`host` and `workflow` stand in for empty cells."""
+
+    @cache
+    def stored(name: str) -> list[Span]:
+        return client.get("/spans", list[Span], {"host": name})
+
+    def prepare(order: Callable[[Iterator[list[Row]]], Iterator[list[Row]]]) -> tuple[Reader, Tally]:
+        reader, charger = Reader(path), Charger(stored, host, workflow)
+        prepared.seek(0)
+        prepared.truncate()
+        blocks = order(reader.blocks(lambda done: progress(done * _READING)))
+        prepared.writelines(msgspec.json.encode(batch) + b"\n" for batch in charger.batches(blocks))
+        return reader, charger.tally
+
+    with tempfile.TemporaryFile() as prepared:
+        try:
+            try:
+                reader, tally = prepare(iter if path.is_file() else _by_time)  # a pipe cannot be read again
+            except OutOfOrder:
+                reader, tally = prepare(_by_time)
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
+        _send(prepared, client, lambda done: progress(_READING + done * (1 - _READING)))
+    return Replayed(
+        file=str(path),
+        rows=tally.rows,
+        gpu_hours=tally.loaded_us / US_PER_HOUR,
+        unheld_gpu_hours=tally.unheld_us / US_PER_HOUR,
+        skipped_gpu_hours=tally.stored_before_us / US_PER_HOUR,
+        gap_gpu_hours=tally.gap_us / US_PER_HOUR,
+        dropped_values=dict(+reader.dropped_values),
+        ignored_columns=reader.ignored_columns,
+        last_line_incomplete=reader.cut_short,
+    )
+
+
+def _by_time(blocks: Iterable[list[Row]]) -> Iterator[list[Row]]:
+    """Sort on disk, so that memory stays flat."""
+    with closing(sqlite3.connect("")) as scratch:
+        scratch.execute("CREATE TABLE rows (time, row)")
+        for block in blocks:
+            scratch.executemany(
+                "INSERT INTO rows VALUES (?, ?)", ((row[0], pickle.dumps(row)) for row in block)
+            )
+        ordered = scratch.execute("SELECT row FROM rows ORDER BY time")
+        while found := ordered.fetchmany(BLOCK_ROWS):
+            yield [pickle.loads(row) for (row,) in found]
+
+
+def _send(prepared: IO[bytes], client: Client, progress: Progress) -> None:
+    size = prepared.tell()
+    prepared.seek(0)
+    while batches := prepared.readlines(BYTES_PER_REQUEST):
+        for start in range(0, len(batches), MAX_BATCHES):
+            client.post("/ingest", Receipt, encode_upload(batches[start : start + MAX_BATCHES]))
+        progress(prepared.tell() / size)

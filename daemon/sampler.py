@@ -1,0 +1,136 @@
+"""One look at the host: each GPU's reading, split between those who hold it."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
+
+from ..collectors.gpu.monitor import GpuMonitor
+from ..collectors.job_load import JobLoads
+from ..collectors.owners.attribution import Attribution
+from ..core.batch import Charge, clean_owner
+from ..core.metrics import METRICS, Values
+from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner
+from ..core.settings import Settings
+from ..core.text import clean_name
+
+_UNHELD = [Holder(NOBODY)]
+_NO_LOAD = astuple(JobLoad())
+_LOAD_METRICS = METRICS[-len(_NO_LOAD) :]
+
+
+class Share(NamedTuple):
+    charge: Charge
+    part: float  # of a whole GPU
+    gpu_us: int
+    values: Values
+
+
+class Tick(NamedTuple):
+    """The interval since the previous tick. Its end is the wall clock's, and its length the monotonic clock's."""
+
+    start_us: int
+    end_us: int
+    samples: list[GpuSample]
+    holders: dict[str, list[Holder]]
+    shares: list[Share]
+
+
+class Sampler:
+    def __init__(self, settings: Settings) -> None:
+        self.monitor = GpuMonitor(settings)
+        self.attribution = Attribution(settings)
+        self._loads = JobLoads(settings)
+        self._cluster = settings.cluster
+        self._previous_us: int | None = None
+        self.latest = Tick(0, 0, [], {}, [])
+
+    def tick(self) -> Tick:
+        """The first tick only opens the series, so it has no length."""
+        now_us, end_us = time.monotonic_ns() // 1000, time.time_ns() // 1000
+        samples = self.monitor.sample()
+        holders = self.attribution.holders(samples)
+        length_us = now_us - (self._previous_us or now_us)
+        loads = self._loads_per_gpu(samples, holders)
+        shares = [
+            share
+            for sample in samples
+            for share in self._split(sample, holders.get(sample.gpu.uuid) or _UNHELD, length_us, loads)
+        ]
+        self._previous_us = now_us
+        self.latest = Tick(end_us - length_us, end_us, samples, holders, shares)
+        return self.latest
+
+    def _split(
+        self, sample: GpuSample, holders: list[Holder], length_us: int, loads: dict[Owner, Values]
+    ) -> Iterator[Share]:
+        reading = astuple(sample.reading)
+        whole_us, so_far, charged_us = length_us * sample.gpu.share, 0.0, 0
+        for holder in holders:
+            # Rounding the running total makes the parts add up to the whole.
+            so_far += holder.share
+            gpu_us = round(whole_us * so_far) - charged_us
+            charged_us += gpu_us
+            charge = _charge(
+                sample.gpu, holder.owner, sample.source, sample.cause, len(holders) > 1, self._cluster
+            )
+            yield Share(
+                charge, sample.gpu.share * holder.share, gpu_us, reading + loads.get(holder.owner, _NO_LOAD)
+            )
+
+    def _loads_per_gpu(
+        self, samples: list[GpuSample], holders: dict[str, list[Holder]]
+    ) -> dict[Owner, Values]:
+        """A job's rates are spread over its GPUs, so that sums over GPU time give the job's totals."""
+        held: dict[Owner, float] = defaultdict(float)
+        for sample in samples:
+            for holder in holders.get(sample.gpu.uuid, ()):
+                held[holder.owner] += sample.gpu.share * holder.share
+        loads = self._loads.sample([holder for group in holders.values() for holder in group])
+        return {owner: _per_gpu(astuple(load), held[owner]) for owner, load in loads.items() if held[owner]}
+
+    def why_no_gpus(self) -> str:
+        return "; ".join(health.detail for health in self.monitor.health() if health.detail)
+
+    def health(self) -> list[Health]:
+        return [*self.monitor.health(), *self.attribution.health(), *self._loads.health()]
+
+    def close(self) -> None:
+        self.attribution.close()
+        self.monitor.close()
+
+
+def ticks(sampler: Sampler, interval_s: float, stop: threading.Event) -> Iterator[Tick]:
+    """A tick now, one on each multiple of the interval, and a last one for the part interval at the stop."""
+    yield sampler.tick()
+    while not stop.is_set():
+        wait_s = interval_s - time.time() % interval_s
+        # Counters need some time between two readings.
+        stop.wait(wait_s if wait_s > interval_s / 4 else wait_s + interval_s)
+        yield sampler.tick()
+
+
+@lru_cache(maxsize=256)
+def _per_gpu(load: Values, gpus: float) -> Values:
+    return tuple(
+        None if value is None else max(0.0, min(metric.most, value if metric.most == 1 else value / gpus))
+        for metric, value in zip(_LOAD_METRICS, load, strict=True)
+    )
+
+
+@lru_cache(maxsize=512)
+def _charge(gpu: Gpu, owner: Owner, source: str, cause: Cause, shared: bool, cluster: str) -> Charge:
+    owner = clean_owner(owner if owner.cluster else replace(owner, cluster=cluster))
+    return Charge(
+        clean_name(gpu.uuid),
+        owner,
+        clean_name(gpu.model),
+        gpu.max_warps,
+        source,
+        cause,
+        shared or gpu.share < 1,
+    )

@@ -1,0 +1,112 @@
+"""Sends the spool to the server, in order, for as long as it takes."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from ..core.batch import Receipt, encode_upload
+from ..core.client import Client
+from ..core.errors import BadInput, Forbidden, Unauthorized, WarpwatchError
+from .spool import Entry, Spool
+
+BATCHES_PER_REQUEST = 200
+BYTES_PER_REQUEST = 512 << 10  # small, to keep the daemon small
+LONGEST_RETRY_S = 15.0
+TIMEOUT_S = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Sender:
+    """`enrol`, if given, registers the client's token. It is called whenever the server does not know it."""
+
+    def __init__(
+        self, spool: Spool, client: Client, host: str, enrol: Callable[[], None] | None = None
+    ) -> None:
+        self._spool, self._client, self._host, self._enrol = spool, client, host, enrol
+        self._due = threading.Event()
+        self._closing = threading.Event()
+        self._delay_s = 0.0
+        self._problem = ""
+        self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
+        self._thread.start()
+
+    def send_soon(self, delay_s: float = 0.0) -> None:
+        self._delay_s = delay_s
+        self._due.set()
+
+    def close(self, timeout_s: float) -> None:
+        """Try once more. What is left stays spooled for the next start."""
+        self._closing.set()
+        self._due.set()
+        self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            self._due.wait()
+            self._due.clear()
+            last = self._closing.wait(self._delay_s)
+            retry_s = 0.5
+            while not self._attempt() and not last:
+                last = self._closing.wait(random.uniform(retry_s / 2, retry_s))
+                retry_s = min(retry_s * 2, LONGEST_RETRY_S)
+
+    def _attempt(self) -> bool:
+        try:
+            try:
+                self._send_all()
+            except Unauthorized:
+                if self._enrol is None:
+                    raise
+                self._enrol()
+                self._send_all()
+        except Exception as error:
+            if str(error) != self._problem:
+                expected = isinstance(error, WarpwatchError)
+                log.warning("batches stay spooled: %s", error, exc_info=not expected)
+            self._problem = str(error)
+            return False
+        if self._problem:
+            log.info("the server has every batch again")
+        self._problem = ""
+        return True
+
+    def _send_all(self) -> None:
+        while batches := self._spool.oldest(BATCHES_PER_REQUEST, BYTES_PER_REQUEST):
+            self._send(batches)
+
+    def _send(self, batches: list[tuple[Entry, bytes]]) -> bool:
+        """False when the spool was rewound, so that these are no longer the oldest."""
+        upload = encode_upload([body for _, body in batches], self._spool.acknowledged, time.time())
+        try:
+            receipt = self._client.post("/ingest", Receipt, upload, timeout=TIMEOUT_S)
+        except (BadInput, Forbidden) as error:
+            if len(batches) > 1:
+                half = len(batches) // 2
+                return self._send(batches[:half]) and self._send(batches[half:])
+            if isinstance(error, Forbidden) and self._is_ours(batches[0][1]):
+                raise  # the token is wrong, not the batch
+            self._spool.reject(batches[0][0], str(error))
+            return True
+        if receipt.rewind:
+            log.warning(
+                "the server lacks batches that it acknowledged, as after a restore: sending them again"
+            )
+            self._spool.rewind()
+            return False
+        for entry, _ in batches:
+            self._spool.acknowledge(entry)
+        return True
+
+    def _is_ours(self, body: bytes) -> bool:
+        """A cloned image brings along the batches of the host it was taken from."""
+        return msgspec.json.decode(body, type=_Addressed).host == self._host
+
+
+class _Addressed(msgspec.Struct):
+    host: str = ""

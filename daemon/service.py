@@ -1,0 +1,81 @@
+"""The daemon's loop: sample each interval, and spool the sums at each flush."""
+
+import logging
+import threading
+import time
+import zlib
+from contextlib import ExitStack, closing
+from functools import partial
+
+from ..core.client import Client
+from ..core.lifecycle import notify
+from ..core.settings import Settings
+from .batcher import Batcher
+from .enrolment import host_client
+from .local_socket import LocalSocket
+from .pausing import pause
+from .sampler import Sampler, Tick, ticks
+from .sender import Sender
+from .spool import Spool
+
+EARLY_FLUSHES_S = (0, 5)  # so that a new install has something to show
+LAST_SEND_S = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class Daemon:
+    """`spread` is the part of a flush interval over which a fleet's hosts stagger their sends."""
+
+    def __init__(self, settings: Settings, client: Client, *, spread: float = 0.8) -> None:
+        self._settings = settings
+        self._send_delay_s = settings.flush * spread * zlib.crc32(settings.host.encode()) / 2**32
+        self._batcher = Batcher(settings)
+        with ExitStack() as stack:
+            self._spool = stack.enter_context(
+                closing(Spool(settings.make_home() / "spool", settings.spool_mib << 20))
+            )
+            self._sampler = stack.enter_context(closing(Sampler(settings)))
+            client, enrol = host_client(settings, client)
+            self._sender = Sender(self._spool, client, settings.host, enrol)
+            stack.callback(self._sender.close, LAST_SEND_S)
+            handlers = {"pause": partial(pause, self._sampler)}
+            stack.enter_context(closing(LocalSocket(settings.socket_path, handlers)))
+            self._parts = stack.pop_all()
+
+    def run(self, stop: threading.Event) -> None:
+        """Until `stop` is set. The part minute is then flushed, and everything closed."""
+        with self._parts:
+            try:
+                self._loop(stop)
+            finally:
+                notify("STOPPING=1")
+                self._flush(stopped=True)
+
+    def _loop(self, stop: threading.Event) -> None:
+        early = [time.monotonic() + seconds for seconds in EARLY_FLUSHES_S]
+        flush_us, window = max(1, round(self._settings.flush * 1e6)), None
+        for tick in ticks(self._sampler, self._settings.interval, stop):
+            self._batcher.take(tick)
+            notify("WATCHDOG=1")
+            if window is None:
+                self._announce(tick)
+            # Flushing on the clock's own boundaries leaves one row for each GPU and minute.
+            previous, window = window, tick.end_us // flush_us
+            if early and time.monotonic() >= early[0]:
+                early.pop(0)
+                self._flush()
+            elif window != previous:
+                self._flush(self._send_delay_s)
+
+    def _announce(self, tick: Tick) -> None:
+        if tick.samples:
+            log.info("sampling %d GPUs as host %s", len(tick.samples), self._settings.host)
+        else:
+            log.warning(self._sampler.why_no_gpus())
+        notify("READY=1")
+
+    def _flush(self, delay_s: float = 0.0, *, stopped: bool = False) -> None:
+        for batch in self._batcher.drain([*self._sampler.health(), self._spool.health()], stopped=stopped):
+            self._spool.put(batch)
+        self._sender.send_soon(delay_s)

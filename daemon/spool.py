@@ -1,0 +1,205 @@
+"""Batches on disk until the server has them, one file each, within a size limit."""
+
+import gzip
+import logging
+import os
+import secrets
+import threading
+import zlib
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..core.batch import Batch, Mark
+from ..core.errors import Unavailable
+from ..core.home import try_lock
+from ..core.records import Health
+
+KEPT_SENT = 6_000  # two days or more, to refill a database that was restored from a backup
+KEPT_REJECTED = 100
+MOST_IN_MEMORY_BYTES = 8 << 20
+_BLOCK = 4096
+_SUMS, _EXTRA = "sums", "extra"
+_STATES = ("waiting", "sent", "rejected")
+
+log = logging.getLogger(__name__)
+
+
+class Entry(msgspec.Struct, gc=False, eq=False):
+    sequence: int
+    stream: str
+    kind: str
+    size: int
+    unsaved: bytes | None = None  # the compressed batch, while the disk refuses it
+
+    @property
+    def name(self) -> str:
+        return f"{self.sequence:012d}-{self.stream}-{self.kind}.json.gz"
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.stream, self.sequence)
+
+
+class Spool:
+    """Each run of the daemon is a new stream, so a wiped or cloned spool never reuses a mark."""
+
+    def __init__(self, folder: Path, limit_bytes: int) -> None:
+        self._folder, self._limit_bytes = folder, limit_bytes
+        for state in _STATES:
+            (folder / state).mkdir(parents=True, exist_ok=True)
+        self._owner = os.open(folder, os.O_RDONLY)
+        if not try_lock(self._owner):
+            raise Unavailable(f"another daemon uses {folder.parent}: stop it, or set another WARPWATCH_HOME")
+        self._lock = threading.RLock()
+        self._queues = {state: deque(self._scan(state)) for state in _STATES}
+        self._bytes = sum(entry.size for queue in self._queues.values() for entry in queue)
+        self._stream = secrets.token_hex(8)
+        self._sequence = max((queue[-1].sequence for queue in self._queues.values() if queue), default=0)
+        self._unsaved: list[Entry] = []
+        self._disk_error = ""
+        self._dropped = {_SUMS: 0, _EXTRA: 0}
+
+    def _scan(self, state: str) -> list[Entry]:
+        entries = []
+        for path in sorted((self._folder / state).glob("[0-9]*-*-*.json.gz")):
+            with suppress(ValueError):
+                sequence, stream, kind = path.name.removesuffix(".json.gz").split("-")
+                entries.append(Entry(int(sequence), stream, kind, _on_disk(path.stat().st_size)))
+        return entries
+
+    def put(self, batch: Batch, *, expendable: bool = False) -> None:
+        """Expendable batches give way to GPU sums when the spool is full."""
+        with self._lock:
+            self._sequence += 1
+            batch.mark = Mark(self._stream, self._sequence)
+            packed = gzip.compress(msgspec.json.encode(batch), compresslevel=3)
+            entry = Entry(
+                self._sequence, self._stream, _EXTRA if expendable else _SUMS, _on_disk(len(packed)), packed
+            )
+            self._queues["waiting"].append(entry)
+            self._unsaved.append(entry)
+            self._bytes += entry.size
+            self._save()
+            self._make_room()
+
+    def _save(self) -> None:
+        while self._unsaved:
+            entry, draft = self._unsaved[0], self._folder / "draft"
+            try:
+                (self._folder / "waiting").mkdir(parents=True, exist_ok=True)
+                with draft.open("wb") as file:
+                    file.write(entry.unsaved or b"")
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self._path("waiting", entry))
+            except OSError as error:
+                if self._queues["sent"]:
+                    self._discard("sent", self._queues["sent"][0])
+                    continue
+                self._disk_error = f"cannot write to {self._folder} ({error.strerror})"
+                return
+            self._unsaved.pop(0).unsaved = None
+        self._disk_error = ""
+
+    def _make_room(self) -> None:
+        for state, most in (("sent", KEPT_SENT), ("rejected", KEPT_REJECTED)):
+            queue = self._queues[state]
+            while queue and (len(queue) > most or self._bytes > self._limit_bytes):
+                self._discard(state, queue[0])
+        while self._bytes > self._limit_bytes:
+            self._give_up_one(self._queues["waiting"])
+        while sum(len(entry.unsaved or b"") for entry in self._unsaved) > MOST_IN_MEMORY_BYTES:
+            self._give_up_one(self._unsaved)
+
+    def _give_up_one(self, entries: deque[Entry] | list[Entry]) -> None:
+        entry = next((entry for entry in entries if entry.kind == _EXTRA), entries[0])
+        self._dropped[_EXTRA if entry.kind == _EXTRA else _SUMS] += 1
+        self._discard("waiting", entry)
+
+    def _discard(self, state: str, entry: Entry) -> None:
+        self._queues[state].remove(entry)
+        self._bytes -= entry.size
+        if entry in self._unsaved:
+            self._unsaved.remove(entry)
+        with suppress(OSError):
+            self._path(state, entry).unlink()
+
+    def _path(self, state: str, entry: Entry) -> Path:
+        return self._folder / state / entry.name
+
+    def oldest(self, count: int, most_bytes: int) -> list[tuple[Entry, bytes]]:
+        """The first waiting batches as JSON. A file that cannot be read is set aside."""
+        found: list[tuple[Entry, bytes]] = []
+        with self._lock:
+            waiting = self._queues["waiting"]
+            while len(found) < min(count, len(waiting)):
+                entry = waiting[len(found)]
+                try:
+                    body = gzip.decompress(entry.unsaved or self._path("waiting", entry).read_bytes())
+                    msgspec.json.decode(body, type=msgspec.Raw)
+                except (OSError, EOFError, ValueError, zlib.error) as error:
+                    self.reject(entry, f"it cannot be read ({error})")
+                    continue
+                most_bytes -= len(body)
+                if found and most_bytes < 0:
+                    break
+                found.append((entry, body))
+        return found
+
+    def acknowledge(self, entry: Entry) -> None:
+        self._move(entry, "waiting", "sent")
+
+    def reject(self, entry: Entry, why: str) -> None:
+        log.error("set aside the batch %s: %s", self._path("rejected", entry), why)
+        self._move(entry, "waiting", "rejected")
+
+    def rewind(self) -> None:
+        """Queue the kept batches again, ahead of the others."""
+        with self._lock:
+            for entry in reversed(list(self._queues["sent"])):
+                self._move(entry, "sent", "waiting")
+
+    def _move(self, entry: Entry, source: str, target: str) -> None:
+        with self._lock:
+            if entry not in self._queues[source]:
+                return  # dropped for room while it was being sent
+            if entry.unsaved:
+                self._discard(source, entry)
+                return
+            with suppress(OSError):
+                (self._folder / target).mkdir(parents=True, exist_ok=True)
+                self._path(source, entry).replace(self._path(target, entry))
+            self._queues[source].remove(entry)
+            (self._queues[target].appendleft if target == "waiting" else self._queues[target].append)(entry)
+
+    @property
+    def acknowledged(self) -> Mark | None:
+        with self._lock:
+            return self._queues["sent"][-1].mark if self._queues["sent"] else None
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queues["waiting"])
+
+    def health(self) -> Health:
+        sums, extra, rejected = self._dropped[_SUMS], self._dropped[_EXTRA], len(self._queues["rejected"])
+        problems = [
+            self._disk_error and f"{self._disk_error}, so batches wait in memory: free some space",
+            sums + extra and f"was full and dropped {sums} batches of GPU sums and {extra} of cache counters",
+            rejected
+            and f"set aside {rejected} batches in {self._folder / 'rejected'}: the daemon's log says why",
+        ]
+        detail = "; ".join(problem for problem in problems if problem)
+        return Health(
+            collector="spool", state="failed" if sums else "warning" if detail else "ok", detail=detail
+        )
+
+    def close(self) -> None:
+        os.close(self._owner)
+
+
+def _on_disk(size: int) -> int:
+    return size + -size % _BLOCK
