@@ -47,7 +47,11 @@ def median_seconds(action, repeats=9) -> float:
 
 def family(pid) -> list[int]:
     """A running process and all its descendants."""
-    children = [int(c) for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()]
+    children = [
+        int(c)
+        for task in Path(f"/proc/{pid}/task").iterdir()
+        for c in (task / "children").read_text().split()
+    ]
     return [pid, *(member for child in children for member in family(child))]
 
 
@@ -58,7 +62,11 @@ def cpu_seconds(pid) -> float:
 
 
 def pss_mib(pid) -> float:
-    lines = [line for member in family(pid) for line in Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()]
+    lines = [
+        line
+        for member in family(pid)
+        for line in Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
+    ]
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 

@@ -48,7 +48,9 @@ def _help() -> str:
     lines = ["Usage: warpwatch COMMAND [OPTIONS]", "", "Find the GPU hours that a fleet wastes, and why."]
     for title, group in COMMANDS.items():
         lines += ["", f"{title}:", *(f"  {name:<11} {summary}" for name, (_, summary) in group.items())]
-    return "\n".join([*lines, "", "`warpwatch COMMAND --help` lists a command's options; --version prints the version."])
+    return "\n".join(
+        [*lines, "", "`warpwatch COMMAND --help` lists a command's options; --version prints the version."]
+    )
 
 
 def _run(name: str, arguments: list[str]) -> None:
@@ -59,7 +61,9 @@ def _run(name: str, arguments: list[str]) -> None:
 
         print(f"warpwatch {VERSION}")
     elif name in MODULES:
-        importlib.import_module(f"{__package__}.{MODULES[name]}").app(arguments, prog_name=f"warpwatch {name}")
+        importlib.import_module(f"{__package__}.{MODULES[name]}").app(
+            arguments, prog_name=f"warpwatch {name}"
+        )
     else:
         import difflib
 

@@ -7,12 +7,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
 CORPUS = os.environ.get("WARPWATCH_CORPUS")
-pytest_plugins = [f"tests.support.{path.stem}" for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))]
+pytest_plugins = [
+    f"tests.support.{path.stem}" for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))
+]
 
 
 def pytest_runtest_setup(item):
@@ -45,7 +52,9 @@ def warpwatch():
 
     def run(*arguments, check=True, env=None, **options):
         command = [sys.executable, "-m", "warpwatch.cli", *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), **options)
+        result = subprocess.run(
+            command, capture_output=True, text=True, env=os.environ | (env or {}), **options
+        )
         assert not check or result.returncode == 0, result.stderr
         return result
 

@@ -1,0 +1,36 @@
+"""How a command reaches the API: a named server, the one running from its home, or the home's database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from ..core.client import Client
+from ..core.errors import Unavailable
+from ..core.home import admin_token, running_server
+from ..core.settings import Settings, load_settings, misspelt_variables
+from .output import warn
+
+SERVICE_HOME = "/var/lib/warpwatch"
+
+
+@contextmanager
+def connect(settings: Settings | None = None, *, create: bool = False) -> Iterator[Client]:
+    settings = settings or load_settings()
+    for line in misspelt_variables():
+        warn(f"warpwatch: {line}")
+    if client := running_server(settings):
+        yield client
+        return
+    if not create and not settings.database and not settings.default_database.exists():
+        raise Unavailable(
+            f"no server runs from {settings.home} and it has no database: start one with `warpwatch up`, or reach "
+            f"the system service with WARPWATCH_SERVER=http://127.0.0.1:{settings.port} and WARPWATCH_TOKEN "
+            f"(the first token is in {SERVICE_HOME}/admin.token)"
+        )
+    # Imported late: with a running server, a command needs none of this.
+    from ..api.server import serving
+
+    private = replace(settings, bind="127.0.0.1", port=0, tls_cert=None, tls_key=None)
+    with serving(private, lasting=False, create=create) as address:
+        yield address.client(admin_token(settings))

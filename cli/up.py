@@ -1,0 +1,31 @@
+"""`warpwatch up`"""
+
+from ..core import lifecycle
+from ..core.home import admin_token
+from ..core.settings import load_settings
+from . import options
+from .command import new_app
+
+app = new_app()
+
+
+@app.command()
+def up(
+    port: options.Port = None,
+    bind: options.Bind = None,
+    flush: options.Flush = None,
+    interval: options.Interval = None,
+    source: options.Source = None,
+    database: options.Database = None,
+) -> None:
+    """Run the daemon, API and dashboards on this host."""
+    settings = load_settings(
+        port=port, bind=bind, flush=flush, interval=interval, source=source, database=database
+    )
+    stop = lifecycle.begin()
+    # After the options, so that --help is quick.
+    from ..daemon.service import Daemon
+    from .hosting import hosting
+
+    with hosting(settings) as address:
+        Daemon(settings, address.client(admin_token(settings)), spread=0).run(stop)

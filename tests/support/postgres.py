@@ -1,0 +1,54 @@
+"""A real, throw-away PostgreSQL."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.waiting import wait_for
+
+
+def programs():
+    """The folder with initdb, or None."""
+    on_path = shutil.which("initdb")
+    found = [Path(on_path).resolve()] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return found[-1].parent if found else None
+
+
+class Postgres:
+    """Listens on a Unix socket in its own folder. `settings` are server options."""
+
+    def __init__(self, **settings):
+        self.folder = Path(tempfile.mkdtemp(prefix="pg"))
+        self._settings = {"listen_addresses": "", "unix_socket_directories": self.folder, **settings}
+        self._as_user = {"user": "nobody", "cwd": self.folder} if os.geteuid() == 0 else {}  # it refuses root
+        if self._as_user:
+            shutil.chown(self.folder, "nobody")
+        initdb = [
+            programs() / "initdb",
+            "-D",
+            self.folder / "data",
+            "-U",
+            "warpwatch",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
+        subprocess.run([*initdb, "--locale=C"], check=True, capture_output=True, **self._as_user)
+        self.url = f"postgresql://warpwatch@/postgres?host={self.folder}"
+        self.start()
+
+    def start(self):
+        options = [f"--{name}={value}" for name, value in self._settings.items()]
+        command = [programs() / "postgres", "-D", self.folder / "data", *options]
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(command, stderr=log, **self._as_user)
+        ready = [programs() / "pg_isready", "-q", "-h", self.folder, "-U", "warpwatch", "-d", "postgres"]
+        wait_for(lambda: subprocess.run(ready).returncode == 0)
+
+    def close(self):
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+        shutil.rmtree(self.folder)
