@@ -48,6 +48,7 @@ def _figures(column: _Column) -> dict[str, str]:
     depth = f"{number(device.queue_depth_mean)} / {number(device.queue_depth_mean_busy)}"
     apart = {"flushes": device.flushes, "discards": device.discards, "other": device.other_requests}
     trouble = {"errors": device.errors, "requeues": device.requeues}
+    unmatched = device.unmatched_issues + device.unmatched_completions
     sliced = len(device.slices.queue_depth) > 1
     return {
         "Device": column.label,
@@ -62,7 +63,7 @@ def _figures(column: _Column) -> dict[str, str]:
         "Queue limit, segments": number(device.limits.get("max_segments"), 0),
         "Requests without data": _counts(apart),
         "Trouble": _counts(trouble),
-        "Lost events / unmatched": f"{report.lost_events:,} / {device.unmatched_issues + device.unmatched_completions:,}",
+        "Lost events / unmatched": f"{report.lost_events:,} / {unmatched:,}",
     }
 
 
@@ -72,6 +73,7 @@ def _direction(
     latency = sums.latency_us
     percentiles = (latency.p50, latency.p99, latency.max) if latency else ()
     payloads = [payload for payload in sums.payloads[:TOP_PAYLOADS] if payload.requests_pct >= 1]
+    runs = f", runs: {sums.sequential_streams:,}" if sums.sequential_streams else ""
     cells = {
         "requests": f"{sums.requests:,} ({size(sums.bytes)})",
         "MB/s": number(sums.mb_s),
@@ -80,7 +82,7 @@ def _direction(
         "payload, KiB": ", ".join(
             f"{p.kib:g} ({p.requests_pct:.0f}%)" for p in payloads or sums.payloads[:1]
         ),
-        f"sequential volume (>{persistence})": f"{_pct(sums.sequential_volume_pct)}, streams: {sums.sequential_streams:,}",
+        f"sequential volume (>{persistence})": _pct(sums.sequential_volume_pct) + runs,
         "latency p50 / p99 / max": " / ".join(duration(value / 1e6) for value in percentiles),
     }
     return {f"{name} {label}": cell if sums.requests else DASH for label, cell in cells.items()}

@@ -50,7 +50,7 @@ def record(
     stop: threading.Event | None = None,
     on_start: Callable[[], object] = lambda: None,
 ) -> Recorded:
-    """Blocks until the time is up, the file is full or `stop` is set. The file names other users' processes."""
+    """Blocks until time is up, the file is full or `stop` is set. The file names other users' processes."""
     if not disks:
         raise BadInput("there is no disk to trace: the job has no file open on a local block device")
     if not 0 < seconds <= MAX_SECONDS:

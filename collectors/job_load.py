@@ -218,7 +218,7 @@ class _Job:
         self._mounts = mounts(self._proc, pid)
 
     def _watch_files(self, usage: Usage) -> None:
-        """Loaders hold a file only briefly, so one sighting on a network filesystem stands for the whole job."""
+        """Loaders hold a file only briefly, so one seen on a network filesystem stands for good."""
         if self._network or not self._mounts:
             return
         if not any(mount.on_network or mount.kind == "autofs" for mount in self._mounts.values()):

@@ -11,13 +11,14 @@ from pathlib import Path
 from ..core.errors import Unavailable
 
 PREFIX = "warpwatch-"
-NO_RIGHTS = "no right to trace block I/O: install deploy/systemd/block-io.conf as a drop-in for the service, or run as root"
+NO_RIGHTS = (
+    "no right to trace block I/O: install the systemd drop-in deploy/systemd/block-io.conf, or run as root"
+)
 NOT_MOUNTED = "tracefs is not mounted: run `mount -t tracefs nodev /sys/kernel/tracing` on the host"
 
 # Waits for its input to close, which happens however we end, and then removes the instance.
-_JANITOR = (
-    'trap "" HUP INT TERM; read _; for _ in 1 2 3 4 5; do [ ! -d "$1" ] || rmdir "$1" && break; sleep 1; done'
-)
+_JANITOR = """trap "" HUP INT TERM; read _
+for _ in 1 2 3 4 5; do [ ! -d "$1" ] || rmdir "$1" && break; sleep 1; done"""
 
 
 def instances_folder(host_root: Path) -> Path:
@@ -27,8 +28,9 @@ def instances_folder(host_root: Path) -> Path:
             if not os.access(folder, os.W_OK, effective_ids=True):
                 raise Unavailable(NO_RIGHTS)
             return folder
-    closed = host_root / "sys/kernel/tracing"
-    raise Unavailable(NO_RIGHTS if os.path.ismount(closed) else NOT_MOUNTED)
+    usual = host_root / "sys/kernel/tracing"
+    closed = os.path.isdir(usual) and not os.access(usual, os.X_OK, effective_ids=True)
+    raise Unavailable(NO_RIGHTS if closed else NOT_MOUNTED)
 
 
 def remove_leftovers(host_root: Path) -> None:
@@ -54,7 +56,7 @@ def private_instance(host_root: Path) -> Iterator[Path]:
         )
         with _locked(instance.parent):
             instance.mkdir()
-            # While this is open the instance is in use. When it closes, the kernel stops it and frees its buffer.
+            # While this is open the instance is in use. On closing, the kernel stops it and empties it.
             stack.callback(os.close, os.open(instance / "free_buffer", os.O_WRONLY))
         (instance / "tracing_on").write_text("0")
         (instance / "options/disable_on_free").write_text("1")

@@ -27,7 +27,7 @@ def page_cache_share(load: JobLoad) -> float | None:
     if load.network_fs != 0 or not load.read_mib_s or load.disk_read_mib_s is None:
         return None
     from_disk = load.disk_read_mib_s / load.read_mib_s
-    # Far more from disk than by read calls means mapped files or asynchronous reads, whose hits nothing counts.
+    # Far more from disk than by read calls means mapped or asynchronous reads, whose hits nothing counts.
     return max(0.0, 1 - from_disk) if from_disk <= MOST_READ_AHEAD else None
 
 
@@ -69,7 +69,7 @@ def _storage(load: JobLoad) -> Starvation | None:
     evidence = f"{wait}, reading {number(load.disk_read_mib_s)} MiB/s per GPU from disk"
     if (share := page_cache_share(load)) is not None:
         evidence += f", with {percent(share)} of reads from the page cache"
-    fix = "Read larger blocks with more in flight, or use a faster disk; `warpwatch trace --io` shows the pattern."
+    fix = "Read larger blocks with more in flight, or use a faster disk; `warpwatch trace --io` says more."
     return Starvation("storage", evidence, fix)
 
 

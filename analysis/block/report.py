@@ -177,9 +177,9 @@ class _Trace:
 
     def _warnings(self, report: IoReport, cut_short: bool) -> Iterator[str]:
         if not report.events:
-            yield "No block requests were recorded. Reads from the page cache or a network filesystem make none."
+            yield "No block requests were recorded. The page cache and network filesystems make none."
         if report.lost_events:
-            yield f"{report.lost_events:,} events were lost, so counts are too low and other figures may be off."
+            yield f"{report.lost_events:,} events were lost: counts are too low, and the rest may be off."
         if report.unreadable_lines:
             yield f"{report.unreadable_lines:,} event lines could not be read and are left out."
         if cut_short:

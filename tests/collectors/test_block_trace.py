@@ -14,6 +14,7 @@ from tests.support.waiting import wait_for
 from warpwatch.analysis.block import characterize
 from warpwatch.collectors import block_trace, tracefs
 from warpwatch.collectors.block_devices import Disk, find_disks, job_storage
+from warpwatch.collectors.open_files import open_paths
 from warpwatch.core.errors import BadInput, NotFound, Unavailable
 
 RECORDER = """
@@ -50,8 +51,7 @@ def record_during(action, root, device, path, **options):
 
 
 def instance_of(pid):
-    paths = [Path(os.readlink(link)) for link in Path(f"/proc/{pid}/fd").iterdir()]
-    return next(path.parent for path in paths if path.name == "free_buffer")
+    return next(Path(path).parent for _, path in open_paths("/proc", pid) if path.endswith("/free_buffer"))
 
 
 @pytest.fixture
@@ -97,8 +97,13 @@ def test_a_capture_stops_at_its_size_limit(tracing_root, loop_device, tmp_path):
 def test_a_capture_ends_on_time_and_removes_its_instance(tracing_root, loop_device, tmp_path):
     seen = []
     disks = find_disks(tracing_root, [loop_device])
-    note = lambda: seen.append(instance_of(os.getpid()))  # noqa: E731
-    recorded = block_trace.record(tracing_root, disks, tmp_path / "trace.txt", 0.1, on_start=note)
+    recorded = block_trace.record(
+        tracing_root,
+        disks,
+        tmp_path / "trace.txt",
+        0.1,
+        on_start=lambda: seen.append(instance_of(os.getpid())),
+    )
     assert 0.1 <= recorded.seconds < 30 and not seen[0].exists()
 
 
@@ -168,8 +173,10 @@ def stacked_host(tmp_path):
     files |= {
         "sys/devices/md0/slaves/nvme0n1": "",
         "sys/devices/sda/queue/max_segments": "128\n",
-        "proc/1/mountinfo": "1 0 8:16 / / rw - ext4 /dev/sdb rw\n2 1 9:0 / /var/lib rw shared:1 - xfs /dev/md0 rw\n",
-        "proc/7/mountinfo": "5 0 0:9 / / rw - overlay overlay rw,upperdir=/var/lib/c\n6 5 0:8 / /data rw - nfs4 a:/ rw\n",
+        "proc/1/mountinfo": "1 0 8:16 / / rw - ext4 /dev/sdb rw\n"
+        "2 1 9:0 / /var/lib rw shared:1 - xfs /dev/md0 rw\n",
+        "proc/7/mountinfo": "5 0 0:9 / / rw - overlay overlay rw,upperdir=/var/lib/c\n"
+        "6 5 0:8 / /data rw - nfs4 a:/ rw\n",
         "proc/7/fdinfo/3": "pos:\t0\nflags:\t0100000\nmnt_id:\t5\n",
         "proc/7/fdinfo/4": "pos:\t0\nflags:\t0100000\nmnt_id:\t6\n",
     }

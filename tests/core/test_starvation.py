@@ -1,0 +1,49 @@
+import pytest
+
+from warpwatch.core.records import JobLoad
+from warpwatch.core.starvation import likely_cause, page_cache_share
+
+
+def load(**fields):
+    return JobLoad(**{"read_mib_s": 100, "disk_read_mib_s": 25, "network_fs": 0, "cpu_cores": 2} | fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "share"),
+    [
+        ({}, 0.75),
+        ({"disk_read_mib_s": 105}, 0),  # read-ahead
+        ({"disk_read_mib_s": 900}, None),  # mapped files
+        ({"disk_read_mib_s": 0, "network_fs": 0.1}, None),
+        ({"network_fs": None}, None),
+        ({"read_mib_s": 0}, None),
+    ],
+)
+def test_page_cache_share(fields, share):
+    assert page_cache_share(load(**fields)) == share
+
+
+@pytest.mark.parametrize(
+    ("fields", "cache", "cause", "figure"),
+    [
+        ({"io_pressure": 0.5, "cpu_saturation": 1}, {}, "storage", "75% of reads from the page cache"),
+        ({"io_wait": 0.7}, {}, "storage", "25.0 MiB/s"),
+        ({"io_wait": 0.7, "io_pressure": 0, "disk_read_mib_s": 0, "network_fs": 1}, {}, "storage", "network"),
+        ({"io_pressure": 0.5, "disk_write_mib_s": 400}, {}, "storage", "writing 400.0"),
+        ({"cpu_saturation": 0.95}, {}, "cpu", "95% of its CPU limit"),
+        ({"cpu_saturation": 0.05, "worker_busy": 0.98}, {}, "cpu", "busy 98%"),
+        ({"cpu_saturation": 1}, {"cache_miss_rate": 0.1, "cache_miss_time": 0.4}, "cache_misses", "40%"),
+        ({"io_pressure": 0.8}, {"cache_miss_time": 0.3}, "storage", "80%"),
+        ({}, {"cache_miss_rate": 0.5}, "cache_misses", "50%"),
+    ],
+)
+def test_a_cause_comes_with_its_figures(fields, cache, cause, figure):
+    found = likely_cause(load(**fields), **cache)
+    assert found.cause == cause and figure in found.evidence
+
+
+def test_no_cause_without_evidence():
+    assert likely_cause(JobLoad()) is None
+    assert likely_cause(load(disk_read_mib_s=3000, io_pressure=0.02, io_wait=0.6, cpu_saturation=0.4)) is None
+    assert likely_cause(load(disk_read_mib_s=0, io_wait=0.9)) is None
+    assert likely_cause(load(), cache_miss_rate=0.6, cache_miss_time=0.01) is None
