@@ -20,6 +20,23 @@ STARTING = Refusal("starting", "starting")
 PAUSED = Refusal("paused", "paused")
 
 
+class Mean:
+    """Time-weighted means, each over the time that its own value was known."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._sums: dict[str, tuple[float, float]] = {}
+
+    def add(self, values: Values, seconds: float) -> None:
+        self.seconds += seconds
+        for name, value in values.items():
+            total, known_s = self._sums.get(name, (0.0, 0.0))
+            self._sums[name] = (total + value * seconds, known_s + seconds)
+
+    def values(self) -> Values:
+        return {name: total / known_s for name, (total, known_s) in self._sums.items() if known_s}
+
+
 class Backoff:
     """Doubles the wait after each failure."""
 

@@ -1,109 +1,42 @@
 """SM counters from CUPTI's PM sampling, which runs in one child process that can be replaced."""
 
-import importlib.util
-import os
-import select
-import subprocess
-import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from .counters import STARTING, Backoff, Refusal, Values
+from . import pm_process
+from .counters import STARTING, Backoff, Mean, Refusal, Values
 from .pm_messages import Answer, Point, Target
+from .pm_process import Child
 from .profilers import Programs
 
-CHILD = [sys.executable, "-P", "-m", f"{__package__}.pm_child"]
 ANSWER_S = 0.5
-HUNG_S = 30.0
 RETRY_S = 15.0
 _STOP_S = 3.0
 _FAST_START_S = 10.0
 _MOST_POINTS = 100_000
+_SILENT = Refusal("gpu_error", "it runs but records nothing: run `warpwatch selftest`")
 NOT_INSTALLED = Refusal("unsupported", "not installed: add warpwatch's `cupti` extra")
-
-
-def installed() -> bool:
-    return importlib.util.find_spec("cupti") is not None
-
-
-class Child:
-    """At most one request is ever outstanding, so writing to the child never blocks."""
-
-    def __init__(self, *arguments: str) -> None:
-        # Ordinals must cover every GPU. Its own session keeps Ctrl-C from ending it mid-call.
-        env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-        env["OPENBLAS_NUM_THREADS"] = "1"
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            [*CHILD, *arguments], 0, None, pipe, pipe, env=env, start_new_session=True
-        )
-        assert self.process.stdin and self.process.stdout
-        self._requests, self._answers = self.process.stdin, self.process.stdout
-        self._unread = b""
-        self.awaited: list[str] = []
-        self.heard_at = self.asked_at = time.monotonic()
-        self.ended = False
-
-    def ask(self, targets: dict[str, Target]) -> None:
-        self.awaited, self.heard_at, self.asked_at = list(targets), time.monotonic(), time.monotonic()
-        with suppress(OSError):  # `listen` notices that it has ended
-            self._requests.write(msgspec.json.encode(targets) + b"\n")
-
-    def listen(self, seconds: float) -> Iterator[Answer]:
-        deadline, poll = time.monotonic() + seconds, select.poll()
-        poll.register(self._answers, select.POLLIN)
-        while self.awaited and not self.ended and poll.poll(max(0.0, deadline - time.monotonic()) * 1000):
-            chunk = self._answers.read(2**16)
-            self.ended, self.heard_at = not chunk, time.monotonic()
-            *lines, self._unread = (self._unread + chunk).split(b"\n")
-            for line in lines:
-                self.awaited.pop(0)
-                yield msgspec.json.decode(line, type=Answer)
-
-    def stop(self, seconds: float) -> None:
-        """Closing its pipes asks it to stop sampling. A kill can leave the GPU wedged, so that comes last."""
-        self._requests.close()
-        self._answers.close()
-        threading.Thread(target=self._reap, daemon=True).start()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(seconds)
-
-    def _reap(self) -> None:
-        try:
-            self.process.wait(HUNG_S)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-
-
-def mean(answers: list[Answer]) -> Values:
-    sums: Counter[str] = Counter()
-    seconds: Counter[str] = Counter()
-    for answer in answers:
-        sums.update({name: value * answer.seconds for name, value in answer.values.items()})
-        seconds.update(dict.fromkeys(answer.values, answer.seconds))
-    return {name: sums[name] / seconds[name] for name in sums}
 
 
 class Cupti:
     def __init__(self, proc: Path, interval_s: float) -> None:
         self._lock = threading.Lock()
-        self._installed = installed()
-        self._late_s = interval_s + 2 * ANSWER_S
+        self._installed = pm_process.installed()
+        self._interval_s = interval_s
+        self._empty_ticks: Counter[str] = Counter()
         self._profilers = Programs(proc)
         self._child: Child | None = None
         self._stopped: list[Child] = []
         self._standing: dict[str, Target] = {}
         self._allowed: dict[str, Target] = {}
         self._fast: list[tuple[float, dict[str, list[Point]]]] = []
-        self._answers: dict[str, list[Answer]] = {}
+        self._means: defaultdict[str, Mean] = defaultdict(Mean)
         self._refused: dict[str, tuple[Refusal, Backoff]] = {}
         self._yielding: Refusal | None = None
 
@@ -118,8 +51,11 @@ class Cupti:
         with self._lock:
             self._allowed, self._standing = allowed, {uuid: allowed[uuid] for uuid in wanted}
             self._exchange(ANSWER_S)
-            answers, self._answers = self._answers, {}
-            return {uuid: mean(answers.get(uuid, [])) or self._why_not(uuid) for uuid in wanted}
+            means, self._means = self._means, defaultdict(Mean)
+            self._empty_ticks = Counter(
+                {u: self._empty_ticks[u] + 1 for u in wanted if not means[u].values()}
+            )
+            return {uuid: means[uuid].values() or self._why_not(uuid) for uuid in wanted}
 
     def release(self, uuids: list[str] | None = None) -> None:
         """Let go of these GPUs, or of the library, until the next `read` allows them."""
@@ -185,8 +121,8 @@ class Cupti:
         if not (child := self._child):
             return
         for answer in child.listen(seconds):
-            self._take(answer, late=time.monotonic() - child.asked_at > self._late_s)
-        if child.awaited and (child.ended or time.monotonic() - child.heard_at > HUNG_S):
+            self._take(answer, late=time.monotonic() - child.asked_at > self._interval_s + 2 * ANSWER_S)
+        if child.awaited and (child.ended or time.monotonic() - child.heard_at > pm_process.HUNG_S):
             # It answers in order, so the first GPU still awaited is the one to keep out of the next child.
             what = "ended" if child.ended else "hung"
             self._refuse(
@@ -203,7 +139,7 @@ class Cupti:
         if answer.seconds:
             self._refused.pop(answer.uuid, None)
             if not late:
-                self._answers.setdefault(answer.uuid, []).append(answer)
+                self._means[answer.uuid].add(answer.values, answer.seconds)
         return None
 
     def _refuse(self, uuids: list[str], why: Refusal) -> None:
@@ -217,7 +153,11 @@ class Cupti:
             self._refused[uuid] = (why, backoff)
 
     def _why_not(self, uuid: str) -> Refusal:
-        return self._yielding or (self._refused[uuid][0] if uuid in self._refused else STARTING)
+        if self._yielding:
+            return self._yielding
+        if uuid in self._refused:
+            return self._refused[uuid][0]
+        return _SILENT if self._empty_ticks[uuid] * self._interval_s > pm_process.HUNG_S else STARTING
 
     def _stop(self, seconds: float) -> None:
         if self._child:

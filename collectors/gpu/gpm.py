@@ -42,7 +42,7 @@ class Gpm:
         self._samples: list[Any] = []
         self._sampled_at: float | None = None
         self._latest: Values | Refusal = STARTING
-        self._query = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(METRICS))
+        self._query: Any = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(METRICS))
         self._rows = memoryview(self._query.metrics).cast("B")[: len(_UNANSWERED)]
 
     def read(self) -> Values | Refusal:

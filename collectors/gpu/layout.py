@@ -19,7 +19,7 @@ def max_warps(capability: tuple[int, int]) -> int:
 
 def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
     """The whole card, and its compute capability. A guess at that would skew every warp count."""
-    capability = tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle))
+    capability: tuple[int, int] = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle)
     cores_per_sm = 64 if capability == (6, 0) or (7, 0) <= capability <= (8, 0) else 128
     gpu = Gpu(

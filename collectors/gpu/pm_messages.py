@@ -11,6 +11,7 @@ from msgspec import Struct
 from .counters import Refusal, Values
 
 Point = tuple[int, float, float]  # time_ns, SM efficiency, active warps
+Decoded = tuple[int, int, list[float]]  # start_ns, end_ns, and a number for each metric of the set
 Context = Literal["never", "if_needed", "always"]
 
 
@@ -18,7 +19,7 @@ class Target(Struct, frozen=True, kw_only=True):
     """A change to any field starts that GPU's sampler afresh."""
 
     max_warps: int
-    interval_s: float = 0.05
+    interval_s: float = 0.02  # 64 warps for this long at 3 GHz still fit a 32-bit counter
     context: Context = "never"
     metric_set: str = ""  # by default, the first that fits one pass
     series: bool = False
@@ -36,3 +37,11 @@ class Answer(Struct, kw_only=True):
     refusal: Refusal | None = None
     metric_set: str = ""
     has_context: bool = False
+
+
+class Refused(Exception):
+    """A sampler cannot start or go on."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.detail)
+        self.refusal = refusal

@@ -29,3 +29,16 @@ def gpu_monitor(nvml):
     nvml.recover_all()
     for monitor in started:
         monitor.close()
+
+
+@pytest.fixture
+def pm(tmp_path, monkeypatch):
+    """Run the CUPTI child of monitors in this process around simulated samplers (tests/support/cupti.py)."""
+    from tests.support.cupti import Simulation
+    from warpwatch.collectors.gpu import pm_process
+
+    (tmp_path / "pm").mkdir()
+    simulation = Simulation(tmp_path / "pm")
+    monkeypatch.setattr(pm_process, "COMMAND", simulation.command)
+    monkeypatch.setattr(pm_process, "installed", lambda: True)
+    return simulation
