@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from io import BufferedReader
+from typing import cast
 
 from isal import isal_zlib
 
@@ -16,6 +17,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 # After this much, the rate of expansion says well enough how large the whole will be.
 _ENOUGH_TO_PROJECT = 64 * 2**20
 _PROJECTION_MARGIN = 1.25
+_DAMAGED = cast(type[Exception], isal_zlib.error)  # its stub calls the class an instance
 
 Progress = Callable[[float], None]
 
@@ -61,7 +63,7 @@ class ExpandedFile:
             while not member.eof:
                 try:
                     chunk = member.decompress(packed, CHUNK_BYTES)
-                except isal_zlib.error as error:
+                except _DAMAGED as error:
                     raise BadInput(f"{self.path} is a damaged gzip file: copy it again") from error
                 if chunk:
                     yield chunk

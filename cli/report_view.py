@@ -11,10 +11,8 @@ from ..core.report import TITLES, Change, Comparison, Device, Finding, Kernel, R
 from .output import print_table, say
 
 WIDEST = 120
-MOST_GPUS = 4
-MOST_KERNELS = 5
+TALL = 36  # a terminal with fewer lines gets a shorter report
 MOST_NOTES = 4
-FINDINGS_IN_FULL = 2
 
 _TIME_LABELS = {
     "exposed_communication": "exposed communication",
@@ -22,22 +20,25 @@ _TIME_LABELS = {
     "stall": "host stalls",
     "launch_gap": "launch gaps",
     "other_idle": "other idle",
+    "outside_span": "outside the GPU's span",
 }
 
 
 def print_report(report: Report) -> None:
     _paragraph(f"{TITLES[report.verdict]}. {report.summary}")
+    tall = shutil.get_terminal_size((WIDEST, TALL)).lines >= TALL
+    findings_in_full, most_gpus, most_kernels = (2, 4, 5) if tall else (1, 2, 3)
     patterns = defaultdict(list)
     for finding in report.findings:
         patterns[finding.pattern].append(finding)
     for number, findings in enumerate(patterns.values(), 1):
-        _print_finding(report, number, findings)
+        _print_finding(report, number, findings, in_full=number <= findings_in_full)
     say()
     if report.devices:
         gpus = _worst_first(report)
-        _print_gpus(report, gpus)
+        _print_gpus(report, gpus, most_gpus)
         say()
-        _print_kernels(gpus[0])
+        _print_kernels(gpus[0], most_kernels)
     else:
         _print_operators(report)
     say()
@@ -65,7 +66,9 @@ def _paragraph(text: str, first: str = "", rest: str = "") -> None:
 
 
 def _cut(name: str, most: int) -> str:
-    return name if len(name) <= most else name[: most - 1] + "…"
+    """Related kernels often differ only at the end."""
+    tail = most // 3
+    return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
 
 
 def _place(report: Report, trace: int, device: int | None) -> str:
@@ -76,19 +79,17 @@ def _place(report: Report, trace: int, device: int | None) -> str:
     return " ".join(parts if device is None else [*parts, f"GPU {device}"])
 
 
-def _print_finding(report: Report, number: int, findings: list[Finding]) -> None:
+def _print_finding(report: Report, number: int, findings: list[Finding], in_full: bool) -> None:
     """The worst of one pattern's findings."""
     worst = findings[0]
     place = (
-        f" on {_place(report, worst.trace, worst.device)}"
-        if len(report.devices) + len(report.traces) > 2
-        else ""
+        f" on {_place(report, worst.trace, worst.device)}" if report.devices[1:] or report.traces[1:] else ""
     )
     others = f" and {len(findings) - 1} more" if len(findings) > 1 else ""
     saving = f"saves up to {_time(worst.max_saving_us)} ({display.percent(worst.max_saving_share)})"
     heading = f"{number}. {worst.pattern}{place}{others}: {saving}"
-    where = f"{worst.blame}, at {worst.start_us / 1000:,.2f} to {worst.end_us / 1000:,.2f} ms"
-    if number > FINDINGS_IN_FULL:
+    where = f"{_cut(worst.blame, 120)}, at {worst.start_us / 1000:,.2f} to {worst.end_us / 1000:,.2f} ms"
+    if not in_full:
         _paragraph(f"{heading}; see {where}", rest="   ")
         return
     say()
@@ -110,9 +111,9 @@ def _worst_first(report: Report) -> list[Device]:
     )
 
 
-def _print_gpus(report: Report, gpus: list[Device]) -> None:
+def _print_gpus(report: Report, gpus: list[Device], most: int) -> None:
     rows = []
-    for gpu in gpus[:MOST_GPUS]:
+    for gpu in gpus[:most]:
         use = report.judged(gpu)
         times = (use.busy_us, use.compute_us, use.exposed_communication_us, use.exposed_copy_us)
         idle = (use.stall_us, use.launch_gap_us, use.other_idle_us)
@@ -142,8 +143,8 @@ def _print_gpus(report: Report, gpus: list[Device]) -> None:
         ],
         rows,
     )
-    if len(gpus) > MOST_GPUS:
-        say(f"and {len(gpus) - MOST_GPUS} more GPUs, which --json lists")
+    if len(gpus) > most:
+        say(f"and {len(gpus) - most} more GPUs, which --json lists")
 
 
 def _measured_or_estimated(
@@ -152,12 +153,10 @@ def _measured_or_estimated(
     return show(measured) if measured is not None or estimated is None else f"~{show(estimated)}"
 
 
-def _print_kernels(gpu: Device) -> None:
+def _print_kernels(gpu: Device, most: int) -> None:
     """Communication comes last, since its time includes waiting."""
     talking = [kernel for kernel in gpu.top_kernels if kernel.communication][:1]
-    kernels = [kernel for kernel in gpu.top_kernels if not kernel.communication][
-        : MOST_KERNELS - len(talking)
-    ]
+    kernels = [kernel for kernel in gpu.top_kernels if not kernel.communication][: most - len(talking)]
     measured = any(kernel.measured_sm_efficiency is not None for kernel in kernels)
 
     def row(kernel: Kernel) -> list[str]:

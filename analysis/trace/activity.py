@@ -47,6 +47,8 @@ class Activity:
         ready = np.append(values(host.end, launch, -np.inf), self._next_unseen_launch())
         ready[0] = values(host.start, launch[:1], -np.inf)[0]
         late = (ready - self.gap_start).clip(0, self.gap)
+        if not self.trace.recording.captured:  # Kineto's window may open before it records the host
+            late[0] = min(late[0], max(0, ready[0] - host.start.min(initial=np.inf)))
         waits = np.flatnonzero((host.kind == RUNTIME) & self.trace.named("Synchronize")[host.name])
         wait_start, since = host.position[waits], self.gap_start + self.thread * self.trace.thread_stride
         blocked = intervals.overlap(

@@ -15,7 +15,7 @@ from .stream import NO_ARGS, Event
 
 COUNTERS = ("SM efficiency", "Active warps")
 _LONGEST_US = 1e16  # centuries: a larger time is damage
-_BATCH = 4096
+_BATCH = 1024
 
 _RECORDING, _NOT_WORK = -1, -2
 _KINDS = {
@@ -48,7 +48,11 @@ def _number(value: Any) -> float:
 
 
 def _product(sizes: Any) -> float:
-    return math.prod(map(_number, sizes)) if isinstance(sizes, list) and sizes else math.nan
+    try:
+        x, y, z = sizes
+        return float(x) * float(y) * float(z)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 class Table:
@@ -62,7 +66,7 @@ class Table:
             try:
                 self._columns[name].fromlist(values)
             except (TypeError, OverflowError):
-                self._columns[name].fromlist([math.nan if v is None else _number(v) for v in values])
+                self._columns[name].fromlist(list(map(_number, values)))
 
     def finish(self) -> tuple[dict[str, Column], int]:
         """The rows whose times make sense, and the number of others."""
@@ -88,7 +92,7 @@ class Columns:
             warps_per_sm="f",
         )
         self.recording = Table(ts="d", dur="d")
-        self.counters: defaultdict[tuple[float, str], Table] = defaultdict(
+        self.counters: defaultdict[tuple[int, str], Table] = defaultdict(
             lambda: Table(ts="d", dur="d", value="d")
         )
         self._waiting: defaultdict[str | None, list[Event]] = defaultdict(list)
@@ -109,8 +113,8 @@ class Columns:
 
     def _add_other(self, event: Event) -> None:
         args, thread = event.args or NO_ARGS, (event.pid, event.tid)
-        if event.ph == "C" and event.name in COUNTERS and math.isfinite(device := _number(event.pid)):
-            self.counters[device, event.name].add(ts=[event.ts], dur=[0], value=[args.value])
+        if event.ph == "C" and event.name in COUNTERS and 0 <= (device := _number(event.pid)) < 2**31:
+            self.counters[int(device), event.name].add(ts=[event.ts], dur=[0], value=[args.value])
         elif event.ph == "M" and event.name == "thread_name" and isinstance(args.name, str):
             self.thread_names[thread] = args.name.strip()
         elif event.ph == "B":

@@ -49,6 +49,10 @@ class _Side:
         times = [getattr(self.report.judged(gpu), f"{name}_us") / self.steps[gpu.trace] for gpu in self.gpus]
         return round(fmean(times), 3) if times else None
 
+    def outside_span(self) -> float | None:
+        span = self.time("span")
+        return None if span is None else round(max(0, self.length - span), 3)
+
     def figure(self, figures: dict[str, float], name: str) -> float | None:
         """A kernel that is missing from a shortened list may still have run."""
         return round(figures[name], 3) if name in figures else 0 if self.complete else None
@@ -83,6 +87,7 @@ def compare(before: Report, after: Report) -> Comparison:
         times=[
             length,
             *(Change(name=name, before_us=old.time(name), after_us=new.time(name)) for name in TIMES),
+            Change(name="outside_span", before_us=old.outside_span(), after_us=new.outside_span()),
         ],
         kernels=kernels[:MOST_KERNELS],
         fixed=[pattern for pattern in had if pattern not in has],
@@ -96,8 +101,8 @@ def compare(before: Report, after: Report) -> Comparison:
 def _summary(old: float, new: float, per_step: bool) -> str:
     if not per_step:
         return (
-            f"Steps are not marked in both, so these figures are for the whole traces ({time(old)} and {time(new)}) "
-            "and compare only if both did the same work."
+            f"Steps are not marked in both, so these figures are for the whole traces ({time(old)} and "
+            f"{time(new)}) and compare only if both did the same work."
         )
     ratio = max(old, new) / min(old, new)
     change = "about the same" if ratio < 1.01 else f"{ratio:.2f} times {'faster' if new < old else 'slower'}"

@@ -6,11 +6,12 @@ from .columns import Table
 from .model import Column, Samples
 
 _USUAL_PERIOD_US = 1000.0
+_LARGEST = 1024  # far above any SM's warps
 _LEAST_COVERAGE = 0.5
 
 
-def tracks(tables: dict[tuple[float, str], Table], origin: float) -> dict[tuple[int, str], Samples]:
-    return {(int(device), name): _samples(table, origin) for (device, name), table in tables.items()}
+def tracks(tables: dict[tuple[int, str], Table], origin: float) -> dict[tuple[int, str], Samples]:
+    return {key: _samples(table, origin) for key, table in tables.items()}
 
 
 def _samples(table: Table, origin: float) -> Samples:
@@ -21,7 +22,7 @@ def _samples(table: Table, origin: float) -> Samples:
     period = np.sort(lengths)[(len(end) - 2) // 2] if len(end) > 1 else _USUAL_PERIOD_US
     # A long silence is lost samples, which the next one does not speak for.
     start = end - np.where(lengths > 3 * period, period, lengths)
-    known = np.isfinite(value)
+    known = (value >= 0) & (value <= _LARGEST)
     return Samples(start[known], end[known], value[known])
 
 

@@ -3,6 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from ...core.report import Device, Finding, Report
+from ...core.text import clean_name
 from .activity import Activity
 from .host import operator_totals, us
 from .kernels import rank_kernels
@@ -48,7 +49,7 @@ def _device(span: Activity, window: Activity) -> Device:
     return Device(
         **asdict(span.usage),
         device=span.device,
-        name=gpu.name or None if gpu else None,
+        name=clean_name(gpu.name) if gpu and gpu.name else None,
         rank=trace.recording.rank,
         window=window.usage,
         kernel_count=int(span.kernel.sum()),

@@ -11,6 +11,7 @@ from .model import ANNOTATION, OPERATOR, PYTHON, RUNTIME, Column, HostEvents, Tr
 
 UNTRACED = "untraced host code"
 STEP_MARK = "ProfilerStep"
+_DEEPEST_SEARCH = 500  # Python frames whose return was missed can nest without end
 
 
 def values(column: Column, rows: Column, missing: Any) -> Column:
@@ -31,12 +32,20 @@ def parents(start: Column, end: Column) -> Column:
     return parent
 
 
-def nearest(events: HostEvents, rows: Column, wanted: Column) -> Column:
-    """For each row, the closest wanted event around it."""
-    found = values(events.parent, rows, -1)
-    looking = np.flatnonzero(found >= 0)
+def nearest(events: HostEvents, wanted: Column) -> Column:
+    """For each event, the closest wanted event around it."""
+    found, looking = events.parent.copy(), np.arange(len(wanted), dtype=np.int32)
     while len(looking := looking[(found[looking] >= 0) & ~wanted[found[looking]]]):
-        found[looking] = events.parent[found[looking]]
+        found[looking] = found[found[looking]]
+    return found
+
+
+def _outermost(events: HostEvents, wanted: Column) -> Column:
+    """For each event, the furthest wanted event around it, or else itself."""
+    above = nearest(events, wanted)
+    found = np.where(above >= 0, above, np.arange(len(wanted), dtype=np.int32))
+    while ((further := found[found]) != found).any():
+        found = further
     return found
 
 
@@ -48,7 +57,9 @@ def depths(events: HostEvents) -> Column:
 
 
 def outwards(events: HostEvents, row: int) -> Iterator[int]:
-    while row >= 0:
+    for _ in range(_DEEPEST_SEARCH):
+        if row < 0:
+            return
         yield row
         row = int(events.parent[row])
 
@@ -59,7 +70,7 @@ def operator_totals(trace: Trace) -> list[Operator]:
     counted = events.kind != PYTHON if (events.kind <= ANNOTATION).any() else events.kind >= 0
     rows = np.flatnonzero(counted)
     name, length = events.name[rows], events.end[rows] - events.start[rows]
-    outer = values(events.name, nearest(events, rows, counted), size)
+    outer = values(events.name, nearest(events, counted)[rows], size)
     total, count = np.bincount(name, length, size), np.bincount(name, minlength=size)
     own = (total - np.bincount(outer, length, size + 1)[:size]).clip(min=0)
     return [
@@ -102,9 +113,7 @@ def _covering(trace: Trace, thread: int, start: float, end: float) -> list[int]:
 def blame_launches(trace: Trace, operators: Column, weights: Column) -> str:
     """The operator, as the user called it, behind most of the weight."""
     events = trace.host
-    outermost = operators.copy()
-    while ((above := nearest(events, outermost, events.kind == OPERATOR)) >= 0).any():
-        outermost = np.where(above >= 0, above, outermost)
+    outermost = values(_outermost(events, events.kind == OPERATOR), operators, -1)
     names = values(events.name, outermost, -1)
     known = np.flatnonzero((names >= 0) & ~values(trace.named(STEP_MARK), names, True))
     if not len(known):

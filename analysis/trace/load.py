@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 
+from ...core.errors import TooLarge
 from ...core.report import Recording
 from ...core.text import printable
 from ..compressed import MAX_BYTES, ExpandedFile, Progress
@@ -15,6 +16,7 @@ from .stream import EventStream
 
 Rows = dict[str, Column]
 
+MOST_GPUS = 1024
 _YEAR_2010_US = 1.26e15
 
 
@@ -55,10 +57,10 @@ def load(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES, progress: Pro
         counters=counters.tracks(columns.counters, origin),
     )
     _link(on_gpu, host_events, links)
-    devices = np.nan_to_num(on_gpu["device"], posinf=0, neginf=0)
-    trace.gpus = {
-        int(d): _gpu_events(trace, int(d), on_gpu, devices == d) for d in sorted(set(devices.tolist()))
-    }
+    devices = np.nan_to_num(on_gpu["device"]).clip(-1, 2**31 - 1).astype(np.int32)
+    if len(numbers := sorted(set(devices.tolist()))) > MOST_GPUS:
+        raise TooLarge(f"{path} names over {MOST_GPUS} GPUs: give each rank's trace as a file of its own")
+    trace.gpus = {n: _gpu_events(trace, n, on_gpu, devices == n) for n in numbers}
     return trace
 
 
@@ -77,7 +79,9 @@ def _window(metadata: Metadata, tables: list[Rows]) -> tuple[float, float, bool]
 
 
 def _nest(rows: Rows, stride: float) -> tuple[HostEvents, Column]:
-    order = np.lexsort((-rows["end"], rows["start"], rows["thread"]))
+    # Of two events with the same times, an annotation or Python frame holds an operator, which holds a call.
+    inner = (rows["kind"] == OPERATOR) | (rows["kind"] == RUNTIME)
+    order = np.lexsort((rows["kind"], inner, -rows["end"], rows["start"], rows["thread"]))
     for name in rows:
         rows[name] = rows[name][order]
     links, offset = rows.pop("link"), rows["thread"] * stride
@@ -88,10 +92,12 @@ def _nest(rows: Rows, stride: float) -> tuple[HostEvents, Column]:
 def _link(rows: Rows, events: HostEvents, links: Column) -> None:
     """Find each GPU event's launch call and operator."""
     rows["launch"] = _look_up(rows["correlation"], links, events.kind == RUNTIME)
-    around = host.nearest(events, rows["launch"], (events.kind == OPERATOR) | (events.kind == ANNOTATION))
+    around = host.values(host.nearest(events, events.kind <= ANNOTATION), rows["launch"], -1)
     # Some versions write the correlation id again in place of the operator's id.
     ids = np.where(rows["external_id"] == rows["correlation"], np.nan, rows["external_id"])
-    rows["operator"] = np.where(around >= 0, around, _look_up(ids, links, events.kind == OPERATOR))
+    rows["operator"] = np.where(
+        around >= 0, around, _look_up(ids, links, (events.kind == OPERATOR) & (links > 0))
+    )
 
 
 def _look_up(wanted: Column, ids: Column, among: Column) -> Column:

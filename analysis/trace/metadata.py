@@ -17,7 +17,7 @@ class Properties(Struct, rename="camel"):
     """One GPU's limits. Zero is a figure that the trace leaves out."""
 
     id: int = 0
-    name: str = ""
+    name: str | None = None
     compute_major: Count = 0
     compute_minor: Count = 0
     num_sms: Count = 0
@@ -56,9 +56,11 @@ def read_metadata(before: bytes, after: bytes) -> Metadata:
         keys, damaged = _salvage(text), True
 
     def read(key: str, kind: Any) -> Any:
+        nonlocal damaged
         try:
-            return msgspec.convert(keys.get(key), kind, strict=False)
+            return msgspec.convert(keys.get(key), kind | None, strict=False)
         except msgspec.ValidationError:
+            damaged = True
             return None
 
     return Metadata(

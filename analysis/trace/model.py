@@ -1,6 +1,6 @@
 """A loaded trace, as columns. Times are microseconds from the start of the recording window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -63,7 +63,11 @@ class Trace:
     host: HostEvents
     gpus: dict[int, GpuEvents]
     counters: dict[tuple[int, str], Samples]
+    _named: dict[tuple[str, ...], Column] = field(default_factory=dict)
 
     def named(self, *parts: str) -> Column:
         """For each name, whether it holds any of the parts."""
-        return np.array([any(part in name for part in parts) for name in self.names], dtype=bool)
+        if parts not in self._named:
+            holds = [any(part in name for part in parts) for name in self.names]
+            self._named[parts] = np.array(holds, dtype=bool)
+        return self._named[parts]

@@ -40,7 +40,8 @@ def short_name(name: str) -> str:
             bare, removed = _BRACKETS.subn("", bare)
             if not removed:
                 break
-        bare = re.split("[<(]", bare)[0].removeprefix("void ").rpartition("::")[2].strip() or name
+        path = re.split("[<(]", bare)[0].removeprefix("void ").strip().split("::")
+        bare = "::".join(path[-2:] if path[-1] == "kernel" else path[-1:]) or name
     if _TEMPLATE.search(bare):
         operations = _OPERATION.findall(name.partition("<")[2])
         bare += next((f"<{found}>" for found in operations if not _WRAPPER.search(found)), "")

@@ -29,7 +29,7 @@ def combine(reports: Sequence[Report]) -> Report:
 
 
 def _beside_stragglers(findings: list[Finding], late: list[Finding]) -> list[Finding]:
-    """Waiting for a straggler is not slow communication, and a straggler gains only until it has caught up."""
+    """Waiting for a straggler is not slow communication, and a straggler can only catch up."""
     waits = {(finding.trace, finding.device): finding.max_saving_us for finding in late}
     common = {finding.pattern for finding in findings if (finding.trace, finding.device) not in waits}
     kept = []

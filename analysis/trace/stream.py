@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from math import nan
 from typing import Any
 
 import msgspec
@@ -16,8 +17,8 @@ from .repair import repair
 MAX_VALUE_BYTES = 32 * 2**20  # for one event, and for the metadata on either side of the events
 _JUNK_BYTES = 2**20  # this much without one event is not a trace
 
-_NEXT_EVENT = rb'\s*,\s*\{\s*"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp|s)"\s*:'
-_ARRAY_END = rb'\s*,?\s*\]\s*(?:,\s*"|\}?\s*\Z)'
+_NEXT_EVENT = rb'\s*+,?\s*+\{\s*+(?:"[^"]{1,40}"\s*:|\})'
+_ARRAY_END = rb'\s*+,?\s*+\]\s*+(?:,\s*"|\}?\s*\Z)'
 _BETWEEN_EVENTS = re.compile(rb"\}(?=%b)" % _NEXT_EVENT)
 _EVENT_END = re.compile(rb"\}(?=%b|%b)" % (_NEXT_EVENT, _ARRAY_END))
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -32,18 +33,18 @@ class NotATrace(BadInput):
 class Args(msgspec.Struct, frozen=True, gc=False):
     """Any type may turn up here, since users' own annotations share these keys."""
 
-    correlation: Any = None
-    external_id: Any = msgspec.field(default=None, name="External id")
-    old_external_id: Any = msgspec.field(default=None, name="external id")
+    correlation: Any = nan
+    external_id: Any = msgspec.field(default=0, name="External id")
+    old_external_id: Any = msgspec.field(default=nan, name="external id")
     device: Any = None
     stream: Any = None
-    registers: Any = msgspec.field(default=None, name="registers per thread")
-    shared_memory: Any = msgspec.field(default=None, name="shared memory")
-    blocks_per_sm: Any = msgspec.field(default=None, name="blocks per SM")
-    warps_per_sm: Any = msgspec.field(default=None, name="warps per SM")
+    registers: Any = msgspec.field(default=nan, name="registers per thread")
+    shared_memory: Any = msgspec.field(default=nan, name="shared memory")
+    blocks_per_sm: Any = msgspec.field(default=nan, name="blocks per SM")
+    warps_per_sm: Any = msgspec.field(default=nan, name="warps per SM")
     grid: Any = None
     block: Any = None
-    bytes: Any = None
+    bytes: Any = nan
     name: Any = None
     value: Any = None
 
@@ -121,12 +122,14 @@ class EventStream:
             if text.startswith(b"["):
                 self._buffer = text[1:]
                 return
-            if text and not text.startswith(b"{") or b"\0" in text[:2]:
+            if text[:1] not in b"{" or b"\0" in text[:2]:
                 raise NotATrace(self.file.path, "it is not JSON in UTF-8")
             if key := _EVENTS_KEY.search(text):
                 self.before, self._buffer = text[: key.end()], text[key.end() :]
                 return
-        raise NotATrace(self.file.path, 'it has no "traceEvents"' if self._buffer.strip() else "it is empty")
+            if len(self._buffer) > MAX_VALUE_BYTES:
+                break
+        raise NotATrace(self.file.path, 'it has no "traceEvents"' if self._buffer else "it is empty")
 
     def _take_quickly(self) -> list[Event]:
         """Cut where an event seems to end. The text decodes only if one really does."""
@@ -160,17 +163,22 @@ class EventStream:
         guess = _EVENT_END.search(self._buffer, start)
         if guess and self._keep(self._buffer[start : guess.end()], events):
             return guess.end()
-        if not (guess or at_end or len(self._buffer) - start > _JUNK_BYTES):
+        if not (guess or at_end):
             return None
+        limit = guess.end() if guess else len(self._buffer)
         text = self._buffer[start:].decode("latin-1")  # one character a byte, so that offsets agree
         try:
             end = start + _scan_value(text)[1]
         except (ValueError, RecursionError) as error:
-            if not at_end and (_ran_out(error) or not guess):
+            if _ran_out(error) and not at_end:
                 return None
-            end = guess.end() if guess else len(self._buffer)
+            end = limit
         if not self._keep(self._buffer[start:end], events):
             self._drop(start, end, events)
+        rest = _skip(self._buffer, end)
+        if rest < limit and not self._buffer.startswith(b"]", rest):
+            self._drop(rest, limit, events)  # at once, so that junk is not searched again for each piece
+            return limit
         return end
 
     def _keep(self, text: bytes, events: list[Event]) -> bool:
@@ -178,9 +186,12 @@ class EventStream:
             events.append(_decode_one(text))
         except _UNREADABLE:
             try:
-                events.append(_decode_one(repair(text)))
+                event = _decode_one(repair(text))
             except _UNREADABLE:
                 return False
+            if '"' in f"{event.ph}{event.cat}":
+                return False  # the repair took broken keys for part of a string
+            events.append(event)
             self.repaired += 1
         return True
 

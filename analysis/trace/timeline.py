@@ -121,7 +121,7 @@ def query(
     end_us: float | None = None,
     width: int = 1200,
 ) -> View:
-    """At most about MOST_SPANS spans, for a stretch drawn `width` pixels wide. By default, the whole trace."""
+    """About MOST_SPANS spans at most, for a stretch drawn `width` pixels wide; by default, all of it."""
     header, data = _open(path)
     start = header.first_us if start_us is None else start_us
     end = max(header.last_us, start + 1) if end_us is None else end_us

@@ -10,8 +10,9 @@ from ..wording import share, time
 from .straggler import LEAST_EXPOSED
 
 FIX = (
-    "Analyse every rank together to rule out a straggler. Then overlap communication with compute (bucket size, "
-    "prefetching), send less (bf16 gradients, accumulation under no_sync) and check the links that NCCL chose."
+    "Analyse every rank together to rule out a straggler. Then overlap communication with compute (bucket "
+    "size, prefetching), send less (bf16 gradients, accumulation under no_sync) and check the links that "
+    "NCCL chose."
 )
 
 
@@ -26,8 +27,8 @@ def check(activity: Activity) -> Finding | None:
     [kernel] = rank_kernels(activity, runs)
     hidden = 1 - exposed / usage.communication_us
     evidence = (
-        f"Communication runs with no compute beside it for {time(exposed)} ({share(exposed, activity.span)} of the "
-        f"time); {share(hidden)} of it is overlapped. This includes waiting for other ranks."
+        f"Communication runs with no compute beside it for {time(exposed)} ({share(exposed, activity.span)} "
+        f"of the time); {share(hidden)} of it is overlapped. This includes waiting for other ranks."
     )
     where = longest_run(activity, runs, kernel)
     return activity.finding(

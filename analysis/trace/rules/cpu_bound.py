@@ -20,9 +20,9 @@ LAUNCH_FIX = (
 STALL_FIXES = {
     "DataLoader": "Feed the GPU faster: raise the DataLoader's num_workers, set pin_memory=True and "
     "persistent_workers=True, or move decoding and augmentation to the GPU.",
-    r"^(cuda|hip|cu)(Malloc|Free|HostAlloc|HostRegister|Mem(Alloc|Free|Create|Map))": "This is allocator or start-up "
-    "time. Trace again after warm-up; if it stays, keep shapes steady, drop empty_cache() and try "
-    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    r"^(cuda|hip|cu)(Malloc|Free|Host|Mem(Alloc|Free|Create|Map)|Module|Library|Launch)": "This is allocator "
+    "or start-up time. Trace again after warm-up; if it stays, keep shapes steady, drop empty_cache() and "
+    "try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     "gloo:|c10d::": "The host waits for other ranks: analyse every rank together, and keep barriers and CPU "
     "collectives out of the step.",
     UNTRACED: "Nothing was recorded on the host here: wrap suspect code in record_function or trace with "
@@ -61,10 +61,8 @@ def _worst_stalls(activity: Activity, stalls: np.ndarray) -> tuple[str, float, i
     """The cause of the most stalled time, that time, and its longest stall."""
     causes = defaultdict(list)
     for gap in stalls[np.argsort(-activity.late[stalls])][:MOST_STALLS_BLAMED].tolist():
-        start = float(activity.gap_start[gap])
-        causes[
-            blame_stall(activity.trace, int(activity.thread[gap]), start, start + activity.late[gap])
-        ].append(gap)
+        start, late = float(activity.gap_start[gap]), float(activity.late[gap])
+        causes[blame_stall(activity.trace, int(activity.thread[gap]), start, start + late)].append(gap)
     if not causes:
         return UNTRACED, 0, 0
     blame, gaps = max(causes.items(), key=lambda cause: activity.late[cause[1]].sum())

@@ -12,8 +12,9 @@ LEAST_OF_SPAN = 0.2
 LEAST_MEAN_US = 100
 
 FIX = (
-    "A timeline cannot prove the cause, so profile this kernel with Nsight Compute. Suspect its memory access: "
-    "neighbouring threads should read neighbouring addresses. A contiguous input or a fused library operator may do."
+    "A timeline cannot prove the cause, so profile this kernel with Nsight Compute. Suspect its memory "
+    "access: neighbouring threads should read neighbouring addresses. A contiguous input or a fused "
+    "library operator may do."
 )
 
 
@@ -34,8 +35,8 @@ def check(activity: Activity) -> Finding | None:
             continue
         mean, part = kernel.total_us / kernel.count, kernel.total_us / compute
         evidence = (
-            f"{kernel.short_name} takes {share(part)} of all compute time, in {count(kernel.count, 'run')} of "
-            f"{time(mean)}, and is not a tuned library kernel."
+            f"{kernel.short_name} takes {share(part)} of all compute time, in {count(kernel.count, 'run')} "
+            f"of {time(mean)}, and is not a tuned library kernel."
         )
         where = longest_run(activity, activity.compute, kernel)
         return activity.finding(

@@ -13,8 +13,8 @@ LEAST_OF_BUSY = 0.1
 LEAST_OF_SPAN = 0.01
 
 FIX = (
-    "Give each thread less work and launch more blocks, at least one for every SM: split the longest dimension "
-    "across blocks, or choose a layout or operator whose kernel does."
+    "Give each thread less work and launch more blocks, at least one for every SM: split the longest "
+    "dimension across blocks, or choose a layout or operator whose kernel does."
 )
 
 
@@ -29,8 +29,9 @@ def check(activity: Activity) -> Finding | None:
     [kernel] = rank_kernels(activity, runs)
     fill = kernel.sm_fill or 0
     evidence = (
-        f"{kernel.short_name} has blocks for only {share(fill)} of the SMs, in {count(kernel.count, 'run')} that take "
-        f"{time(kernel.total_us)}. Kernels like it waste {share(lost, busy)} of the GPU's busy time."
+        f"{kernel.short_name} has blocks for only {share(fill)} of the SMs, in {count(kernel.count, 'run')} "
+        f"that take {time(kernel.total_us)}. Kernels like it waste {share(lost, busy)} of the GPU's busy "
+        "time."
     )
     where = longest_run(activity, runs, kernel)
     return activity.finding(

@@ -19,8 +19,8 @@ LEAST_EXPOSED = 0.2  # of the time, for a rank to be bound by communication
 _HOST = "host code between launches"
 
 FIX = (
-    "Even out the ranks' work (shard sizes, sequence lengths, logging on one rank). If the work is equal, check "
-    "this rank's host and GPU for throttling, busy CPUs or slow storage."
+    "Even out the ranks' work (shard sizes, sequence lengths, logging on one rank). If the work is equal, "
+    "check this rank's host and GPU for throttling, busy CPUs or slow storage."
 )
 
 
@@ -113,8 +113,8 @@ def _finding(
         who += f", GPU {member.device},"
     return Finding(
         pattern="straggler",
-        evidence=f"{who} reaches the collectives last: they take {time(mine)} there and {time(theirs)} on the other "
-        f"ranks, which wait for {share(wait, member.window_us)} of the recording.",
+        evidence=f"{who} reaches the collectives last: they take {time(mine)} there and {time(theirs)} "
+        f"on the other ranks, which wait for {share(wait, member.window_us)} of the recording.",
         figures={"collective_us": round(mine, 3), "others_collective_us": round(theirs, 3)},
         blame=blame,
         start_us=start,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....core.report import Finding
+from ....core.text import clean_name
 from .. import intervals
 from ..activity import STALL_US, Activity
 from ..host import UNTRACED, blame_launches
@@ -16,8 +17,8 @@ LEAST_COST = 0.05
 ISSUE_US = 50  # the most idle time that one copy among other work can be blamed for
 
 FIX = (
-    "Move the data in one piece: batch or stack the tensors before copying, replace a Python loop over elements "
-    "with one tensor operation or kernel, and take .item() and .cpu() out of loops."
+    "Move the data in one piece: batch or stack the tensors before copying, replace a Python loop over "
+    "elements with one tensor operation or kernel, and take .item() and .cpu() out of loops."
 )
 
 
@@ -35,10 +36,10 @@ def check(activity: Activity) -> Finding | None:
         return None
     weights = idle + intervals.added(events.start, events.end) * tiny
     blame = blame_launches(activity.trace, events.operator[tiny], weights[tiny])
-    kind = activity.trace.names[np.bincount(events.name[tiny]).argmax()]
+    kind = clean_name(activity.trace.names[np.bincount(events.name[tiny]).argmax()])
     evidence = (
-        f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time before them "
-        f"({share(cost, activity.span)} of the time)."
+        f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time before "
+        f"them ({share(cost, activity.span)} of the time)."
     )
     blame = kind if blame == UNTRACED else blame
     return activity.finding(

@@ -12,11 +12,12 @@ from .few_blocks import LONG_US
 LEAST_KERNELS = 30
 TINY_MEAN_US = 10
 LOW_FILL = 0.6
-LEAST_SAVING = 0.05
+LEAST_SAVING = 0.1
 
 FIX = (
-    "Give each kernel more work: raise the batch size, batch small tensors together, and fuse operators with "
-    "torch.compile. CUDA graphs remove the cost of launching; separate streams let small kernels share the GPU."
+    "Give each kernel more work: raise the batch size, batch small tensors together, and fuse operators "
+    "with torch.compile. CUDA graphs remove the cost of launching; separate streams let small kernels "
+    "share the GPU."
 )
 
 
