@@ -1,0 +1,113 @@
+"""The simulated fleet's hosts, and how their GPUs are handed out."""
+
+from collections.abc import Iterator
+from itertools import chain, count
+from typing import NamedTuple
+
+from ...core.records import Cause, Source
+from . import catalog
+from .catalog import Workflow
+
+
+class Model(NamedTuple):
+    name: str
+    short: str
+    max_warps: int
+    watts: int
+    memory_mib: int
+    clock_mhz: int
+    source: Source
+    cause: Cause = ""
+
+
+H100 = Model("NVIDIA H100 80GB HBM3", "h100", 64, 700, 81_559, 1980, "gpm")
+A100 = Model("NVIDIA A100-SXM4-80GB", "a100", 64, 400, 81_920, 1410, "cupti")
+L40S = Model("NVIDIA L40S", "l40s", 48, 350, 46_068, 2520, "dcgm")
+V100 = Model("Tesla V100-SXM2-32GB", "v100", 64, 300, 32_768, 1530, "nvml", "unsupported")
+LOCKED_A100 = A100._replace(source="nvml", cause="no_permission")
+
+MIG = (4 / 7, 2 / 7, 1 / 7)
+HALVES = (0.5, 0.5)
+
+
+class Block(NamedTuple):
+    """Hosts that are handed out together, as jobs of these sizes."""
+
+    model: Model
+    sizes: tuple[int, ...]
+    resident: Workflow | None = None  # on the first of them
+    parts: tuple[float, ...] = (1.0,)  # of each GPU
+    cluster: str = "train"
+
+
+# 256 GPUs. A larger fleet repeats them, without the residents.
+BLOCKS = (
+    Block(H100, (16,), catalog.DLRM),
+    Block(A100, (8,), catalog.FIXED),
+    Block(H100, (16,), catalog.IDLE_RANKS),
+    Block(A100, (4, 2, 1, 1), catalog.POLICY),
+    Block(V100, (8,), catalog.LEGACY),
+    Block(H100, (1,) * 4, parts=MIG, cluster="serve"),
+    Block(L40S, (1,) * 4, parts=HALVES, cluster="serve"),
+    Block(A100, (8,), catalog.SPEECH),
+    Block(A100, (8,), catalog.GRAPH),
+    Block(H100, (8,), catalog.DETECTION),
+    Block(LOCKED_A100, (4, 4)),
+    Block(H100, (32,), catalog.PRETRAINING),
+    Block(H100, (32,)),
+    Block(H100, (16, 16)),
+    Block(H100, (8, 8, 8)),
+    Block(A100, (8, 8)),
+    Block(L40S, (4, 2, 2), cluster="serve"),
+    Block(V100, (4, 4)),
+    Block(A100, (4, 4)),
+)
+GPUS_PER_HOST = 8
+
+
+class Seat(NamedTuple):
+    """The GPUs that a job gets on one host."""
+
+    host: str
+    gpus: tuple[str, ...]
+    first_rank: int
+
+
+class Slot(NamedTuple):
+    """GPUs that go to one job after another."""
+
+    block: Block
+    size: int
+    share: float
+    seats: tuple[Seat, ...]
+    resident: Workflow | None
+
+
+def slots(gpus: int) -> Iterator[Slot]:
+    """Exactly this many GPUs."""
+    hosts = count(1)
+    repeats = (block._replace(resident=None) for _ in count() for block in BLOCKS)
+    for block in chain(BLOCKS, repeats):
+        names = [
+            f"sim-{block.model.short}-{next(hosts):03}" for _ in range(0, sum(block.sizes), GPUS_PER_HOST)
+        ]
+        first = 0
+        for size in block.sizes:
+            if not gpus:
+                return
+            places = range(first, first + min(size, gpus))
+            for part, share in enumerate(block.parts):
+                seats = tuple(_seats(names, places, f"-mig{part}" if block.parts == MIG else ""))
+                yield Slot(block, size, share, seats, None if first else block.resident)
+            first, gpus = places.stop, gpus - len(places)
+
+
+def _seats(hosts: list[str], places: range, suffix: str) -> Iterator[Seat]:
+    for rank in range(0, len(places), GPUS_PER_HOST):
+        here = places[rank : rank + GPUS_PER_HOST]
+        host = hosts[here[0] // GPUS_PER_HOST]
+        yield Seat(host, tuple(f"GPU-{host}-{place % GPUS_PER_HOST}{suffix}" for place in here), rank)
+
+
+def gpu_index(uuid: str) -> int:
+    return int(uuid.partition("-mig")[0][-1])
