@@ -80,7 +80,7 @@ def traces(folder):
     )
     subprocess.run(["gzip", "-1", path], check=True)
     analyse("ftrace text, gzipped", f"{path}.gz", EVENTS)
-    fewer = EVENTS // 5
+    fewer = EVENTS // 2
     analyse(
         "nvme events",
         write(path, fewer, lambda n, event: nvme_line(event, 1 + n % 16, n // 16 % 1024)),

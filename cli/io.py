@@ -1,11 +1,11 @@
 """`warpwatch io`: characterise block I/O traces."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..analysis.block import characterize
 from ..core.text import clean_name
 from ..core.times import parse_duration
 from .command import JsonFlag, new_app
@@ -29,6 +29,9 @@ def io(
     as_json: JsonFlag = False,
 ) -> None:
     """Characterise block I/O traces. Several files print side by side, or as a JSON list."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while numpy loads
+    from ..analysis.block import characterize
+
     slice_s = parse_duration(slice_length)
     reports = []
     for path in files:

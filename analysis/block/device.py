@@ -54,7 +54,7 @@ class _Direction:
         self._latencies.add(power * 1000 + np.minimum(latency // _DECADES.take(power), 999), None)
         self._runs.add(sector, sectors)
 
-    def report(self, span_s: float, mb_s: list[float]) -> Direction:
+    def report(self, span_s: float, slice_s: float, mb_s: list[float]) -> Direction:
         if not self.requests:
             return Direction(iops=_ratio(0, span_s), mb_s=_ratio(0, span_s))
         payloads = [
@@ -64,7 +64,8 @@ class _Direction:
             for size, count in sorted(self._sizes.items(), key=lambda item: item[::-1], reverse=True)
         ]
         heaviest = max(payloads, key=lambda payload: (payload.bytes_pct, payload.kib))
-        low, high = _spread(mb_s)
+        low, high = _spread(mb_s, span_s / slice_s)
+        self._runs.settle()
         return Direction(
             requests=self.requests,
             bytes=self.sectors * SECTOR_BYTES,
@@ -147,7 +148,7 @@ class Device:
         reads, writes = self._directions
         span_s = self._span_ns / 1e9
         slices = self._slices.slices(self._span_ns)
-        low, high = _spread(slices.queue_depth)
+        low, high = _spread(slices.queue_depth, span_s / slices.slice_s)
         return DeviceIo(
             device=label,
             span_s=span_s,
@@ -159,8 +160,8 @@ class Device:
             queue_depth_p5=low,
             queue_depth_p95=high,
             busy_pct=_ratio(100 * self._busy_ns, self._span_ns),
-            read=reads.report(span_s, slices.read_mb_s),
-            write=writes.report(span_s, slices.write_mb_s),
+            read=reads.report(span_s, slices.slice_s, slices.read_mb_s),
+            write=writes.report(span_s, slices.slice_s, slices.write_mb_s),
             flushes=int(self._issues[FLUSH]),
             discards=int(self._issues[DISCARD]),
             other_requests=int(self._issues[OTHER]),
@@ -196,9 +197,10 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _spread(values: list[float]) -> tuple[float | None, float | None]:
-    """The 5th and 95th percentiles, by nearest rank."""
+def _spread(values: list[float], span_in_slices: float) -> tuple[float | None, float | None]:
+    """The 5th and 95th percentiles over time, so that a sliver of a last slice does not set either."""
     if not values:
         return None, None
-    ordered = sorted(values)
-    return ordered[-(-len(values) * 5 // 100) - 1], ordered[-(-len(values) * 95 // 100) - 1]
+    lengths = np.clip(span_in_slices - np.arange(len(values)), 0, 1)
+    low, high = np.percentile(values, [5, 95], weights=lengths, method="inverted_cdf").tolist()
+    return low, high

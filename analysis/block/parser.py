@@ -56,7 +56,10 @@ class Parser:
         first, last = words.lines()
         initials = words.initial(first)
         comment = (initials == ord("#")) & (words.end(first) - words.start(first) == 1)
-        remark = comment | words.has(words.start(first), b"CPU:") | words.has(words.start(first), b"Skips:")
+        remark = comment.copy()
+        for opening in (b"CPU:", b"Skips:"):
+            rows = np.flatnonzero(initials == opening[0])
+            remark[rows] = words.has(words.start(first[rows]), opening)
         spans = zip(words.start(first[remark]).tolist(), words.end(last[remark]).tolist(), strict=True)
         remarks = [words.text[start:end] for start, end in spans]
         readers = (
@@ -200,11 +203,12 @@ def _ftrace_lines(
     words: Words, first: Array, last: Array, comment: Array, events: dict[bytes, int]
 ) -> _Lines:
     anchor = np.flatnonzero(words.initials == next(iter(events))[0])
-    anchor = anchor[words.bytes.take(words.end(anchor) - 1) == ord(":")]
-    kind = np.full(len(anchor), -1)
+    anchor = anchor[words.end(anchor) - words.start(anchor) >= min(map(len, events))]
     end = words.end(anchor)
-    for name, meaning in events.items():
-        kind[words.has(end - len(name), name)] = meaning  # by its end, since perf puts `block:` before it
+    kind, endings = np.full(len(anchor), -1), words.eight(end - 8)
+    for name, meaning in events.items():  # by its end, since perf puts `block:` before it
+        rows = np.flatnonzero(endings == int.from_bytes(name[-8:], "little"))
+        kind[rows[words.has(end[rows] - len(name), name[:-8])]] = meaning
     line = np.searchsorted(first, anchor, "right") - 1
     return _Lines(first[line], last[line], anchor, kind).where((kind >= 0) & ~comment[line])
 

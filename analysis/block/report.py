@@ -191,7 +191,8 @@ class _Trace:
                 counts = (
                     f"{device.unmatched_issues:,} issues and {device.unmatched_completions:,} completions"
                 )
-                yield f"{device.name or device.device}: {counts} have no match and are left out."
+                remedy = "" if _volume(device) else " Record both issue and completion events."
+                yield f"{device.name or device.device}: {counts} have no match and are left out.{remedy}"
         if any(d.device.startswith("nvme") and not self._block_size(d.device) for d in report.devices):
             yield "nvme events omit the block size, so sizes assume 512 bytes; --lba-bytes sets another."
         if (widest := max((d.slices.slice_s for d in report.devices), default=0)) > self._slice_ns / 1e9:

@@ -13,10 +13,21 @@ class Runs:
     def __init__(self, persistence: int) -> None:
         self._persistence = persistence
         self._ends = self._requests = self._sectors = np.zeros(0, np.int64)
+        self._waiting: list[tuple[Array, Array]] = []
         self.streams = self.requests = self.sectors = 0
 
     def add(self, sector: Array, sectors: Array) -> None:
-        """Requests in issue order. Each open run enters as one long request ahead of them."""
+        """Requests in issue order. They wait until they are worth a pass over the open runs."""
+        self._waiting.append((sector, sectors))
+        if 2 * sum(len(part) for part, _ in self._waiting) >= len(self._ends):
+            self.settle()
+
+    def settle(self) -> None:
+        """Each open run enters as one long request, ahead of those that wait."""
+        if not self._waiting:
+            return
+        sector, sectors = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting = []
         ends = np.append(self._ends, sector + sectors)
         previous, is_open = _links(len(self._ends), sector, ends)
         head = previous

@@ -25,7 +25,7 @@ class Words:
         edges = np.flatnonzero(blank[1:] != blank[:-1])
         self.starts, self.ends = edges[::2] + 1, edges[1::2] + 1
         self.initials = self.bytes.take(self.starts)
-        self._breaks = np.flatnonzero(self.bytes == 10)
+        self._breaks = np.flatnonzero((self.bytes == ord("\n")) | (self.bytes == ord("\r")))
 
     def start(self, words: Array) -> Array:
         return self.starts.take(words, mode="clip")
@@ -41,6 +41,10 @@ class Words:
         bounds = np.searchsorted(self.starts, self._breaks)
         filled = bounds[1:] > bounds[:-1]
         return bounds[:-1][filled], bounds[1:][filled] - 1
+
+    def eight(self, offsets: Array) -> Array:
+        """The eight bytes at each offset, as a little-endian number."""
+        return self._eights[offsets]
 
     def has(self, offsets: Array, text: bytes) -> Array:
         """Whether `text` stands at each offset."""

@@ -74,6 +74,11 @@ def test_slices_keep_empty_ones_and_the_last_ones_true_length(analyse):
     )
 
 
+def test_a_sliver_of_a_last_slice_does_not_set_the_spread(analyse):
+    reads = analyse([e for us in (0, 10**6, 2 * 10**6) for e in request(us, 0, 2000)]).devices[0].read
+    assert (reads.mb_s_p5, reads.mb_s_p95) == (1.024, 1.024)
+
+
 def test_payload_ties_go_to_the_larger_size_and_latency_has_percentiles(analyse):
     events = [e for n in range(100) for e in request(n * 10**4, n * 999, 8 << n % 2, latency=10 * n + 10)]
     reads = analyse(events).devices[0].read

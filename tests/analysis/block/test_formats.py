@@ -26,6 +26,7 @@ FORMS = {
     "no process ids": TEXT.replace(" [001]", " (-------) [001]"),
     "forgotten name": TEXT.replace("loader-", " <...>-"),
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n\r\n"),
+    "carriage returns": "# tracer: nop\r" + TEXT.replace("\n", "\r"),
     "tabs and no last newline": TEXT.replace(": block", ":\tblock").strip(),
     "other events": TEXT + TEXT.replace("rq_issue", "io_start").replace("rq_complete", "rq_insert"),
     "commented out": TEXT + "# " + TEXT.splitlines()[0],
