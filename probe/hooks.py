@@ -1,8 +1,9 @@
-"""What the probe watches only while it records: optimizer steps and NVTX ranges."""
+"""What the probe watches only while it records: optimizer steps, NVTX ranges and open annotations."""
 
 from __future__ import annotations
 
 import _thread
+import functools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -75,7 +76,7 @@ class StepClock:
 class NvtxMirror:
     """Stands in for torch's NVTX binding, and notes each range as (name, thread, start, end)."""
 
-    MAX_RANGES = 100_000
+    MAX_RANGES = 20_000
 
     def __init__(self, binding: Any) -> None:
         self.ranges: list[list[Any]] = []
@@ -116,3 +117,34 @@ class NvtxMirror:
         if len(self.ranges) < self.MAX_RANGES:
             self.ranges.append(entry)
         return entry
+
+
+@contextmanager
+def closing_annotations(torch: Any) -> Iterator[None]:
+    """On exit, end the `record_function` ranges that began meanwhile and are still open.
+
+    Ended during a later trace, one would write to this trace's freed memory.
+    """
+    kind, lock, still_open = torch.autograd.profiler.record_function, _thread.RLock(), {}
+    begin, end = kind.__enter__, kind.__exit__
+
+    @functools.wraps(begin)
+    def noted_begin(annotation: Any) -> Any:
+        entered = begin(annotation)
+        still_open[id(annotation)] = annotation
+        return entered
+
+    @functools.wraps(end)
+    def noted_end(annotation: Any, *error: Any) -> Any:
+        with lock:
+            still_open.pop(id(annotation), None)
+        return end(annotation, *error)  # a second end does nothing
+
+    with _replaced(kind, "__exit__", noted_end):
+        with _replaced(kind, "__enter__", noted_begin):
+            yield
+        with lock:
+            while still_open:
+                annotation = still_open.popitem()[1]
+                if annotation.run_callbacks_on_exit:
+                    torch.ops.profiler._record_function_exit._RecordFunction(annotation.record)

@@ -35,9 +35,9 @@ def report_regularly(reporter: Callable[[], wire.Message | None]) -> None:
 
 def shared_link() -> Link:
     """One link a process, even if the probe is loaded both from the daemon's folder and from a package."""
-    if "_warpwatch_link" not in vars(sys):
-        vars(sys)["_warpwatch_link"] = Link()
-    return vars(sys)["_warpwatch_link"]
+    if "_warpwatch_link" not in sys.__dict__:
+        sys.__dict__["_warpwatch_link"] = Link()
+    return sys.__dict__["_warpwatch_link"]
 
 
 def socket_paths() -> list[str]:

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from . import hooks, wire
@@ -18,6 +18,7 @@ GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2
 DEFAULT_S = 1.0
 POLL_S = 0.05
+DRAIN_S = 0.02
 MAX_GROWTH_BYTES = 128 << 20
 
 
@@ -44,7 +45,10 @@ class Recording:
             profile.__enter__()
             try:
                 self._describe_rank()
-                with self._clock.watching(self._torch), self._nvtx.watching(self._torch.cuda.nvtx):
+                with ExitStack() as watches:
+                    watches.enter_context(hooks.closing_annotations(self._torch))
+                    watches.enter_context(self._clock.watching(self._torch))
+                    watches.enter_context(self._nvtx.watching(self._torch.cuda.nvtx))
                     self._wait()
                 on_stopping()
             finally:
@@ -58,6 +62,7 @@ class Recording:
         return {
             "start_ns": self._start_ns,
             "end_ns": self._end_ns,
+            "steps": self._steps if self._clock.enough else None,
             "pid": os.getpid(),
             "devices": [str(getattr(device, "uuid", "")) for device in devices],
             "notes": self._notes,
@@ -143,6 +148,12 @@ class Recording:
             # Teardown is asynchronous, and would land in the middle of the job's own profile or capture.
             in_the_way = self._guards.interruption in (OWN_PROFILER, GRAPH_CAPTURE)
             self._guards.ask_teardown(not (in_the_way or self._guards.teardown_hazard()))
+        with suppress(Exception):
+            # torch frees the recording while other threads may be adding to it, so turn them away first.
+            self._torch.autograd._toggle_collection_dynamic(
+                False, {self._torch.autograd.ProfilerActivity.CPU}
+            )
+            time.sleep(DRAIN_S)
         profile.use_device = None  # or torch synchronises from this thread, which makes a context on GPU 0
         profile.__exit__(None, None, None)
 

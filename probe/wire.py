@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,9 +32,11 @@ def send(connection: socket.socket, message: Message) -> None:
 
 
 def receive(connection: socket.socket) -> Message:
-    """Read one message and not a byte more, since a trace may follow it."""
-    line = b""
+    """Read one message and not a byte more, since a trace may follow it. The timeout is for all of it."""
+    line, deadline = b"", time.monotonic() + (connection.gettimeout() or math.inf)
     while not line.endswith(b"\n"):
+        if line and time.monotonic() > deadline:
+            raise ConnectionError("a message came too slowly")
         waiting = connection.recv(4096, socket.MSG_PEEK)
         if not waiting or len(line) > MAX_MESSAGE_BYTES:
             raise ConnectionError("the connection ended")

@@ -1,0 +1,28 @@
+"""Kernels ranked across the fleet."""
+
+from fastapi import Response
+
+from ...core.tracing import Kernels
+from ..auth import Viewer
+from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..store.kernels import rank_kernels
+from ..store.periods import read_period
+
+router = new_router("traces")
+
+
+@router.get("/kernels", **documents(Kernels))
+def kernels(
+    _: Viewer,
+    store: TheStore,
+    selection: Selected,
+    since: Since = "7d",
+    until: Until = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Response:
+    """Kernels by estimated GPU hours: their share of a workflow's traces, times that workflow's GPU hours."""
+    with store.read() as connection:
+        return respond(
+            rank_kernels(connection, selection, read_period(connection, since, until), limit, offset)
+        )

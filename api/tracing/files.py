@@ -1,0 +1,116 @@
+"""The folder of trace files, which every server of one database shares."""
+
+import asyncio
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...core import display
+from ...core.access import Caller
+from ...core.errors import BadInput, Forbidden, NotFound, TooLarge, Unavailable
+from ...core.settings import Settings
+from ...core.times import HOUR
+from ...core.tracing import MAX_TRACE_BYTES, IoCapture
+from ..store.captures import Key
+from ..store.database import Store, lock
+from ..store.kernels import NAMES_LOCK
+from ..store.traces import expire_traces, forget_unused_kernels, known_trace_ids, read_trace
+
+_PREFIX = "trace-"
+
+
+class Download(NamedTuple):
+    path: Path
+    name: str
+    media_type: str
+
+
+def file_path(settings: Settings, key: Key) -> Path:
+    return settings.trace_path / f"{_PREFIX}{key.trace}" / str(key.number)
+
+
+def index_path(settings: Settings, key: Key) -> Path:
+    """Of the index that `analysis.trace.timeline.query` reads."""
+    return file_path(settings, key).with_suffix(".timeline")
+
+
+async def receive_file(settings: Settings, key: Key, body: AsyncIterator[bytes], declared: int) -> int:
+    """Returns its size."""
+    limit, path = min(MAX_TRACE_BYTES, settings.traces_mib << 20), file_path(settings, key)
+    too_large = TooLarge(
+        f"the trace is larger than the limit of {display.size(limit)}: gzip it, or record less"
+    )
+    if declared > limit:
+        raise too_large
+    try:
+        for folder in (settings.trace_path, path.parent):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
+            with open(draft := Path(drafts, "file"), "wb") as file:
+                async for chunk in body:
+                    if file.tell() + len(chunk) > limit:
+                        raise too_large
+                    await asyncio.to_thread(file.write, chunk)
+            if not (size := draft.stat().st_size):
+                raise BadInput(
+                    "the request has no body: send the trace file, as with `curl --data-binary @FILE`"
+                )
+            draft.chmod(0o644)  # for the unprivileged analysis; its folder keeps others out
+            draft.replace(path)
+    except OSError as error:
+        remedy = "make room, or set WARPWATCH_TRACE_DIR"
+        raise Unavailable(
+            f"the server cannot write to {settings.trace_path} ({error.strerror}): {remedy}"
+        ) from error
+    return size
+
+
+def download(store: Store, settings: Settings, caller: Caller, key: Key) -> Download:
+    with store.read() as connection:
+        trace = read_trace(connection, caller, key.trace, reports=False)
+    part = next(
+        (part for part in [*trace.captures, *trace.io] if part.number == key.number and part.bytes), None
+    )
+    if part is None:
+        raise NotFound(
+            f"trace {key.trace} has no file {key.number}: `warpwatch traces show {key.trace}` says why"
+        )
+    if part.file is None:
+        raise Forbidden("block events name other users' processes, so only an admin may download them")
+    path = file_path(settings, key)
+    try:
+        with path.open("rb") as file:
+            gzipped = file.read(2) == b"\x1f\x8b"
+    except OSError as error:
+        raise NotFound("this server lacks the file: give all servers the same WARPWATCH_TRACE_DIR") from error
+    name = f"{key.trace}-{key.number}{'.io.txt' if isinstance(part, IoCapture) else '.json'}{'.gz' * gzipped}"
+    return Download(path, name, "application/gzip" if gzipped else "application/json")
+
+
+def remove_files(settings: Settings, trace_id: str) -> None:
+    shutil.rmtree(file_path(settings, Key(trace_id, 0)).parent, ignore_errors=True)
+
+
+def apply_limits(store: Store, settings: Settings) -> None:
+    with store.write() as connection:
+        lock(connection, ["trace expiry"])
+        expired = expire_traces(connection, settings.keep_traces, settings.traces_mib << 20)
+    for trace_id in expired:
+        remove_files(settings, trace_id)
+
+
+def sweep(store: Store, settings: Settings) -> None:
+    """Apply the limits, and clear up after servers that died."""
+    apply_limits(store, settings)
+    with store.write() as connection:
+        lock(connection, [NAMES_LOCK])
+        forget_unused_kernels(connection)
+        known = known_trace_ids(connection)
+    # A folder without a record may belong to a database that is yet to be restored, so it gets its full time.
+    before = time.time() - max(settings.keep_traces, HOUR)
+    for folder in settings.trace_path.glob(f"{_PREFIX}{'[0-9a-f]' * 12}"):
+        if (trace_id := folder.name.removeprefix(_PREFIX)) not in known and folder.stat().st_mtime < before:
+            remove_files(settings, trace_id)

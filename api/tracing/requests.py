@@ -1,0 +1,134 @@
+"""From what a caller asked for to the processes that will be captured."""
+
+import difflib
+import logging
+from collections.abc import Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from ...core.access import Caller
+from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
+from ...core.records import Owner
+from ...core.tracing import MAX_RANKS, PROBE_HINT, TraceOptions, TraceRequest
+from ..store.captures import NewCapture, create_trace, new_trace_id, open_traces
+from ..store.sums import Selection
+from ..store.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
+
+MAX_OPEN_TRACES = 32  # for each token
+# Time for every daemon to hear of a trace, through any server, before its ranks start together.
+FLEET_LEAD_S = 0.6
+HOST_LEAD_S = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def queue_trace(connection: sa.Connection, caller: Caller, request: TraceRequest) -> str:
+    """Returns the new trace's id."""
+    _check(caller, request)
+    if open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
+        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way: wait for them to end")
+    only_user = caller.subject if caller.role == "user" else request.user
+    find = _by_name if request.pid is None else _by_pid
+    job = find(connection, request, only_user)
+    options = TraceOptions(**{name: getattr(request, name) for name in TraceOptions.__struct_fields__})
+    ranks = MAX_RANKS if request.ranks == "all" else request.ranks
+    return queue_job(connection, job, ranks, options, requested_by=caller.name, origin="request")
+
+
+def queue_job(
+    connection: sa.Connection,
+    job: LiveJob,
+    ranks: int,
+    options: TraceOptions,
+    *,
+    requested_by: str,
+    origin: str,
+) -> str:
+    chosen = spread([process for process in job.processes if process.probe or not job.traceable], ranks)
+    parts = [NewCapture("timeline", process.host, process.pid, process.rank) for process in chosen]
+    hosts = sorted({process.host for process in chosen})
+    parts += [NewCapture("io", host) for host in hosts if options.io]
+    lead_s = FLEET_LEAD_S if len(hosts) > 1 else HOST_LEAD_S if len(parts) > 1 else 0
+    trace_id, owner = new_trace_id(), msgspec.structs.replace(job.owner, workflow=job.reported_workflow)
+    create_trace(
+        connection, trace_id, owner, parts, options, requested_by=requested_by, origin=origin, lead_s=lead_s
+    )
+    places = ", ".join(f"{process.host}:{process.pid}" for process in chosen[:8])
+    log.info(
+        "%r asked for trace %s of job %r of %r (%s)", requested_by, trace_id, owner.job, owner.user, places
+    )
+    return trace_id
+
+
+def spread(processes: Sequence[Process], count: int) -> list[Process]:
+    """The first rank, the last, and others evenly between, which takes in the most hosts and pipeline stages."""
+    ordered = sorted(processes, key=lambda p: (p.rank is None, p.rank or 0, -p.gpus, p.host, p.pid))
+    if count >= len(ordered) or count == 1:
+        return ordered[:count]
+    return [ordered[place * (len(ordered) - 1) // (count - 1)] for place in range(count)]
+
+
+def _check(caller: Caller, request: TraceRequest) -> None:
+    if caller.role not in ("admin", "user"):
+        raise Forbidden(f"a {caller.role} token may not trace: it needs the role user or admin")
+    if caller.role == "user" and request.user not in (None, caller.subject):
+        raise Forbidden(f"this token traces only the jobs of {caller.subject!r}: ask an admin for others")
+    by_name = request.workflow is not None or request.job is not None
+    if by_name == (request.pid is not None) or not (by_name or request.host):
+        raise BadInput("say what to trace: a workflow, a job, or else a host and a pid")
+    if request.duration_ms and request.steps:
+        raise BadInput("give a duration or a number of steps, not both")
+
+
+def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
+    job_id = None if request.job is None else str(request.job)
+    jobs = live_jobs(
+        connection,
+        Selection(workflow=request.workflow, job=job_id, cluster=request.cluster, host=request.host),
+    )
+    what = f"workflow {request.workflow!r}" if job_id is None else f"job {job_id!r}"
+    allowed = [job for job in jobs if only_user in (None, job.owner.user)]
+    if jobs and not allowed and request.user is None:
+        raise Forbidden(
+            f"{what} belongs to another user, and this token traces only the jobs of {only_user!r}"
+        )
+    if not allowed:
+        raise NotFound(f"no running process of {what} is known: {_advice(connection, request, only_user)}")
+    if len(users := sorted({job.owner.user or "?" for job in allowed})) > 1:
+        raise Conflict(
+            f"{what} is run by {', '.join(users[:10])}: choose with --user{'' if job_id else ' or --job'}"
+        )
+    if job_id and len(clusters := sorted({job.owner.cluster for job in allowed})) > 1:
+        raise Conflict(f"{what} runs on the clusters {', '.join(clusters[:10])}: choose with --cluster")
+    return allowed[0]
+
+
+def _advice(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> str:
+    names, wanted = live_workflows(connection, only_user), request.workflow or ""
+    close = [name for name in names if name.endswith(f"/{wanted}")] or difflib.get_close_matches(
+        wanted, names
+    )
+    if close and wanted not in names:
+        return f"did you mean {close[0]!r}?"
+    return "`warpwatch jobs` shows what can be traced" if names else PROBE_HINT
+
+
+def _by_pid(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
+    """A launcher's pid stands for the workers that it started."""
+    host, pid = request.host or "", request.pid or 0
+    if not is_polling(connection, host):
+        raise NotFound(
+            f"no daemon on {host!r} is in touch with the server: `warpwatch hosts` lists those that are"
+        )
+    jobs = live_jobs(connection, Selection(host=host))
+    for field in ("pid", "parent"):
+        for job in jobs:
+            if processes := [process for process in job.processes if getattr(process, field) == pid]:
+                if only_user not in (None, job.owner.user):
+                    raise Forbidden(
+                        f"process {pid} on {host} does not belong to {only_user!r}: ask an admin to trace it"
+                    )
+                return LiveJob(job.owner, job.reported_workflow, processes)
+    # The daemon will check whose it is.
+    return LiveJob(Owner(user=only_user or ""), "", [Process(host, pid, False, 0, None, 0, 0)])

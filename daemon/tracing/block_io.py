@@ -1,0 +1,61 @@
+"""Block events on the disks that a job has open."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from ...collectors import block_trace
+from ...collectors.block_devices import job_storage
+from ...collectors.job_load import job_pids
+from ...collectors.owners.attribution import Identity
+from ...collectors.procfs import list_folder
+from ...core.errors import WarpwatchError
+from ...core.records import Holder
+from ...core.tracing import Outcome, TraceOptions
+from .failure import CaptureFailed
+from .files import write_gzip
+
+DEFAULT_S = 3.0
+MOST_PIDS = 50_000
+
+
+def capture_block_io(
+    host_root: Path,
+    job: Sequence[Identity],
+    options: TraceOptions,
+    start_at: float,
+    stop: threading.Event,
+    scratch: Path,
+    file: IO[bytes],
+) -> Outcome:
+    if lacking := block_trace.missing(host_root):
+        raise _failure(lacking)
+    pids = job_pids(
+        host_root, [Holder(member.owner, pids=(member.pid,), cgroup=member.cgroup) for member in job]
+    )
+    storage = job_storage(host_root, pids)
+    notes = [
+        f"block events cannot show the network filesystem at {mount[:200]}"
+        for mount in storage.network_mounts[:10]
+    ]
+    if not storage.disks:
+        reason = next(iter(notes), "the job has no file open on a local disk")
+        raise CaptureFailed(reason, "see its read and write rates with `warpwatch workflow`")
+    seconds = options.duration_ms / 1000 if options.duration_ms else DEFAULT_S
+    stop.wait(start_at - time.time())
+    with tempfile.NamedTemporaryFile(dir=scratch) as text:
+        try:
+            block_trace.record(host_root, storage.disks, Path(text.name), seconds, stop=stop)
+        except WarpwatchError as error:
+            raise _failure(str(error)) from error
+        write_gzip(file, iter(lambda: text.read(1 << 18), b""))
+    tasks = {int(task) for pid in pids for task in list_folder(f"{host_root}/proc/{pid}/task")}
+    return Outcome(method="block", notes=notes, own_pids=sorted(pids | tasks)[:MOST_PIDS])
+
+
+def _failure(message: str) -> CaptureFailed:
+    reason, _, remedy = message.partition(": ")
+    return CaptureFailed(reason, remedy)

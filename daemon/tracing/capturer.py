@@ -1,0 +1,125 @@
+"""Carries out one order: checks whose process it is, and picks the way to capture it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import IO
+
+from msgspec.structs import replace
+
+from ...collectors.gpu.monitor import GpuMonitor
+from ...collectors.owners.attribution import Attribution, Identity
+from ...collectors.procfs import Procfs
+from ...core.settings import Settings
+from ...core.tracing import PROBE_HINT, Order, Outcome
+from .block_io import capture_block_io
+from .failure import CaptureFailed, job_ended
+from .probes import Probes
+from .stacks import capture_stacks
+from .targets import TargetFinder
+from .timeline import capture_timeline
+
+COUNTER_INTERVAL_S = 0.001
+RECONNECT_S = 1.5  # for a probe to find a daemon that has just started
+STARTING_S = 30.0  # for a new job to import torch
+TURN_S = 60.0
+
+
+class Capturer:
+    def __init__(
+        self,
+        settings: Settings,
+        attribution: Attribution,
+        monitor: GpuMonitor,
+        probes: Probes,
+        finder: TargetFinder,
+    ) -> None:
+        self._settings, self._attribution, self._monitor = settings, attribution, monitor
+        self._probes, self._finder = probes, finder
+        self._proc = Procfs(settings.host_root)
+        self._started = time.monotonic()
+        self._turns = threading.Condition()
+        self._busy: set[int | None] = set()
+        self.stop = threading.Event()
+
+    def capture(self, order: Order, job_pids: Sequence[int], start_at: float, file: IO[bytes]) -> Outcome:
+        """`job_pids` are those of the same trace on this host."""
+        with self._turn(order.pid):
+            if order.pid is None:
+                job = [self._identify(pid, order) for pid in job_pids]
+                root, home = self._settings.host_root, self._settings.home
+                return capture_block_io(root, job, order.options, start_at, self.stop, home, file)
+            owner = self._finder.placed(self._identify(order.pid, order).owner)
+            return replace(self._timeline(order, order.pid, start_at, file), owner=owner)
+
+    @contextmanager
+    def _turn(self, pid: int | None) -> Iterator[None]:
+        with self._turns:
+            if not self._turns.wait_for(lambda: pid not in self._busy, TURN_S):
+                raise CaptureFailed(
+                    "other traces of this process are still running", "trace again after them"
+                )
+            self._busy.add(pid)
+        try:
+            yield
+        finally:
+            with self._turns:
+                self._busy.remove(pid)
+                self._turns.notify_all()
+
+    def _identify(self, pid: int, order: Order) -> Identity:
+        identity = self._attribution.identify(pid)
+        if identity is None or not self._is_running(pid):
+            raise CaptureFailed(f"process {pid} is not running", "`warpwatch jobs` shows what can be traced")
+        if order.user not in (None, self._finder.placed(identity.owner).user):
+            raise CaptureFailed(
+                f"process {pid} does not belong to {order.user!r}", "ask an admin to trace it"
+            )
+        return identity
+
+    def _timeline(self, order: Order, pid: int, start_at: float, file: IO[bytes]) -> Outcome:
+        if not self._await_probe(pid):
+            if order.probe_only:
+                raise CaptureFailed("the job's probe is not connected", PROBE_HINT)
+            self.stop.wait(start_at - time.time())
+            return capture_stacks(pid, order.options, self._settings.home, file)
+        recent = {
+            "recent_gpu_util": self._finder.recent_mean(pid, "gpu_util"),
+            "recent_sm_efficiency": self._finder.recent_mean(pid, "sm_active"),
+        }
+        gpus = self._finder.unshared_gpus(pid)
+        sampling = (
+            partial(self._monitor.fast_samples, gpus, COUNTER_INTERVAL_S)
+            if gpus
+            else partial(nullcontext, {})
+        )
+        with self._probes.call(pid) as connection:
+            return replace(capture_timeline(connection, order.options, start_at, sampling, file), **recent)
+
+    def _await_probe(self, pid: int) -> bool:
+        deadline = max(self._started + RECONNECT_S, time.monotonic() + self._time_to_connect(pid))
+        while not self._probes.wait_for(pid, min(deadline - time.monotonic(), 0.2)):
+            if not self._is_running(pid):
+                raise job_ended()
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
+    def _time_to_connect(self, pid: int) -> float:
+        """A young job that has the probe on its path is still importing torch."""
+        stat, environ = self._proc.stat(pid), self._proc.environ(pid, ("PYTHONPATH", "WARPWATCH_PROBE")) or {}
+        folders = environ.get("PYTHONPATH", "").split(os.pathsep)
+        published = str(self._settings.socket_path.parent)
+        has_probe = any(
+            folder == published or folder.endswith(("/probe/boot", "/warpwatch")) for folder in folders
+        )
+        if not (stat and has_probe) or environ.get("WARPWATCH_PROBE") == "off":
+            return 0
+        return STARTING_S - (time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start / os.sysconf("SC_CLK_TCK"))
+
+    def _is_running(self, pid: int) -> bool:
+        stat = self._proc.stat(pid)
+        return stat is not None and not stat.exited

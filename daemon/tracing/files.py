@@ -1,0 +1,52 @@
+"""Writes a capture's gzipped file as its bytes arrive."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import msgspec
+from isal import isal_zlib
+
+from ...core import display
+from .failure import CaptureFailed
+
+MAX_HEAD_BYTES = 4 << 20
+MAX_STORED_BYTES = 256 << 20
+
+Event = dict[str, Any]  # "ts" is in Unix nanoseconds until it is written
+
+_EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})')
+
+
+def too_large(limit: int) -> CaptureFailed:
+    return CaptureFailed(
+        f"the trace is larger than {display.size(limit)}", "use a shorter --duration, without --stacks"
+    )
+
+
+def write_gzip(file: IO[bytes], chunks: Iterable[bytes]) -> None:
+    packer = isal_zlib.compressobj(level=1, wbits=31)
+    for chunk in chunks:
+        file.write(packer.compress(chunk))
+        if file.tell() > MAX_STORED_BYTES:
+            raise too_large(MAX_STORED_BYTES)
+    file.write(packer.flush())
+
+
+def with_additions(
+    trace: Iterator[bytes], window: dict[str, int], events: Iterable[Event]
+) -> Iterator[bytes]:
+    """Kineto's file with our key and events put in ahead of its own events, none of which is parsed."""
+    head = b""
+    while not (found := _EVENTS_BEGIN.search(head)):
+        if len(head) > MAX_HEAD_BYTES or not (chunk := next(trace, b"")):
+            raise CaptureFailed("the job sent something that is not a torch.profiler trace", "trace again")
+        head += chunk
+    base = _BASE_TIME.search(head, 0, found.start())
+    base_ns = int(base[1]) if base else 0
+    yield head[: found.start()] + b'"warpwatch": ' + msgspec.json.encode(window) + b",\n" + found[0]
+    for event in events:
+        yield b"\n  " + msgspec.json.encode(event | {"ts": (event["ts"] - base_ns) / 1000}) + b","
+    yield head[found.end() :]
+    yield from trace

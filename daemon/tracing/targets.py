@@ -1,0 +1,100 @@
+"""Which of this host's processes a trace of their job would capture."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...collectors.owners.attribution import Attribution
+from ...collectors.procfs import Procfs
+from ...core.batch import clean_owner
+from ...core.records import Gpu, GpuSample, Holder, Owner, Reading
+from ...core.settings import Settings
+from ...core.tracing import MAX_TARGETS, Target
+from .torch_processes import HELPERS, TorchProcesses
+
+RECENT_SAMPLES = 30
+LEAST_RECENT_SAMPLES = 5
+
+
+class _Holding(NamedTuple):
+    owner: Owner
+    gpus: list[Gpu]
+    unshared: list[str]  # the UUIDs of those whose counters show this job alone
+
+
+class TargetFinder:
+    """`observe` runs on the sampling thread, and does no I/O."""
+
+    def __init__(self, settings: Settings, attribution: Attribution) -> None:
+        self._cluster, self._attribution = settings.cluster, attribution
+        self._proc = Procfs(settings.host_root)
+        self._torch = TorchProcesses(self._proc)
+        self._holdings: dict[int, _Holding] = {}
+        self._recent: dict[tuple[int, str], deque[Reading]] = {}
+        self.has_gpus: bool | None = None
+
+    def observe(self, samples: Sequence[GpuSample], holders: Mapping[str, list[Holder]]) -> bool:
+        """Whether the targets may have changed."""
+        holdings: dict[int, _Holding] = {}
+        recent = {}
+        for sample in samples:
+            tenants = holders.get(sample.gpu.uuid, ())
+            for holder, pid in [(tenant, pid) for tenant in tenants for pid in tenant.pids]:
+                holding = holdings.setdefault(pid, _Holding(holder.owner, [], []))
+                holding.gpus.append(sample.gpu)
+                if len(tenants) == 1:
+                    holding.unshared.append(sample.gpu.uuid)
+                if len(tenants) == len(holder.pids) == 1:
+                    key = (pid, sample.gpu.uuid)
+                    recent[key] = self._recent.get(key) or deque(maxlen=RECENT_SAMPLES)
+                    recent[key].append(sample.reading)
+        changed = (holdings, bool(samples)) != (self._holdings, self.has_gpus)
+        self._holdings, self._recent, self.has_gpus = holdings, recent, bool(samples)
+        return changed
+
+    def find(self, probed: set[int]) -> list[Target]:
+        holdings = self._holdings
+        pids = holdings if self.has_gpus is not False else probed | self._torch.scan()
+        found = (self._target(pid, pid in probed, holdings.get(pid)) for pid in sorted(pids)[:MAX_TARGETS])
+        targets = [target for target in found if target]
+        return targets if holdings else _without_launchers(targets)
+
+    def _target(self, pid: int, probed: bool, holding: _Holding | None) -> Target | None:
+        identity, stat = self._attribution.identify(pid), self._proc.stat(pid)
+        if not (identity and stat) or stat.exited or (stat.comm in HELPERS and not holding):
+            return None
+        owner = self.placed(holding.owner if holding else identity.owner)
+        rank = identity.rank if 0 <= (identity.rank or 0) < 2**31 else None
+        return Target(
+            pid, owner, probed, stat.parent, rank, sum(gpu.share for gpu in holding.gpus) if holding else 0
+        )
+
+    def placed(self, owner: Owner) -> Owner:
+        return clean_owner(owner if owner.cluster else replace(owner, cluster=self._cluster))
+
+    def unshared_gpus(self, pid: int) -> list[str]:
+        holding = self._holdings.get(pid)
+        return holding.unshared if holding else []
+
+    def recent_mean(self, pid: int, metric: str) -> float | None:
+        """Of the busiest GPU that the process has had to itself, over the last samples."""
+        series = (
+            [getattr(r, metric) for r in list(readings)]
+            for key, readings in self._recent.items()
+            if key[0] == pid
+        )
+        known = ([value for value in values if value is not None] for values in series)
+        return max(
+            (min(sum(values) / len(values), 1.0) for values in known if len(values) >= LEAST_RECENT_SAMPLES),
+            default=None,
+        )
+
+
+def _without_launchers(targets: list[Target]) -> list[Target]:
+    """A launcher is the parent of processes that it gave ranks of their own."""
+    ranks_below: dict[int, set[int | None]] = defaultdict(set)
+    for target in targets:
+        ranks_below[target.parent].add(target.rank)
+    return [target for target in targets if not ranks_below[target.pid] - {target.rank, None}]
