@@ -33,7 +33,7 @@ def whois(
             f"there is no process {pid} in {settings.host_root / 'proc'}: check the pid, "
             "and in a container set WARPWATCH_HOST_ROOT to where the host is mounted"
         )
-    answer, evidence = _answer(identity)
+    answer, evidence = answer_of(identity)
     if as_json:
         print_json(answer | {"evidence": evidence})
     else:
@@ -54,7 +54,7 @@ def whois(
             warn(health.detail)
 
 
-def _answer(identity: Identity) -> tuple[dict[str, str | int | None], dict[str, str]]:
+def answer_of(identity: Identity) -> tuple[dict[str, str | int | None], dict[str, str]]:
     owner, evidence = identity.owner, dict(identity.evidence)
     answer: dict[str, str | int | None] = {"pid": identity.pid}
     answer |= {name: getattr(owner, name) or None for name in _FIELDS}

@@ -11,7 +11,7 @@ MAX_TICKS_BETWEEN = 10
 
 class Census:
     def __init__(self, proc: Procfs) -> None:
-        self.members: dict[Place, dict[int, tuple[str, ...]]] = {}  # each pid's cgroups
+        self.members: dict[Place, dict[int, int]] = {}  # by pid, a number shared by one step's processes
         self.ticks_between = 1
         self._proc = proc
         self._names: set[str] = set()
@@ -35,9 +35,7 @@ class Census:
         self._remove(pid)
         cgroups = self._proc.cgroups(pid)
         if place := locate(cgroups):
-            members = self.members.setdefault(place, {})
-            last = next(reversed(members.values()), None)
-            members[pid] = last if last == cgroups and last else cgroups  # one copy for a step's processes
+            self.members.setdefault(place, {})[pid] = hash(cgroups)
             self._places[pid] = place
         return place
 

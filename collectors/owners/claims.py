@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 # Of two facts about one job, the stronger stands.
-PLACEHOLDER, PROGRAM, SCRIPT, ON_GPU, TRACKER, SCHEDULER, AUTHORITY = range(7)
+PLACEHOLDER, SCRIPT, ON_GPU, TRACKER, SCHEDULER, AUTHORITY = range(6)
 
 _GENERIC_NAME = re.compile(
     r"(ba|z|k|t?c|da|fi)?sh|wrap|interactive|sbatch|salloc|srun|stdin|noname|\(null\)|python[\d.]*"

@@ -6,10 +6,13 @@ from msgspec import Struct
 
 from ...core.records import Owner
 from .claims import ON_GPU, PLACEHOLDER, TRACKER, Claim, Fact, Place
+from .devices import MAX_LISTED
 
 UNNAMED = Fact("(unnamed)", "no process of the job shows a name", PLACEHOLDER)
 # These pass to the next process when the one that gave them ends.
 _FOLLOWING = ("workflow", "package")
+
+MAX_OWNERS = 64  # remembered; each set of overrides makes one
 
 Witness = tuple[int, int]  # a pid and its start time
 
@@ -27,14 +30,14 @@ class Job:
         self.shares_gpus = False
         self.idle_overrides: dict[str, Fact] = {}
         self._idle_source: Witness | None = None
-        self._job_gpus: set[str] = set()
-        self._step_gpus: set[str] = set()
+        self._job_gpus: frozenset[str] = frozenset()
+        self._step_gpus: frozenset[str] = frozenset()
         self._held: dict[str, _Held] = {}
         self._charged_as: Fact | None = None
         self._owners: dict[tuple[Fact, ...], Owner] = {}
 
     @property
-    def gpus(self) -> set[str]:
+    def gpus(self) -> frozenset[str]:
         """What its processes' variables say it was allocated."""
         return self._job_gpus or self._step_gpus
 
@@ -61,8 +64,9 @@ class Job:
         elif not self._idle_source:
             self.idle_overrides = self.idle_overrides or claim.overrides
         # The oldest process has the scheduler's own word; its children may have edited theirs.
-        self._job_gpus = self._job_gpus or set(claim.job_gpus)
-        self._step_gpus.update(claim.step_gpus if len(self._step_gpus) < 1024 else ())
+        self._job_gpus = self._job_gpus or frozenset(claim.job_gpus)
+        if len(self._step_gpus) < MAX_LISTED:
+            self._step_gpus = self._step_gpus.union(claim.step_gpus)
         self.shares_gpus |= claim.shares_gpus
 
     def facts(self, overrides: dict[str, Fact]) -> dict[str, Fact]:
@@ -85,7 +89,7 @@ class Job:
         """The owner to charge, which fixes the job's id from then on."""
         key = tuple(overrides.values())
         if key not in self._owners:
-            if len(self._owners) > 64:
+            if len(self._owners) >= MAX_OWNERS:
                 self._owners.clear()
             self._owners[key] = owner_from(self.facts(overrides))
             if not self._charged_as and self._held["job"].weight[1]:

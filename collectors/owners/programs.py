@@ -13,10 +13,7 @@ LAUNCHERS = frozenset(
     | {"deepspeed.launcher.launch", "horovodrun", "mpirun", "mpiexec", "orted", "prted", "prterun"}
     | {"hydra_pmi_proxy"}
 )
-_WRAPPERS = frozenset(
-    {"srun", "slurmstepd", "slurm_script", "sleep", "pause", "tini", "dumb-init", "sshd", "tmux", "screen"}
-    | {"tee", "tail", "cat", "time", "timeout", "env", "uv", "conda", "nvidia-smi", "warpwatch", "watch"}
-)
+_WRAPPERS = frozenset({"conda", "pip", "warpwatch", "warpwatch.cli", "nvitop", "gpustat", "wandb"})
 _INTERPRETERS = SHELLS | {"julia", "node", "perl", "ruby", "Rscript", "lua", "luajit"}
 _SCRIPT = re.compile(r"[^-].*\.(sh|bash|jl|m?js|pl|rb|R|lua)")
 # Python's flags without a value, then at most one that takes a value, attached or not.

@@ -96,11 +96,11 @@ class Registry:
         """Hear the oldest few processes of each step of a job. False if one has yet to answer."""
         job = self.jobs.get(place)
         limit = 256 if not place.job else 3 if job and job.named else 8
-        asked: Counter[tuple[str, ...]] = Counter()
+        asked: Counter[int] = Counter()
         misses = look.misses
-        for pid, cgroups in sorted(self.census.members.get(place, {}).items()):
-            if asked[cgroups] < limit and (sighting := self.sight(pid, look)) and not sighting.stat.exited:
-                asked[cgroups] += 1
+        for pid, step in sorted(self.census.members.get(place, {}).items()):
+            if asked[step] < limit and (sighting := self.sight(pid, look)) and not sighting.stat.exited:
+                asked[step] += 1
                 if place.job or sighting.claim.place.scheduler in BATCH:
                     self.enrol(pid, sighting, on_gpu=False)
         return look.misses == misses
@@ -113,6 +113,16 @@ class Registry:
                 del job.witnesses[witness]
                 self._sightings.pop(witness[0], None)
             return False
+
+    def all_jobs(self) -> list[Job]:
+        with self.lock:
+            return list(self.jobs.values())
+
+    def drop_ended(self, jobs: list[Job]) -> None:
+        with self.lock:
+            for job in jobs:
+                if not self.has_witness(job):
+                    del self.jobs[job.place]
 
     def forget_the_dead(self) -> None:
         with self.lock:

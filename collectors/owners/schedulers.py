@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from . import docker, kubernetes, lsf, pbs, podman, shell, slurm, systemd
-from .claims import AUTHORITY, PLACEHOLDER, PROGRAM, SCHEDULER, SCRIPT, TRACKER, Claim, Fact, Place
+from .claims import AUTHORITY, PLACEHOLDER, SCHEDULER, SCRIPT, TRACKER, Claim, Fact, Place
 from .host import Look, Process
 from .variables import OVERRIDES, TRACKERS
 
@@ -17,21 +17,28 @@ _RUNTIMES = {"docker": docker, "podman": podman}
 _SCHEDULERS = {**BATCH, "kubernetes": kubernetes, **_RUNTIMES, "systemd": systemd}
 
 _BATCH_SERVICES = {service: name for name, module in BATCH.items() for service in module.SERVICES}
-_USER_FOLDER = re.compile(r".*?/user(?:@(\d{1,10})\.service|-(\d{1,10})\.slice)(?:/|$)")
+_USER_FOLDER = re.compile(r"(?:/\.\.)*(?:/user\.slice)?/user[@-](\d{1,10})\.(?:service|slice)/")
+_INSIDE_SERVICE = re.compile(
+    r"\.slice/(?!(?:containerd|crio|docker|kubelet|k[03]s|rke2|snap\.)[^/]*/)[^/]+\.service/"
+)
 _FIRST_HUMAN_UID = 1000
 
 
 @functools.lru_cache(maxsize=256)
 def locate(cgroups: tuple[str, ...]) -> Place | None:
-    # A user can make any folder under their own, so only their own containers count there.
-    users = {path: int(found[1] or found[2]) for path in cgroups if (found := _USER_FOLDER.match(path))}
     for name, module in _SCHEDULERS.items():
         for path in cgroups:
-            if (path not in users or name in _RUNTIMES) and (place := module.locate(path)):
-                if name == "systemd" and (batch := _BATCH_SERVICES.get(systemd.service_name(place.job))):
-                    return Place(batch, "")
-                return replace(place, uid=users[path]) if path in users else place
+            if (place := module.locate(path)) and (place := _genuine(place, path)):
+                batch = name == "systemd" and _BATCH_SERVICES.get(systemd.service_name(place.job))
+                return Place(batch, "") if batch else place
     return None
+
+
+def _genuine(place: Place, path: str) -> Place | None:
+    """Users, and services that were delegated their cgroup, can make any folder under their own."""
+    if user := _USER_FOLDER.match(path):
+        return replace(place, uid=int(user[1])) if place.scheduler in _RUNTIMES else None
+    return None if _INSIDE_SERVICE.search(place.cgroup or path) else place
 
 
 def claim_of(process: Process, look: Look) -> Claim:
@@ -96,9 +103,11 @@ def _add_names(claim: Claim, process: Process) -> None:
     environ, program = process.environ, process.program
     for name in TRACKERS:
         claim.offer("workflow", environ.get(name), name, TRACKER)
-    strength = PLACEHOLDER if program.generic else SCRIPT if program.script else PROGRAM
+    # Until the job uses a GPU, only a script says what it is for: any program may be an editor.
+    strength = SCRIPT if program.script and not program.generic else PLACEHOLDER
     kind = "script" if program.script else "program"
-    claim.offer("workflow", program.name, f"the {kind} of process {process.pid}", strength)
+    if not (claim.place.scheduler == "slurm" and process.uid == 0 and program.name in slurm.OWN_PROGRAMS):
+        claim.offer("workflow", program.name, f"the {kind} of process {process.pid}", strength)
     if package := process.package:
         claim.offer("package", package.value, package.evidence, package.strength)
     claim.overrides = {

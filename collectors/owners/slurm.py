@@ -14,6 +14,7 @@ _V2 = re.compile(
 _TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
 _STEP = re.compile(r"/step_(\w+)")
 SERVICES = ("slurmd",)
+OWN_PROGRAMS = ("slurmstepd", "sleep")  # what Slurm itself keeps in a job's cgroup
 
 
 def locate(path: str) -> Place | None:
