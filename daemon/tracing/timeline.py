@@ -19,7 +19,7 @@ ANSWER_S = 30.0
 TRANSFER_S = 180.0
 CHUNK_BYTES = 1 << 18
 
-Nanoseconds = Annotated[int, Meta(ge=0, lt=2**63)]
+Nanoseconds = Annotated[int, Meta(ge=0, le=2**62)]
 Series = Mapping[str, Sequence[tuple[int, float, float]]]  # by UUID: time, SM efficiency, active warps
 Annotation = tuple[str, int, Nanoseconds, Nanoseconds]  # name, thread, start, end
 
