@@ -112,10 +112,14 @@ class Attribution:
         }
         holders: dict[str, list[Holder]] = {}
         with self._registry.lock:
-            known = {pid: (job, job.charge(sightings[pid].claim.overrides)) for pid, job in jobs.items()}
+            owners = {pid: job.charge(sightings[pid].claim.overrides) for pid, job in jobs.items()}
             for sample in samples:
                 uuid = sample.gpu.uuid
-                tenants = [Tenant(p, *known.get(p.pid, ())) for p in processes[uuid] if p.pid not in services]
+                tenants = [
+                    Tenant(p, jobs.get(p.pid), owners.get(p.pid, UNATTRIBUTED))
+                    for p in processes[uuid]
+                    if p.pid not in services
+                ]
                 if found := split(tenants, allocations.get(uuid, ()), _busy(sample)):
                     holders[uuid] = found
         return holders

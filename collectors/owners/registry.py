@@ -19,7 +19,7 @@ MAX_SIGHTINGS = 2048
 # They hold a GPU for others, or only watch it. A process's name is cut at 15 characters.
 _SERVICES = frozenset(
     {"nvidia-cuda-mps", "nvidia-persiste", "nv-hostengine", "nv-fabricmanage", "dcgm-exporter"}
-    | {"Xorg", "X", "Xwayland", "gnome-shell"}
+    | {"Xorg", "Xwayland", "gnome-shell"}
 )
 
 

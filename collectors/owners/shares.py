@@ -17,8 +17,8 @@ class Tenant(Struct):
     """A process on the GPU. One that cannot be seen has no job."""
 
     process: GpuProcess
-    job: Job | None = None
-    owner: Owner = UNATTRIBUTED
+    job: Job | None
+    owner: Owner
 
 
 def split(tenants: Sequence[Tenant], allocations: Sequence[Allocation], busy: bool) -> list[Holder]:
