@@ -41,7 +41,7 @@ def find_disks(host_root: Path, devices: Iterable[str]) -> list[Disk]:
 
 
 def job_storage(host_root: Path, pids: Collection[int]) -> JobStorage:
-    """What these processes have open or work in. Takes a tenth of a second."""
+    """What these processes have open. Takes a tenth of a second."""
     proc = str(host_root / "proc")
     tables = {pid: mounts(proc, pid) for pid in pids}
     used: set[Mount | None] = set()
