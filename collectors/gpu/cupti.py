@@ -25,9 +25,9 @@ NOT_INSTALLED = Refusal("unsupported", "not installed: add warpwatch's `cupti` e
 
 
 class Cupti:
-    def __init__(self, proc: Path, interval_s: float) -> None:
+    def __init__(self, proc: Path, interval_s: float, passive: bool = False) -> None:
         self._lock = threading.Lock()
-        self._installed = pm_process.installed()
+        self._installed, self._passive = pm_process.installed(), passive
         self._interval_s = interval_s
         self._empty_ticks: Counter[str] = Counter()
         self._profilers = Programs(proc)
@@ -46,8 +46,8 @@ class Cupti:
 
     def read(self, wanted: list[str], allowed: dict[str, Target]) -> dict[str, Values | Refusal]:
         """Means since the last call for each wanted GPU. Only `allowed` ones may be sampled at all."""
-        if not self._installed:
-            return dict.fromkeys(wanted, NOT_INSTALLED)
+        if self._passive or not self._installed:
+            return dict.fromkeys(wanted, STARTING if self._installed else NOT_INSTALLED)
         with self._lock:
             self._allowed, self._standing = allowed, {uuid: allowed[uuid] for uuid in wanted}
             self._exchange(ANSWER_S)

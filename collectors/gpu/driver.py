@@ -167,9 +167,7 @@ def _silent(card: Card, why: Refusal) -> list[Raw]:
 def _explain(error: Exception, had_gpus: bool) -> Health:
     number = code(error) if isinstance(error, pynvml.NVMLError) else None
     if number in _NO_DRIVER and not had_gpus:
-        detail = (
-            "no NVIDIA driver found, so no GPU is sampled on this host; sampling starts once there is one"
-        )
+        detail = "no NVIDIA driver found, so no GPU is sampled on this host"
         return Health(collector="nvml", state="no_data", detail=detail)
     remedies = {
         pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reload the driver or reboot, then restart warpwatch",

@@ -25,14 +25,14 @@ _NO_MIG = Refusal("unsupported", "cannot sample MIG instances: use dcgm-exporter
 
 
 class GpuMonitor:
-    """`sample` belongs to one thread. Any thread may call the rest."""
+    """`sample` belongs to one thread; any may call the rest. A passive monitor never starts CUPTI."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, passive: bool = False) -> None:
         proc = settings.host_root / "proc"
         self._choice = settings.source
         self._lock = threading.Lock()
         self._driver = Driver(proc, settings.interval)
-        self._cupti = Cupti(proc, settings.interval)
+        self._cupti = Cupti(proc, settings.interval, passive)
         self._dcgm = None
         if settings.dcgm_url and settings.source in ("auto", "dcgm"):
             from .dcgm import Dcgm
@@ -97,6 +97,11 @@ class GpuMonitor:
             found = self._driver.health()
             found[0].duration_ms = self._duration_ms or 0.0
             return found + self._counter_health()
+
+    def refusal(self, uuid: str) -> str:
+        """Why each source that was tried has no counters for this GPU."""
+        with self._lock:
+            return self._sensors[uuid].reasons() if uuid in self._sensors else ""
 
     def close(self) -> None:
         with self._lock:

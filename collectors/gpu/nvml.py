@@ -37,6 +37,17 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def driver_version() -> str:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return ""
+    try:
+        return optional(pynvml.nvmlSystemGetDriverVersion) or ""
+    finally:
+        pynvml.nvmlShutdown()
+
+
 def memory(handle: Any) -> Values:
     # The first version also counts what the driver reserves for itself.
     info = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)

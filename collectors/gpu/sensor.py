@@ -55,10 +55,14 @@ class Sensor:
             xids=raw.xids,
         )
 
+    def reasons(self) -> str:
+        return "; ".join(
+            f"{name}: {why.detail}" for name, why in self.refusals.items() if why.cause != "starting"
+        )
+
     def account(self) -> str:
         """The source in use, and why each better one is not."""
-        reasons = [f"{name}: {why.detail}" for name, why in self.refusals.items() if why.cause != "starting"]
-        return f"source {self.source}" + (f" ({'; '.join(reasons)})" if reasons else "")
+        return f"source {self.source}" + (f" ({self.reasons()})" if self.reasons() else "")
 
     def warnings(self) -> list[str]:
         found, recent = [], time.monotonic() - _REMEMBER_S

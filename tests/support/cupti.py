@@ -51,11 +51,11 @@ def _serve(folder):
     from warpwatch.collectors.gpu.counters import Refusal
     from warpwatch.collectors.gpu.pm_child import serve
     from warpwatch.collectors.gpu.pm_messages import Refused
+    from warpwatch.collectors.gpu.pm_metrics import SETS
 
     class Sampler:
-        metric_set = "plain_ipc"
-
         def __init__(self, uuid, target, context):
+            self.metric_set = target.metric_set or "plain_ipc"
             self.uuid, self.step, self.at = uuid, round(target.interval_s * 1e9), time.time_ns()
             self.note("context" if context else "open")
             gpu = self.behaviour()
@@ -81,7 +81,7 @@ def _serve(folder):
             while self.at + self.step <= time.time_ns() and not gpu.get("silent"):
                 self.at += self.step
                 counts = [1000, 1000 * gpu.get("sm_active", 0), 1000 * gpu.get("warps", 0), 1500, 30, 25, 15]
-                yield self.at - self.step, self.at, counts
+                yield self.at - self.step, self.at, counts[: len(SETS[self.metric_set])]
 
         def close(self):
             self.note("close")

@@ -128,12 +128,16 @@ class StandIn(_Faulty):
     )
 
     @classmethod
+    def open(cls, path):
+        with open(path, "r+b") as file:
+            return cls.from_buffer(mmap.mmap(file.fileno(), 0))
+
+    @classmethod
     def create(cls, library, path):
         """Keep the GPUs in the new file `path`. A process sees them when it runs with `.env`."""
-        with open(path, "w+b") as file:
-            file.truncate(sizeof(cls))
-            self = cls.from_buffer(mmap.mmap(file.fileno(), 0))
+        Path(path).write_bytes(bytes(sizeof(cls)))
         os.chmod(path, 0o666)
+        self = cls.open(path)
         search = filter(None, [str(library.parent), os.environ.get("LD_LIBRARY_PATH")])
         self.env = {"LD_LIBRARY_PATH": ":".join(search), "NVML_STANDIN": str(path)}
         for index, parts in enumerate(self.devices):

@@ -1,0 +1,118 @@
+"""`doctor`'s checks of the GPUs and of what this process may see. None of them starts CUPTI."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from ...collectors.gpu import permission, pm_process
+from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
+from ...collectors.gpu.layout import REMAINDER
+from ...collectors.gpu.monitor import GpuMonitor
+from ...collectors.gpu.nvml import driver_version
+from ...collectors.gpu.profilers import MONITORS, PROFILERS, Programs
+from ...collectors.gpu.sensor import LASTING
+from ...core.records import GpuSample
+from ...core.settings import Settings
+from .diagnosis import Check
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the kernel
+_CUPTI_DRIVER = 580
+
+
+def check_host(settings: Settings) -> Iterator[Check]:
+    with closing(GpuMonitor(settings, passive=True)) as monitor:
+        samples = monitor.sample()
+        for _ in range(LASTING if samples else 0):  # long enough for a lasting fault to show
+            time.sleep(SHORTEST_INTERVAL_S)
+            samples = monitor.sample()
+        driver, *others = monitor.health()
+        gpus = [sample for sample in samples if not sample.gpu.uuid.endswith(REMAINDER)]
+        waiting = {sample.gpu.uuid for sample in gpus if sample.source == "cupti"}
+        refusals = {sample.gpu.uuid: monitor.refusal(sample.gpu.uuid) for sample in gpus}
+    release = driver_version() if samples else ""
+    if driver.state == "no_data":
+        cause = driver.detail.partition(", so")[0]
+        yield Check(
+            "driver", "warning", cause, "install NVIDIA's driver, unless this host only runs the server"
+        )
+    else:
+        yield Check.of("driver", driver, f"{release}, " if release else "")
+    yield _libraries(bool(waiting), release)
+    for sample in gpus:
+        yield _source(sample, refusals[sample.gpu.uuid], settings)
+    yield from (Check.of(entry.collector, entry) for entry in others if entry.collector != "counters")
+    if samples:
+        yield _permission(bool(waiting))
+        yield _pid_namespace(settings.host_root)
+        yield _rivals(settings, bool(waiting))
+
+
+def _libraries(needs_cupti: bool, release: str) -> Check:
+    found = []
+    for name in ("nvidia-ml-py", "cupti-python", "nvidia-cuda-cupti", "cuda-bindings"):
+        with suppress(PackageNotFoundError):
+            found.append(f"{name} {version(name)}")
+    detail, major = ", ".join(found), release.partition(".")[0]
+    if not pm_process.installed():
+        return Check(
+            "libraries", "ok", f"{detail}; no `cupti` extra, which `selftest` and GPUs before Hopper need"
+        )
+    if not pm_process.library_folders():
+        return Check("libraries", "failed", f"{detail}; no libcupti", "reinstall warpwatch's `cupti` extra")
+    if needs_cupti and major.isdecimal() and int(major) < _CUPTI_DRIVER:
+        remedy = "upgrade the driver, or run dcgm-exporter and set dcgm_url"
+        return Check(
+            "libraries", "failed", f"CUPTI needs driver {_CUPTI_DRIVER} or later, not {release}", remedy
+        )
+    return Check("libraries", "ok", detail)
+
+
+def _source(sample: GpuSample, refusal: str, settings: Settings) -> Check:
+    gpu = sample.gpu
+    name = f"GPU {gpu.index}" + (f" instance {gpu.instance}" if gpu.parent else "")
+    if sample.source == "cupti":
+        return Check(name, "ok", f"{gpu.model}: source cupti, which only `warpwatch selftest` tries")
+    if not sample.cause or settings.source == "nvml":
+        return Check(name, "ok", f"{gpu.model}: source {sample.source}")
+    state = "failed" if sample.cause == "gpu_error" else "warning"
+    remedy = refusal or "run `warpwatch selftest`"
+    return Check(
+        name, state, f"{gpu.model}: no SM counters ({sample.cause}), so it ranks by utilisation alone", remedy
+    )
+
+
+def _permission(needed: bool) -> Check:
+    if permission.may_profile():
+        return Check("profiling", "ok", "this process may read the performance counters")
+    if not needed:
+        return Check("profiling", "ok", "not permitted, but only traces' 1 ms counters would need it")
+    detail = "this process may not read the performance counters (the systemd service may)"
+    return Check("profiling", "failed", detail, permission.REMEDY)
+
+
+def _pid_namespace(host_root: Path) -> Check:
+    namespace = ""
+    with suppress(OSError):
+        namespace = os.readlink(host_root / "proc/self/ns/pid")
+    if namespace == _HOST_PID_NAMESPACE:
+        return Check("PID namespace", "ok", "the host's")
+    detail = "not the host's, so jobs outside it go unattributed"
+    return Check("PID namespace", "warning", detail, "run with `hostPID: true` or `--pid=host`")
+
+
+def _rivals(settings: Settings, needs_cupti: bool) -> Check:
+    running = Programs(settings.host_root / "proc", (*PROFILERS, *MONITORS)).running()
+    detail = ", ".join(f"{name} (pid {pid})" for pid, name in sorted(running.items()))
+    if not running or not needs_cupti:
+        return Check(
+            "profilers", "ok", f"{detail}: no conflict with the sources in use" if running else "none runs"
+        )
+    if set(running.values()) <= set(PROFILERS):
+        return Check(
+            "profilers", "warning", f"{detail} may hold the counters", "wait: sampling resumes by itself"
+        )
+    remedy = "set dcgm_url to read them from dcgm-exporter, or stop its profiling"
+    return Check("profilers", "warning", f"{detail} may hold the counters", remedy)

@@ -1,0 +1,126 @@
+"""The GPU under test, the kernels on it, and the daemon's own sampler pointed at it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ...collectors.gpu.layout import REMAINDER
+from ...core.errors import BadInput, Unavailable, WarpwatchError
+from ...core.records import Gpu, GpuSample, Source
+from ...core.settings import Settings
+from ...core.times import HOUR
+from ...daemon.sampler import Sampler, Tick
+from ...workloads.calibration import launcher
+
+_IDLE_UTIL, _IDLE_MIB = 0.05, 1024
+
+
+class Pace(Struct, frozen=True):
+    settle_s: float = 1.0  # NVML's utilisation looks back up to a second
+    window_s: float = 1.0
+    load_s: float = 0.5
+    start_s: float = 10.0
+    total_s: float = 105.0  # no step starts after this, so that the whole stays under two minutes
+
+
+PACE = Pace()
+
+
+class NoCounters(WarpwatchError):
+    """A source that this host does not offer, which is no failure."""
+
+
+class Intruded(WarpwatchError):
+    """Someone else has started to use the GPU."""
+
+
+class Rig:
+    def __init__(self, settings: Settings, wanted: str | None) -> None:
+        self.settings, self.pace = settings, PACE
+        self.started = time.monotonic()
+        with closing(Sampler(replace(settings, source="nvml"))) as sampler:
+            tick = sampler.tick()
+            if not tick.samples:
+                raise Unavailable(f"nothing to test: {sampler.why_no_gpus()}")
+            caller = sampler.attribution.identify(os.getpid())
+            self.gpu = _choose(tick, wanted, caller.owner.user if caller else "")
+            self._others = [sample.gpu.uuid for sample in tick.samples if sample.gpu != self.gpu]
+            if not launcher.installed():
+                raise Unavailable("the self-test needs cuda-bindings: install warpwatch's `cupti` extra")
+            self.kernels = launcher.Launcher(self.gpu.uuid)
+            # Inside a container, the driver may know our kernels' process by another pid.
+            listed = {process.pid for process in self.sample_of(sampler.tick()).processes or ()}
+        self._ours = listed if len(listed) == 1 else {self.kernels.process.pid}
+
+    @contextmanager
+    def sampling(self, source: Source) -> Iterator[Sampler]:
+        """A sampler of this GPU's counters alone, once they give values."""
+        with closing(Sampler(replace(self.settings, source=source))) as sampler:
+            sampler.monitor.pause(HOUR, self._others)
+            deadline = time.monotonic() + self.pace.start_s
+            while (cause := self.sample_of(self.tick(sampler)).cause) == "starting":
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"no values after {self.pace.start_s:g} s")
+                time.sleep(0.11)
+            if source != "nvml" and cause not in ("", "suspect"):
+                why = sampler.monitor.refusal(self.gpu.uuid) or "it lacks SM occupancy"
+                if cause == "counters_busy":
+                    why += " (if a warpwatch daemon runs here, `warpwatch pause 3m` first)"
+                raise (Unavailable if cause == "gpu_error" else NoCounters)(why)
+            yield sampler
+
+    def tick(self, sampler: Sampler, after_s: float = 0.0) -> Tick:
+        time.sleep(after_s)
+        tick = sampler.tick()
+        if others := self.strangers(tick):
+            raise Intruded(f"pid {min(others)} began to use GPU {self.gpu.index}, so the self-test stopped")
+        return tick
+
+    def strangers(self, tick: Tick) -> set[int]:
+        return {process.pid for process in self.sample_of(tick).processes or ()} - self._ours
+
+    def sample_of(self, tick: Tick) -> GpuSample:
+        for sample in tick.samples:
+            if sample.gpu.uuid == self.gpu.uuid:
+                return sample
+        raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}: look for an Xid in `dmesg`")
+
+    def check_alone(self) -> None:
+        with closing(Sampler(replace(self.settings, source="nvml"))) as sampler:
+            self.tick(sampler)
+
+    def check_time(self) -> None:
+        if time.monotonic() - self.started > self.pace.total_s:
+            raise Unavailable("no time was left")
+
+    def close(self) -> None:
+        self.kernels.close()
+
+
+def _choose(tick: Tick, wanted: str | None, user: str) -> Gpu:
+    samples = [sample for sample in tick.samples if not sample.gpu.uuid.endswith(REMAINDER)]
+    if wanted is not None:
+        samples = [s for s in samples if wanted.lower() in (str(s.gpu.index), s.gpu.uuid.lower())]
+    if not samples:
+        raise BadInput("this host has no such GPU: give --gpu an index or UUID from `nvidia-smi -L`")
+    reasons = [_taken(sample, tick, user) for sample in samples]
+    if all(reasons):
+        raise Unavailable(
+            f"GPU {samples[0].gpu.index} {reasons[0]}: the self-test needs a GPU that nobody uses"
+        )
+    return samples[reasons.index("")].gpu
+
+
+def _taken(sample: GpuSample, tick: Tick, user: str) -> str:
+    if sample.processes is None:
+        return "does not say who uses it"
+    if sample.processes:
+        return f"is in use by pid {sample.processes[0].pid}"
+    if (sample.reading.gpu_util or 0) > _IDLE_UTIL or (sample.reading.memory_used_mib or 0) > _IDLE_MIB:
+        return "is in use by a process that is not visible from here"
+    owners = [holder.owner for holder in tick.holders.get(sample.gpu.uuid, ())]
+    return next((f"is allocated to {o.workflow or o.job}" for o in owners if not user or o.user != user), "")
