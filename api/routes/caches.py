@@ -1,0 +1,36 @@
+"""Embedding-cache hit rates."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from ...core.cache import MAX_RANK
+from ...core.cache_answers import Caches
+from ..auth import Viewer
+from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..store.caches import describe_caches
+from ..store.periods import read_period
+
+router = new_router("caches")
+
+
+@router.get("/caches", **documents(Caches))
+def caches(
+    _: Viewer,
+    store: TheStore,
+    selection: Selected,
+    since: Since = "7d",
+    until: Until = None,
+    rank: Annotated[int | None, Query(description="Only this rank", ge=0, le=MAX_RANK)] = None,
+    target: Annotated[float, Query(description="The hit rate to size caches for", gt=0, le=1)] = 0.95,
+    limit: Limit = 500,
+    offset: Offset = 0,
+) -> Response:
+    """Hit rates by table and tier, stage times, sizing advice, and SM efficiency over the same minutes."""
+    with store.read() as connection:
+        period = read_period(connection, since, until)
+        return respond(
+            describe_caches(
+                connection, selection, period, rank=rank, target=target, limit=limit, offset=offset
+            )
+        )

@@ -1,0 +1,162 @@
+"""Sums the cache counters that jobs send, by owner, rank and minute, and tells a profiler how its GPU did."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
+from weakref import WeakKeyDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from ..collectors.owners.attribution import Identity
+from ..core.batch import clean_owner
+from ..core.cache import (
+    GPU_FIGURES,
+    MAX_COUNT,
+    MAX_RANK,
+    MAX_STAGES,
+    MAX_TABLES,
+    CacheRow,
+    GpuSums,
+    TableReport,
+)
+from ..core.errors import BadInput, NotFound
+from ..core.records import UNATTRIBUTED, GpuSample, Health, Owner
+from ..core.text import clean_name
+from ..core.times import MINUTE
+from ..probe.wire import Message
+from .local_socket import Handler, Peer
+
+# What may wait for the next flush, as JSON. In memory it takes about five times as much.
+MAX_BYTES_PER_USER = 1 << 20
+MAX_BYTES = 2 << 20
+ROW_BYTES = 2048  # charged for each process, which bounds the owners that one user can make up
+
+Key = TypeVar("Key")
+Source = tuple[Owner, int | None]  # and its rank
+Reports = Annotated[list[TableReport], msgspec.Meta(max_length=MAX_TABLES)]
+
+
+class CacheCounters:
+    def __init__(self, identify: Callable[[int], Identity | None]) -> None:
+        self.handlers: dict[str, Handler] = {"cache": self._receive, "gpu_sums": self._gpu_sums}
+        self._identify = identify
+        self._sources: WeakKeyDictionary[Peer, tuple[int, Source]] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+        self._rows: dict[tuple[int, Source], dict[str, TableReport]] = {}
+        self._bytes: Counter[int] = Counter()
+        self._refused: set[int] = set()
+        self._gpus: dict[str, GpuSums] = {}
+        self._health = Health(collector="caches", state="no_data")
+
+    def take(self) -> list[CacheRow]:
+        """What has come since the last call. Each count is handed over once."""
+        with self._lock:
+            rows, refused = self._rows, self._refused
+            self._rows, self._bytes, self._refused = {}, Counter(), set()
+        detail = (
+            f"uid {min(refused)} reported too many tables, so some were dropped: combine tables"
+            if refused
+            else ""
+        )
+        self._health = Health(
+            collector="caches", state="warning" if refused else "ok" if rows else "no_data", detail=detail
+        )
+        return [
+            CacheRow(minute=minute, owner=owner, rank=rank, tables=list(tables.values()))
+            for (minute, (owner, rank)), tables in rows.items()
+        ]
+
+    def health(self) -> list[Health]:
+        """As of the last `take`. Most hosts run no cache, and say nothing."""
+        return [] if self._health.state == "no_data" else [self._health]
+
+    def _receive(self, peer: Peer, message: Message) -> None:
+        try:
+            reports = msgspec.convert(message.get("tables"), Reports)
+        except msgspec.ValidationError as error:
+            raise BadInput(f"the cache counters are not valid: {error}") from error
+        minute = int(time.time()) // MINUTE * MINUTE
+        key = minute, self._source(peer, minute)
+        with self._lock:
+            for report in map(_clean, reports):
+                self._add(peer.uid, key, report)
+
+    def _source(self, peer: Peer, minute: int) -> Source:
+        """Asked once a minute, since a name can come late. A process that has just ended keeps its last."""
+        asked, source = self._sources.get(peer, (None, (UNATTRIBUTED, None)))
+        if asked != minute:
+            if identity := self._identify(peer.pid):
+                rank = identity.rank if identity.rank is not None and 0 <= identity.rank <= MAX_RANK else None
+                source = clean_owner(identity.owner), rank
+            self._sources[peer] = minute, source
+        return source
+
+    def _add(self, uid: int, key: tuple[int, Source], report: TableReport) -> None:
+        tables = self._rows.get(key, {})
+        old = tables.get(report.name)
+        merged = _merge(old, report) if old else report
+        growth = _size(merged) - (_size(old) if old else 0) + (0 if tables else ROW_BYTES)
+        full = self._bytes[uid] + growth > MAX_BYTES_PER_USER or self._bytes.total() + growth > MAX_BYTES
+        if full or (not old and len(tables) >= MAX_TABLES):
+            self._refused.add(uid)
+        else:
+            self._bytes[uid] += growth
+            self._rows.setdefault(key, tables)[report.name] = merged
+
+    def observe(self, samples: Sequence[GpuSample], seconds: float) -> None:
+        """Add one tick to each GPU's running sums."""
+        self._gpus = {sample.gpu.uuid: self._with(sample, seconds) for sample in samples}
+
+    def _with(self, sample: GpuSample, seconds: float) -> GpuSums:
+        old = self._gpus.get(sample.gpu.uuid) or GpuSums(0, 0.0, [(0.0, 0.0)] * len(GPU_FIGURES))
+        sums = [
+            pair
+            if (value := getattr(sample.reading, name)) is None
+            else (pair[0] + value * seconds, pair[1] + seconds)
+            for name, pair in zip(GPU_FIGURES, old.sums, strict=True)
+        ]
+        return GpuSums(old.samples + 1, old.seconds + seconds, sums)
+
+    def _gpu_sums(self, _: Peer, message: Message) -> Message:
+        """torch gives a UUID without NVML's prefix."""
+        uuid, gpus = str(message.get("gpu")), self._gpus
+        for name in (uuid, f"GPU-{uuid}", f"MIG-{uuid}"):
+            if name in gpus:
+                return msgspec.to_builtins(gpus[name])
+        raise NotFound("this daemon does not sample that GPU: `warpwatch doctor` says why")
+
+
+def _size(report: TableReport) -> int:
+    return len(msgspec.json.encode(report))
+
+
+def _clean(report: TableReport) -> TableReport:
+    report.name = clean_name(report.name)
+    report.tables = [clean_name(name) for name in report.tables]
+    report.stages = {clean_name(name): sums for name, sums in report.stages.items()}
+    return report
+
+
+def _merge(old: TableReport, new: TableReport) -> TableReport:
+    return replace(
+        new,
+        elapsed_us=min(MAX_COUNT, old.elapsed_us + new.elapsed_us),
+        default_rows=min(MAX_COUNT, old.default_rows + new.default_rows),
+        tiers=_add_pairs(old.tiers, new.tiers),
+        stages=_add_pairs(old.stages, new.stages),
+        curve=new.curve or old.curve,
+    )
+
+
+def _add_pairs(
+    old: dict[Key, tuple[int, int]], new: dict[Key, tuple[int, int]]
+) -> dict[Key, tuple[int, int]]:
+    sums = dict(old)
+    for name, (first, second) in new.items():
+        if name in sums or len(sums) < MAX_STAGES:
+            old_first, old_second = sums.get(name, (0, 0))
+            sums[name] = min(MAX_COUNT, old_first + first), min(MAX_COUNT, old_second + second)
+    return sums

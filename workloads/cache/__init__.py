@@ -1,0 +1,1 @@
+"""A tiered embedding cache in torch, and the profiler that measures it."""

@@ -1,0 +1,133 @@
+"""HPS's `ps.json`. Numbers and booleans may be quoted, and keys that have no use here are skipped."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from ...core.errors import BadInput, TooLarge
+
+MAX_BYTES = 4 << 20
+MAX_WIDTH = 1 << 16
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[int, Meta(ge=1)]
+Some = Meta(min_length=1)
+
+
+class VolatileDb(Struct):
+    """The DRAM tier. Every type is held in this process, and evicts its oldest rows."""
+
+    type: Literal["disabled", "hash_map", "parallel_hash_map", "multi_process_hash_map", "redis_cluster"] = (
+        "disabled"
+    )
+    num_partitions: Positive = 16
+    overflow_margin: Annotated[int, Meta(ge=0)] | None = None  # rows a partition
+    overflow_policy: Literal["evict_random", "evict_least_used", "evict_oldest"] = "evict_random"
+    initial_cache_rate: Share = 1.0
+    cache_missed_embeddings: bool = False
+
+
+class PersistentDb(Struct):
+    """The SSD tier, which is the model files themselves."""
+
+    type: Literal["disabled", "rocks_db"] = "disabled"
+
+
+class Model(Struct, kw_only=True):
+    model: str = ""
+    sparse_files: Annotated[list[str], Some]
+    deployed_device_list: Annotated[list[Annotated[int, Meta(ge=0)]], Some]
+    embedding_vecsize_per_table: list[Annotated[int, Meta(ge=1, le=MAX_WIDTH)]]
+    maxnum_catfeature_query_per_table_per_sample: list[Positive]
+    default_value_for_each_table: list[Annotated[float, Meta(ge=-3e38, le=3e38)]]
+    embedding_table_names: list[str] = []
+    gpucache: bool = True
+    gpucacheper: Share = 0.2
+    hit_rate_threshold: Annotated[float, Meta(ge=0)] = 0.9
+    max_batch_size: Positive = 64
+    cache_refresh_percentage_per_iteration: Share = 0.0
+    init_ec: bool = True
+    embedding_cache_type: Literal["dynamic", "static", "uvm"] = "dynamic"
+    use_static_table: bool = False
+    num_of_worker_buffer_in_pool: Positive = 1
+
+    @property
+    def mode(self) -> Literal["dynamic", "static", "uvm"]:
+        return "static" if self.use_static_table else self.embedding_cache_type
+
+    @property
+    def names(self) -> list[str]:
+        return self.embedding_table_names or [f"sparse_embedding{i}" for i in range(len(self.sparse_files))]
+
+    def default_value(self, table: int) -> float:
+        values = self.default_value_for_each_table
+        return values[table] if table < len(values) else 0.0
+
+
+class Config(Struct, kw_only=True):
+    supportlonglong: bool
+    models: Annotated[list[Model], Some]
+    volatile_db: VolatileDb = field(default_factory=lambda: VolatileDb("parallel_hash_map"))
+    persistent_db: PersistentDb = field(default_factory=PersistentDb)
+    fuse_embedding_table: bool = False
+
+
+def load_config(path: Path) -> Config:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise TooLarge(f"{path} is over {MAX_BYTES >> 20} MiB: give the ps.json, not a model file")
+    try:
+        config = msgspec.convert(_fold_case(json.loads(content)), Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(
+            f"{path}: {str(error).replace('$.', '')} (docs/cache-profiler.md lists the keys)"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid JSON: {error}") from error
+    if fault := _fault(config):
+        raise BadInput(f"{path}: {fault}")
+    return config
+
+
+def _fold_case(value: Any, key: str = "") -> Any:
+    """Keys and named choices in any case. HPS also takes `rocksdb`, `hashmap` and `redis`."""
+    if isinstance(value, dict):
+        return {name.strip().lower(): _fold_case(each, name.strip().lower()) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_fold_case(each, key) for each in value]
+    if isinstance(value, str) and key not in ("model", "sparse_files", "embedding_table_names"):
+        return _ALIASES.get(word := value.strip().lower(), word)
+    return value
+
+
+_ALIASES = {
+    "rocksdb": "rocks_db",
+    "hashmap": "hash_map",
+    "parallel_hashmap": "parallel_hash_map",
+    "multi_process_hashmap": "multi_process_hash_map",
+    "redis": "redis_cluster",
+}
+
+
+def _fault(config: Config) -> str:
+    if not config.supportlonglong:
+        return "`supportlonglong` is false, but keys are read as 64 bits: set it to true"
+    if config.fuse_embedding_table:
+        return "`fuse_embedding_table` is true, but each table has its own cache: set it to false"
+    for number, model in enumerate(config.models):
+        lists = {
+            "embedding_vecsize_per_table": model.embedding_vecsize_per_table,
+            "maxnum_catfeature_query_per_table_per_sample": model.maxnum_catfeature_query_per_table_per_sample,
+            "embedding_table_names": set(model.names),
+        }
+        for key, values in lists.items():
+            if len(values) != len(model.sparse_files):
+                count = len(model.sparse_files)
+                return f"`models[{number}].{key}` must have one entry for each of the {count} `sparse_files`"
+        if model.mode == "dynamic" and config.volatile_db.type == config.persistent_db.type == "disabled":
+            return "`volatile_db` and `persistent_db` are both disabled, so misses have no source: give one a `type`"
+    return ""

@@ -1,0 +1,257 @@
+"""One table's cache: rows on the device, then in DRAM, then in a mapped file."""
+
+import mmap
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from ...core.errors import BadInput
+from ...probe import cache as telemetry
+from ...probe.reuse import ReuseSampler
+from .devices import CPU, pick_device
+from .index import index_for
+from .table import Table, as_keys
+from .tiers import CHUNK_ROWS, Lap, Level, Store, Tier, no_lap
+
+Mode = Literal["dynamic", "static", "uvm"]
+MAX_PENDING_INSERTS = 16
+
+
+class Lookup(NamedTuple):
+    rows: torch.Tensor
+    hit_rate: float  # of distinct keys, in the device cache
+
+
+class EmbeddingCache:
+    """A write-back cache over `table`. Threads may share it; on a GPU they must use one stream.
+
+    `l1_rows` is the size on the device, by default a fifth of the table. A "dynamic" cache keeps the rows
+    used last; "uvm" keeps the table's first rows and "static" all of them. `dram_rows` bounds the DRAM tier
+    in front of a mapped table, and `promote` lets rows read from the file enter it.
+
+    With `hit_rate_threshold`, a batch that hits at least that often gets default rows for its misses, which
+    are inserted in the background. Without it every row is the table's own.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        l1_rows: int | None = None,
+        *,
+        dram_rows: int = 0,
+        promote: bool = True,
+        mode: Mode = "dynamic",
+        hit_rate_threshold: float | None = None,
+        device: torch.device | str = "auto",
+        curve: bool = False,
+    ) -> None:
+        if mode not in ("dynamic", "static", "uvm"):
+            raise BadInput(f"{mode!r} is not a cache mode: use dynamic, static or uvm")
+        if min(l1_rows or 0, dram_rows) < 0:
+            raise BadInput("l1_rows and dram_rows cannot be negative")
+        l1_rows = table.rows if mode == "static" else -(-table.rows // 5) if l1_rows is None else l1_rows
+        self.table, self.mode, self.device = table, mode, pick_device(device)
+        self.l1_rows = min(l1_rows, table.rows)
+        self.default_rows = 0
+        self.curve = ReuseSampler() if curve else None
+        self._threshold = hit_rate_threshold if mode == "dynamic" and self.l1_rows else None
+        self._meter = telemetry.table(
+            table.name, row_bytes=4 * table.width, capacity_rows=self.l1_rows, curve=self.curve
+        )
+        self._index = index_for(table.keys, table.rows)
+        below: Level = Store(table, self._meter)
+        self._levels: list[Level] = [below]
+        if dram_rows and table.mapping is not None:
+            below = Tier("dram", table, min(dram_rows, table.rows), below, admits=promote)
+            self._levels.insert(0, below)
+        self._l1 = Tier("l1", table, self.l1_rows, below, self.device, admits=mode == "dynamic")
+        self._levels.insert(0, self._l1)
+        self._inserter = ThreadPoolExecutor(1, "cache-insert")
+        self._pending: list[Future[None]] = []
+        self._version = 0  # rises with each change to the rows
+        self.preload(l1_rows=0 if mode == "dynamic" else self.l1_rows, dram_rows=0 if promote else dram_rows)
+
+    def preload(self, l1_rows: int = 0, dram_rows: int = 0) -> None:
+        """Fill tiers with the table's first rows."""
+        mapping = self.table.mapping
+        with self._l1.lock:
+            if mapping is not None:
+                mapping.madvise(mmap.MADV_NORMAL)
+            for level in reversed(self._levels):
+                if isinstance(level, Tier):
+                    level.preload(l1_rows if level is self._l1 else dram_rows)
+            if mapping is not None:
+                mapping.madvise(mmap.MADV_RANDOM)  # read-ahead would fetch dozens of pages for each row
+
+    def lookup(self, keys: Any, out: torch.Tensor | None = None) -> torch.Tensor:
+        """One row a key, on the device, shaped as `keys` plus the width. Keys on the host are fastest."""
+        keys = _on_host(keys)
+        if out is not None and out.shape != (*keys.shape, self.table.width):
+            raise BadInput(f"`out` must have shape {(*keys.shape, self.table.width)}, not {tuple(out.shape)}")
+        if keys.ndim == 1:
+            return self.query(keys, out).rows
+        flat = None if out is None else out.view(keys.size, self.table.width)
+        return self.query(keys, flat).rows.view(*keys.shape, self.table.width)
+
+    def query(self, keys: np.ndarray, out: torch.Tensor | None = None, lap: Lap = no_lap) -> Lookup:
+        """A lookup of flat keys that gives the batch's hit rate too, and calls `lap` after each stage."""
+        started = perf_counter()
+        keys = as_keys(keys)
+        rows, known = self._index.find(keys) if len(keys) else (keys, None)
+        if known is None:
+            found = self._serve(rows, 0, out, lap)
+        else:
+            found = self._serve_with_absent_keys(keys, rows, known, out, lap)
+        self._meter.time("lookup", perf_counter() - started)
+        return found
+
+    def _serve(self, rows: np.ndarray, absent: int, out: torch.Tensor | None, lap: Lap) -> Lookup:
+        l1 = self._l1
+        with l1.lock:
+            distinct, missing = l1.probe(rows, lap)
+            hits = int(np.count_nonzero(distinct)) - len(missing)
+            misses = len(missing) + absent
+            l1.count(hits, misses)
+            hit_rate = hits / (hits + misses) if misses else 1.0
+            if self.curve is not None:
+                self.curve.observe(torch.from_numpy(rows[distinct]), distinct=True)
+            if self._threshold is not None and hit_rate >= self._threshold and self._insert_later(missing):
+                slots = l1.directory.slot_of.take(rows)
+                self._count_defaults(len(slots) - int(np.count_nonzero(slots)))
+                lap("default_fill")
+                out = l1.gather(slots, out)
+            else:
+                out = self._insert_now(rows, missing, out, lap)
+            lap("gather")
+        return Lookup(out, hit_rate)
+
+    def _insert_now(
+        self, rows: np.ndarray, missing: np.ndarray, out: torch.Tensor | None, lap: Lap
+    ) -> torch.Tensor:
+        l1, values, held = self._l1, None, 0
+        if len(missing):
+            started = perf_counter()
+            lap("database_start")
+            values = l1.below.read(missing, lap)
+            lap("database")
+            held = l1.insert(missing, values) if l1.admits else 0
+            self._meter.time("miss", perf_counter() - started)
+        lap("insert")
+        slots = l1.directory.slot_of.take(rows)
+        lap("merge")
+        out = l1.gather(slots, out)
+        if values is not None and held < len(missing):
+            l1.patch(out, rows, missing[held:], values[held:])
+        return out
+
+    def _serve_with_absent_keys(
+        self, keys: np.ndarray, rows: np.ndarray, known: np.ndarray, out: torch.Tensor | None, lap: Lap
+    ) -> Lookup:
+        absent = len(np.unique(keys[~known]))
+        with self._l1.lock:
+            found = self._serve(rows, absent, None, lap)
+            for level in self._levels[1:]:
+                level.count(0, absent)
+            self._count_defaults(len(keys) - len(rows))
+        out = found.rows.new_empty(len(keys), self.table.width) if out is None else out
+        at = torch.from_numpy(np.flatnonzero(known)).to(self.device)
+        return Lookup(out.fill_(self.table.default).index_copy_(0, at, found.rows), found.hit_rate)
+
+    def _count_defaults(self, rows: int) -> None:
+        self.default_rows += rows
+        self._meter.defaulted(rows)
+
+    def _insert_later(self, missing: np.ndarray) -> bool:
+        """False if the background is too far behind."""
+        while self._pending and self._pending[0].done():
+            self._pending.pop(0).result()
+        if len(self._pending) >= MAX_PENDING_INSERTS:
+            return False
+        if len(missing):
+            stream = None if self.device is CPU else torch.cuda.current_stream(self.device)
+            self._pending.append(
+                self._inserter.submit(self._insert_in_background, missing, self._version, stream)
+            )
+        return True
+
+    def _insert_in_background(
+        self, rows: np.ndarray, version: int, stream: "torch.cuda.Stream | None"
+    ) -> None:
+        values = self._l1.below.read(rows)
+        with self._l1.lock, torch.cuda.stream(stream):
+            if version == self._version:  # or else what was read may be stale
+                at = np.flatnonzero(self._l1.directory.slot_of.take(rows) == 0)
+                self._l1.directory.touch(rows[at])
+                self._l1.insert(rows[at], values[at])
+
+    def add(self, keys: Any, deltas: torch.Tensor, scale: float = 1.0) -> None:
+        """Add `scale * deltas` to the keys' rows; repeated keys add up. With `-lr` and gradients it is SGD."""
+        rows, deltas = self._rows_to_change(keys, deltas)
+        with self._l1.lock:
+            self._version += 1
+            self._l1.add(rows, deltas, scale)
+
+    def update(self, keys: Any, values: torch.Tensor) -> None:
+        """Replace the keys' rows. Of repeated keys the last wins."""
+        rows, values = self._rows_to_change(keys, values)
+        rows, from_end = np.unique(rows[::-1], return_index=True)
+        with self._l1.lock:
+            self._version += 1
+            self._l1.write(rows, values[len(values) - 1 - from_end])
+
+    def _rows_to_change(self, keys: Any, values: torch.Tensor) -> tuple[np.ndarray, torch.Tensor]:
+        name, width = self.table.name, self.table.width
+        if not self.table.vectors.flags.writeable:
+            raise BadInput(f"table {name} is read-only: open it with writable=True")
+        keys = as_keys(_on_host(keys))
+        if values.numel() != len(keys) * width:
+            raise BadInput(
+                f"{len(keys)} keys need as many rows of {width} values, not shape {tuple(values.shape)}"
+            )
+        rows, known = self._index.find(keys) if len(keys) else (keys, None)
+        if known is not None:
+            raise BadInput(f"key {keys[~known][0]} is not in table {name}, and a table cannot grow")
+        return rows, values.detach().reshape(len(keys), width).to(self.device, torch.float32)
+
+    def refresh(self, share: float = 1.0, lap: Lap = no_lap) -> None:
+        """Read cached rows again from the table, `share` of them at a time; lookups run in between."""
+        for tier in reversed(self._levels):
+            if isinstance(tier, Tier):
+                with self._l1.lock:
+                    self._version += 1
+                end = tier.directory.capacity + 1
+                step = min(max(1, int(np.ceil(share * (end - 1)))), 16 * CHUNK_ROWS)
+                for first in range(1, end, step):
+                    lap("refresh_start")
+                    tier.reload(first, min(first + step, end), lap if tier is self._l1 else no_lap)
+
+    def flush(self) -> None:
+        """Finish background inserts, and write changed rows back to the table."""
+        for insert in self._pending.copy():
+            insert.result()
+        self._l1.flush()
+        if self.curve is not None:
+            self.curve.settle()
+
+    def stats(self) -> dict[str, dict[str, int]]:
+        """Hits and misses of distinct keys, by tier."""
+        return {level.name: {"hits": level.hits, "misses": level.misses} for level in self._levels}
+
+    def close(self) -> None:
+        self.flush()
+        self._inserter.shutdown()
+
+    def __enter__(self) -> "EmbeddingCache":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _on_host(keys: Any) -> np.ndarray:
+    if isinstance(keys, torch.Tensor):
+        return keys.numpy() if keys.is_cpu else keys.cpu().numpy()
+    return np.asarray(keys)

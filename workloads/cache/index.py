@@ -1,0 +1,102 @@
+"""Keys to row numbers. Every tier works on row numbers, so sparse keys get the same exact LRU as dense ones."""
+
+import numpy as np
+
+LARGEST_BUCKET = 24
+
+
+class DenseIndex:
+    """Keys are row numbers already."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+
+    def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows of the keys that exist and, unless all do, a mask of those keys."""
+        unsigned = keys.view(np.uint64)  # which makes negative keys large
+        if unsigned.item(unsigned.argmax()) < self._rows:
+            return keys, None
+        known = unsigned < self._rows
+        return keys[known], known
+
+
+class SparseIndex:
+    """A perfect hash of any 64-bit keys: no probing, and no key is reserved to mark an empty place.
+
+    A first hash picks a bucket of a few keys. Each bucket has its own multiplier for the second hash, drawn
+    again and again until all its keys land on free places.
+    """
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        rows = _last_row_of_each_key(keys)
+        distinct = keys[rows].view(np.uint64)
+        bucket_bits = max(1, (len(rows) // 2).bit_length())
+        place_bits = max(3, (len(rows) * 3 // 2).bit_length())
+        self._bucket_shift, self._place_shift = np.uint64(64 - bucket_bits), np.uint64(64 - place_bits)
+        self._multipliers = np.ones(1 << bucket_bits, np.uint64)
+        self._row_at = np.full(1 << place_bits, -1, np.int32 if len(keys) < 2**31 else np.int64)
+        self._random = np.random.default_rng(0)
+        buckets, sizes = self._spread(distinct)
+        order = np.argsort(buckets)
+        sizes = sizes[order]
+        for size in range(sizes.max(), 0, -1):  # large buckets first, while there is room
+            members = order[sizes == size].reshape(-1, size)
+            self._place(buckets[members[:, 0]], distinct[members], rows[members])
+
+    def _odd(self, count: int) -> np.ndarray:
+        return self._random.integers(0, 2**64, count, np.uint64) | np.uint64(1)
+
+    def _spread(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each key's bucket and that bucket's size. Regular keys bunch under a few multipliers."""
+        while True:
+            self._first = self._odd(1)[0]
+            buckets = self._bucket(keys)
+            sizes = np.bincount(buckets)[buckets]
+            if sizes.max() <= LARGEST_BUCKET and sizes.mean() < 4:
+                return buckets, sizes
+
+    def _bucket(self, keys: np.ndarray) -> np.ndarray:
+        hashed = keys * self._first
+        hashed >>= self._bucket_shift
+        return hashed.view(np.int64)
+
+    def _hash(self, keys: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        hashed = keys ^ multipliers  # or else key 0 could land on one place only
+        hashed *= multipliers
+        hashed >>= self._place_shift
+        return hashed.view(np.int64)
+
+    def _place(self, buckets: np.ndarray, keys: np.ndarray, rows: np.ndarray) -> None:
+        while len(buckets):
+            multipliers = self._multipliers[buckets] = self._odd(len(buckets))
+            places = self._hash(keys, multipliers[:, None])
+            free = (self._row_at[places] < 0).all(axis=1)
+            self._row_at[places[free]] = rows[free]
+            won = (self._row_at[places] == rows).all(axis=1)
+            self._row_at[places[free & ~won]] = -1
+            self._row_at[places[won]] = rows[won]
+            buckets, keys, rows = buckets[~won], keys[~won], rows[~won]
+
+    def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows of the keys that exist and, unless all do, a mask of those keys."""
+        unsigned = keys.view(np.uint64)
+        places = self._hash(unsigned, self._multipliers.take(self._bucket(unsigned)))
+        rows = self._row_at.take(places).astype(np.int64, copy=False)
+        known = (
+            self._keys.take(rows) == keys
+        )  # an empty place gives the last key, whose own place is not empty
+        return (rows, None) if known.item(known.argmin()) else (rows[known], known)
+
+
+def _last_row_of_each_key(keys: np.ndarray) -> np.ndarray:
+    ordered = np.sort(keys)
+    if (ordered[1:] != ordered[:-1]).all():
+        return np.arange(len(keys))
+    return len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+
+
+def index_for(keys: np.ndarray | None, rows: int) -> DenseIndex | SparseIndex:
+    if keys is None or (keys[0] == 0 and (np.diff(keys) == 1).all()):
+        return DenseIndex(rows)
+    return SparseIndex(keys)

@@ -1,0 +1,99 @@
+"""An embedding table, in memory or mapped from HPS model files."""
+
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import BadInput
+
+ROWS_PER_WRITE = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`vectors` has one float32 row a key. Without `keys`, a key is its row number."""
+
+    name: str
+    vectors: np.ndarray
+    keys: np.ndarray | None = None
+    default: float = 0.0  # fills the row of a key that the table lacks
+    mapping: mmap.mmap | None = None  # the file behind `vectors`
+
+    def __post_init__(self) -> None:
+        vectors = np.ascontiguousarray(self.vectors)
+        if vectors.ndim != 2 or vectors.dtype != np.float32 or not vectors.size:
+            raise BadInput(
+                f"table {self.name}: vectors must be a float32 matrix with at least one row and column"
+            )
+        object.__setattr__(self, "vectors", vectors)
+        if self.keys is not None:
+            object.__setattr__(self, "keys", as_keys(self.keys))
+            if len(self.keys) != len(vectors):
+                raise BadInput(
+                    f"table {self.name} has {len(self.keys)} keys for {len(vectors)} rows: give one a row"
+                )
+
+    @property
+    def rows(self) -> int:
+        return len(self.vectors)
+
+    @property
+    def width(self) -> int:
+        return self.vectors.shape[1]
+
+    @classmethod
+    def open(
+        cls, folder: Path | str, width: int, *, name: str = "", default: float = 0.0, writable: bool = False
+    ) -> "Table":
+        """Map a folder of `key` (int64) and `emb_vector` (float32) files."""
+        folder = Path(folder)
+        key_file, vector_file = _map(folder / "key", False), _map(folder / "emb_vector", writable)
+        rows, ragged = divmod(len(key_file), 8)
+        if ragged:
+            raise BadInput(
+                f"{folder / 'key'} has {len(key_file)} bytes, which is not a whole number of int64 keys"
+            )
+        if len(vector_file) != rows * width * 4:
+            fits, ragged = divmod(len(vector_file), rows * 4)
+            remedy = "it may be cut short" if ragged else f"set embedding_vecsize_per_table to {fits}"
+            raise BadInput(
+                f"{folder / 'emb_vector'} has {len(vector_file)} bytes, but {rows} keys of {width} float32 values "
+                f"need {rows * width * 4}: {remedy}"
+            )
+        vectors = np.frombuffer(vector_file, np.float32).reshape(rows, width)
+        return cls(name or folder.name, vectors, np.frombuffer(key_file, np.int64), default, vector_file)
+
+
+def as_keys(keys: object) -> np.ndarray:
+    """A flat int64 array. Unsigned keys keep their bits."""
+    array = np.asarray(keys)
+    if array.dtype.kind not in "iu" and array.size:
+        raise BadInput(f"keys must be 64-bit integers, not {array.dtype}")
+    return np.ascontiguousarray(array, np.int64).reshape(-1)
+
+
+def _map(path: Path, writable: bool) -> mmap.mmap:
+    try:
+        with path.open("r+b" if writable else "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+    except OSError as error:
+        raise BadInput(
+            f"cannot open {path} ({error.strerror}): a table is a folder of key and emb_vector"
+        ) from error
+    except ValueError as error:
+        raise BadInput(f"{path} is empty: `warpwatch cache generate` writes a table to try") from error
+
+
+def write_table(
+    folder: Path, keys: np.ndarray, width: int, seed: int | list[int], scale: float = 1.0
+) -> None:
+    """Write model files of random rows between -scale and scale, in bounded memory."""
+    folder.mkdir(parents=True, exist_ok=True)
+    keys.tofile(folder / "key")
+    random = np.random.default_rng(seed)
+    with (folder / "emb_vector").open("wb") as file:
+        for start in range(0, len(keys), ROWS_PER_WRITE):
+            rows = random.random((min(ROWS_PER_WRITE, len(keys) - start), width), np.float32)
+            ((rows * 2 - 1) * np.float32(scale)).tofile(file)

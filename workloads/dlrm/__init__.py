@@ -1,0 +1,1 @@
+"""A small recommendation model that trains through the embedding cache."""
