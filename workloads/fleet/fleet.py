@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from random import Random
 
@@ -11,8 +11,8 @@ from ...core.records import Health
 from ...core.times import DAY, HOUR, MINUTE
 from ...core.version import VERSION
 from . import catalog, readings
-from .hardware import Seat, Slot, gpu_index, slots
-from .schedule import Run, Schedule
+from .hardware import BLOCKS, Block, Seat, Slot, gpu_index, slots
+from .schedule import Plan, Run, Schedule
 
 STEPS_PER_BATCH = 240
 FELL_OFF_THE_BUS = 79
@@ -24,7 +24,8 @@ _NO_PERMISSION = "the driver keeps its counters for administrators: run the daem
 class Fleet:
     """`days` of history up to `now`, and any time after it. The same arguments give the same fleet.
 
-    One host stops sending at `silent_since`, and `catalog.FIXED` is fixed at `fixed_at`.
+    One host stops sending at `silent_since`, and `catalog.FIXED` is fixed at `fixed_at`. At a `tempo` of 2,
+    jobs and the waits between them are half as long.
     """
 
     def __init__(
@@ -35,6 +36,8 @@ class Fleet:
         now: float | None = None,
         seed: int = 0,
         workflows: int | None = None,
+        blocks: Sequence[Block] = BLOCKS,
+        tempo: float = 1,
     ) -> None:
         self.now = int(time.time() if now is None else now) // MINUTE * MINUTE
         self.start = (self.now - days * DAY) // DAY * DAY
@@ -46,8 +49,9 @@ class Fleet:
         for workflow in islice(catalog.queued_workflows(Random(seed)), wanted):
             queues[workflow.gpus].append(workflow)
         self._seats: dict[str, list[tuple[Schedule, Seat]]] = defaultdict(list)
-        for number, slot in enumerate(slots(gpus)):
-            schedule = Schedule(slot, number, queues[slot.size], seed, self.start, self.fixed_at)
+        plan = Plan(seed, self.start, self.fixed_at, tempo)
+        for number, slot in enumerate(slots(gpus, blocks)):
+            schedule = Schedule(slot, number, queues[slot.size], plan)
             for seat in slot.seats:
                 self._seats[seat.host].append((schedule, seat))
         self.hosts = list(self._seats)

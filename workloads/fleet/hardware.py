@@ -1,6 +1,6 @@
 """The simulated fleet's hosts, and how their GPUs are handed out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -83,11 +83,11 @@ class Slot(NamedTuple):
     resident: Workflow | None
 
 
-def slots(gpus: int) -> Iterator[Slot]:
+def slots(gpus: int, blocks: Sequence[Block]) -> Iterator[Slot]:
     """Exactly this many GPUs."""
     hosts = count(1)
-    repeats = (block._replace(resident=None) for _ in count() for block in BLOCKS)
-    for block in chain(BLOCKS, repeats):
+    repeats = (block._replace(resident=None) for _ in count() for block in blocks)
+    for block in chain(blocks, repeats):
         names = [
             f"sim-{block.model.short}-{next(hosts):03}" for _ in range(0, sum(block.sizes), GPUS_PER_HOST)
         ]

@@ -15,6 +15,13 @@ MEAN_WAIT_S = 25 * MINUTE
 _SATURDAY = 2  # days from the first of January 1970
 
 
+class Plan(NamedTuple):
+    seed: int
+    start: int
+    fixed_at: int
+    tempo: float
+
+
 class Run(NamedTuple):
     """A job, or with no profile the wait for the next one."""
 
@@ -36,12 +43,9 @@ def demand(moment: float) -> float:
 class Schedule:
     """The same seed gives the same runs, however they are asked for. Asking in order of time is fastest."""
 
-    def __init__(
-        self, slot: Slot, number: int, queue: Sequence[Workflow], seed: int, start: int, fixed_at: int
-    ) -> None:
+    def __init__(self, slot: Slot, number: int, queue: Sequence[Workflow], plan: Plan) -> None:
         self.slot = slot
-        self._number, self._queue, self._seed = number, queue, seed
-        self._start, self._fixed_at = start, fixed_at
+        self._number, self._queue, self._plan = number, queue, plan
         self._kept: deque[Run] = deque()
         self._coming: Iterator[Run] = iter(())
 
@@ -56,9 +60,9 @@ class Schedule:
         return [run for run in self._kept if run.start < end and run.end > start]
 
     def _runs(self) -> Iterator[Run]:
-        rng = Random(f"{self._seed} {self._number}")
+        rng = Random(f"{self._plan.seed} {self._number}")
         nobody = Owner(cluster=self.slot.block.cluster)
-        moment, serial = self._start, 0
+        moment, serial = self._plan.start, 0
         while True:
             workflow = self.slot.resident or rng.choice(self._queue)
             wait = self._wait(rng, workflow, moment) if serial else 0
@@ -66,7 +70,9 @@ class Schedule:
                 yield Run(moment, moment + wait, nobody)
             # The first job began before the history does.
             hours = workflow.hours * (rng.lognormvariate(0, 0.45) if serial else rng.random())
-            run = self._job(rng, workflow, moment + wait, round(hours * 60 + 5) * MINUTE, serial)
+            run = self._job(
+                rng, workflow, moment + wait, round(hours * 60 / self._plan.tempo + 5) * MINUTE, serial
+            )
             yield run
             moment, serial = run.end, serial + 1
 
@@ -75,16 +81,16 @@ class Schedule:
             return 0
         wait = 0.0
         while True:
-            wait += rng.expovariate(1 / MEAN_WAIT_S)
+            wait += rng.expovariate(self._plan.tempo / MEAN_WAIT_S)
             if rng.random() < demand(moment + wait) ** (3 if workflow.interactive else 1.5):
                 return round(wait / MINUTE) * MINUTE
 
     def _job(self, rng: Random, workflow: Workflow, start: int, length: int, serial: int) -> Run:
         end, profile, package = start + length, workflow.profile, workflow.package
-        if workflow.after_fix and start >= self._fixed_at:
+        if workflow.after_fix and start >= self._plan.fixed_at:
             profile, package = workflow.after_fix, f"{package}.1"
         elif workflow.after_fix:
-            end = min(end, self._fixed_at)
+            end = min(end, self._plan.fixed_at)
         cluster = self.slot.block.cluster
         owner = Owner(
             cluster=cluster,
