@@ -47,8 +47,9 @@ def serving(
         closing(_listen(settings)) as listener,
         closing(Store(database_url(settings), create=create)) as store,
     ):
+        app = create_app(settings, store, extra, lasting=lasting)
         config = uvicorn.Config(
-            create_app(settings, store, extra, lasting=lasting),
+            app,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             log_config=None,
@@ -73,6 +74,7 @@ def serving(
             authority = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
             yield Address(f"{'https' if fingerprint else 'http'}://{authority}", fingerprint)
         finally:
+            app.state.stopping = True  # long polls end now
             server.should_exit = True
             thread.join(SHUTDOWN_S + 5)
 

@@ -1,6 +1,9 @@
 """The entry point. A command's module is imported only when that command runs."""
 
+import atexit
+import gc
 import importlib
+import io
 import os
 import sys
 
@@ -61,9 +64,9 @@ def _run(name: str, arguments: list[str]) -> None:
 
         print(f"warpwatch {VERSION}")
     elif name in MODULES:
-        importlib.import_module(f"{__package__}.{MODULES[name]}").app(
-            arguments, prog_name=f"warpwatch {name}"
-        )
+        from .command import invoke
+
+        invoke(importlib.import_module(f"{__package__}.{MODULES[name]}").app, name, arguments)
     else:
         import difflib
 
@@ -74,6 +77,11 @@ def _run(name: str, arguments: list[str]) -> None:
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
+    # Imports make many objects and no garbage, and nothing needs collecting at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         _run(name, arguments)
     except BrokenPipeError:

@@ -16,11 +16,18 @@ def up(
     flush: options.Flush = None,
     interval: options.Interval = None,
     source: options.Source = None,
+    metrics_port: options.MetricsPort = None,
     database: options.Database = None,
 ) -> None:
     """Run the daemon, API and dashboards on this host."""
     settings = load_settings(
-        port=port, bind=bind, flush=flush, interval=interval, source=source, database=database
+        port=port,
+        bind=bind,
+        flush=flush,
+        interval=interval,
+        source=source,
+        metrics_port=metrics_port,
+        database=database,
     )
     stop = lifecycle.begin()
     # After the options, so that --help is quick.

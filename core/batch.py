@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from .cache import CacheRow
 from .errors import BadInput, Unavailable
 from .metrics import DRAM_ACTIVE, METRICS
 from .records import Cause, Health, Owner
@@ -92,6 +93,7 @@ class Batch(Struct, kw_only=True, omit_defaults=True):
     rows: Annotated[list[UsageRow], Meta(max_length=MAX_ROWS)] = []
     spans: Annotated[list[Span], Meta(max_length=MAX_ROWS)] = []
     xids: Annotated[list[Xid], Meta(max_length=MAX_ROWS)] = []
+    caches: Annotated[list[CacheRow], Meta(max_length=MAX_ROWS)] = []
     status: HostStatus | None = None
 
 

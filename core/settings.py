@@ -45,6 +45,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     dcgm_url: str = ""
     spool_mib: Mebibytes = 256
     metrics_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    metrics_bind: str = "127.0.0.1"
     job_map_dir: Path | None = None
     kubernetes_api: str = ""
     kubernetes_node: str = ""
@@ -108,7 +109,7 @@ def misspelt_variables() -> list[str]:
         f"{PREFIX}{name.upper()} is not a setting: did you mean {PREFIX}{match.upper()}?"
         for name in names
         if name not in _FIELDS
-        for match in difflib.get_close_matches(name, _FIELDS, n=1, cutoff=0.75)
+        for match in difflib.get_close_matches(name, _FIELDS, n=1, cutoff=0.8)
     ]
 
 

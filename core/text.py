@@ -1,7 +1,7 @@
 """Users' names as text that is safe to store and to show."""
 
-import hashlib
 import re
+import zlib
 
 MAX_NAME = 256
 
@@ -18,7 +18,7 @@ def clean_name(name: str) -> str:
     name = printable(name)
     if len(name) <= MAX_NAME:
         return name
-    digest = hashlib.blake2b(name.encode(), digest_size=4).hexdigest()
+    digest = f"{zlib.crc32(name.encode()):08x}"
     return f"{name[: MAX_NAME - len(digest) - 1]}…{digest}"
 
 

@@ -34,10 +34,8 @@ def pause(sampler: Sampler, peer: Peer, message: Message) -> Message:
     if unknown := set(request.gpus).difference(*names):
         raise BadInput(f"this host has no GPU {min(unknown)!r}: give an index or UUID from `nvidia-smi -L`")
     named = [gpu.uuid for gpu, known in zip(gpus, names, strict=True) if known & set(request.gpus)]
-    if peer.uid in (0, os.geteuid()):
-        chosen = named or None
-    else:
-        chosen = _of_user(sampler, peer, request.seconds, named)
+    operator = peer.uid in (0, os.geteuid())
+    chosen = (named or None) if operator else _of_user(sampler, peer, request.seconds, named)
     sampler.monitor.pause(request.seconds, chosen)
     log.info("uid %d paused %s for %g s", peer.uid, ", ".join(chosen or ["all GPUs"]), request.seconds)
     return {"type": "paused", "gpus": chosen}

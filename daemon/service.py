@@ -7,16 +7,19 @@ import zlib
 from contextlib import ExitStack, closing
 from functools import partial
 
+from ..core.batch import FORMAT, Batch
 from ..core.client import Client
 from ..core.lifecycle import notify
 from ..core.settings import Settings
 from .batcher import Batcher
+from .cache_counters import CacheCounters
 from .enrolment import host_client
 from .local_socket import LocalSocket
 from .pausing import pause
 from .sampler import Sampler, Tick, ticks
 from .sender import Sender
 from .spool import Spool
+from .tracing.service import Tracing
 
 EARLY_FLUSHES_S = (0, 5)  # so that a new install has something to show
 LAST_SEND_S = 3.0
@@ -39,8 +42,20 @@ class Daemon:
             client, enrol = host_client(settings, client)
             self._sender = Sender(self._spool, client, settings.host, enrol)
             stack.callback(self._sender.close, LAST_SEND_S)
-            handlers = {"pause": partial(pause, self._sampler)}
+            monitor, attribution = self._sampler.monitor, self._sampler.attribution
+            self._caches = CacheCounters(attribution.identify)
+            self._tracing = stack.enter_context(closing(Tracing(settings, attribution, monitor, client)))
+            handlers = {
+                "pause": partial(pause, self._sampler),
+                **self._caches.handlers,
+                **self._tracing.handlers,
+            }
             stack.enter_context(closing(LocalSocket(settings.socket_path, handlers)))
+            if settings.metrics_port:
+                from .exporter import Exporter  # late, since most daemons need no HTTP server
+
+                stack.enter_context(closing(Exporter(settings, lambda: self._sampler.latest)))
+            self.stream = self._spool.stream
             self._parts = stack.pop_all()
 
     def run(self, stop: threading.Event) -> None:
@@ -57,6 +72,8 @@ class Daemon:
         flush_us, window = max(1, round(self._settings.flush * 1e6)), None
         for tick in ticks(self._sampler, self._settings.interval, stop):
             self._batcher.take(tick)
+            self._tracing.observe(tick.samples, tick.holders)
+            self._caches.observe(tick.samples, (tick.end_us - tick.start_us) / 1e6)
             notify("WATCHDOG=1")
             if window is None:
                 self._announce(tick)
@@ -76,6 +93,9 @@ class Daemon:
         notify("READY=1")
 
     def _flush(self, delay_s: float = 0.0, *, stopped: bool = False) -> None:
-        for batch in self._batcher.drain([*self._sampler.health(), self._spool.health()], stopped=stopped):
+        if rows := self._caches.take():
+            self._spool.put(Batch(version=FORMAT, host=self._settings.host, caches=rows), expendable=True)
+        health = [*self._sampler.health(), *self._caches.health(), self._spool.health()]
+        for batch in self._batcher.drain(health, stopped=stopped):
             self._spool.put(batch)
         self._sender.send_soon(delay_s)

@@ -56,7 +56,7 @@ class Spool:
         self._lock = threading.RLock()
         self._queues = {state: deque(self._scan(state)) for state in _STATES}
         self._bytes = sum(entry.size for queue in self._queues.values() for entry in queue)
-        self._stream = secrets.token_hex(8)
+        self.stream = secrets.token_hex(8)
         self._sequence = max((queue[-1].sequence for queue in self._queues.values() if queue), default=0)
         self._unsaved: list[Entry] = []
         self._disk_error = ""
@@ -74,10 +74,10 @@ class Spool:
         """Expendable batches give way to GPU sums when the spool is full."""
         with self._lock:
             self._sequence += 1
-            batch.mark = Mark(self._stream, self._sequence)
+            batch.mark = Mark(self.stream, self._sequence)
             packed = gzip.compress(msgspec.json.encode(batch), compresslevel=3)
             entry = Entry(
-                self._sequence, self._stream, _EXTRA if expendable else _SUMS, _on_disk(len(packed)), packed
+                self._sequence, self.stream, _EXTRA if expendable else _SUMS, _on_disk(len(packed)), packed
             )
             self._queues["waiting"].append(entry)
             self._unsaved.append(entry)

@@ -3,6 +3,7 @@
 import time
 
 from ...core.batch import Batch, Receipt, Upload
+from .cache_rows import store_caches
 from .database import Store, content_id, lock
 from .hosts import store_hosts
 from .ledger import Ledger, store_spans
@@ -31,5 +32,7 @@ def ingest(store: Store, uploads: list[Upload]) -> list[Receipt]:
         store_hosts(
             connection, fresh, {b.host: u.sent_at - now for u in uploads if u.sent_at for b in u.batches}, now
         )
-        store_usage(connection, fresh, read_horizon(connection))
+        horizon = read_horizon(connection)
+        store_caches(connection, fresh, horizon)
+        store_usage(connection, fresh, horizon)
     return receipts

@@ -2,16 +2,20 @@
 
 import time
 from collections import defaultdict
+from typing import Any
 
 import sqlalchemy as sa
 
 from ...core.answers import Job, Jobs, figures
 from ...core.metrics import Totals
+from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
-from .periods import Period
+from .labels import job_id
+from .periods import FOREVER, Period
 from .ranking import only
 from .sums import Selection, grouped_sums, select_jobs, usage_rows
 from .tables import jobs
+from .targets import LiveJob, live_jobs
 from .workflows import unknown
 
 RUNNING_WITHIN_S = 2 * MINUTE
@@ -26,14 +30,45 @@ def list_jobs(
     sizes = sizes.group_by(rows.c.job).subquery()
     largest = sa.select(sizes.c.job, sa.func.count().over()).order_by(sizes.c.gpu_us.desc(), sizes.c.job)
     ranked = connection.execute(largest.limit(offset + limit)).all()
-    page = [job for job, _ in ranked[offset:]]
+    total = ranked[0][1] if ranked else 0
+    page = _describe(connection, selection, period, [job for job, _ in ranked[offset:]])
+    if period.end == FOREVER:
+        # Jobs with no GPU time stored come last, so only the last page needs every running job.
+        last_page = total < offset + limit
+        names = None if last_page else [job.job for job in page]
+        running = {job_id(job.owner): job for job in live_jobs(connection, selection, names) if job.owner.job}
+        for job in page:
+            if live := running.get(
+                job_id(Owner(cluster=job.cluster or "", job=job.job, user=job.user or ""))
+            ):
+                job.running, job.traceable = True, live.traceable
+        if last_page:
+            stored = {job for job, _ in ranked}
+            new = [job for id_, job in running.items() if id_ not in stored]
+            page += map(_new_job, new[max(0, offset - total) : offset + limit - total])
+            total += len(new)
     named = selection.workflow is not None or selection.job is not None
-    if not ranked and named and not connection.scalar(select_jobs(1).where(*selection.on_jobs()).limit(1)):
+    if not total and named and not connection.scalar(select_jobs(1).where(*selection.on_jobs()).limit(1)):
         raise unknown(connection, selection)
-    return Jobs(
-        **period.dates(),
-        total=ranked[0][1] if ranked else 0,
-        rows=_describe(connection, selection, period, page),
+    return Jobs(**period.dates(), total=total, rows=page)
+
+
+def _new_job(job: LiveJob) -> Job:
+    """One that has only just started, or that runs on a host without GPUs."""
+    optional = ("alias", "cluster", "scheduler", "user", "team", "package")
+    names: dict[str, Any] = {name: getattr(job.owner, name) or None for name in optional}
+    return Job(
+        **figures(Totals()),
+        **names,
+        job=job.owner.job,
+        workflow=job.owner.workflow,
+        hosts=job.hosts,
+        first_seen=to_datetime(job.first_seen),
+        last_seen=to_datetime(int(time.time())),
+        running=True,
+        traceable=job.traceable,
+        shared=False,
+        origins=["live"],
     )
 
 

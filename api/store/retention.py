@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from ...core.settings import Settings
 from ...core.times import DAY, HOUR
+from .cache_rows import expire_caches, newest_cache_time
 from .database import Store, lock
 from .partitions import add_partitions, drop_some_minutes
 from .periods import HORIZON, Horizon, read_horizon
@@ -26,6 +27,7 @@ def expire(store: Store, settings: Settings) -> Horizon:
                 more = _drop_oldest_hour(connection, table, horizon.hours)
     with store.write() as connection:
         connection.execute(xids.delete().where(xids.c.t < horizon.hours))
+    expire_caches(store, horizon)
     add_partitions(store, [int(time.time()) + HOUR])  # so that the fleet does not queue for it at midnight
     return horizon
 
@@ -36,7 +38,7 @@ def _advance(store: Store, settings: Settings) -> Horizon:
         lock(connection, [HORIZON])
         old = read_horizon(connection)
         newest = connection.scalar(sa.select(sa.func.max(usage.c.t)).where(usage.c.span == HOUR))
-        now = min(time.time(), newest or 0)
+        now = min(time.time(), max(newest or 0, newest_cache_time(connection)))
         hours = max(old.hours, int(now - settings.keep_hours) // DAY * DAY)
         horizon = Horizon(max(old.minutes, hours, int(now - settings.keep_minutes) // HOUR * HOUR), hours)
         write_state(connection, HORIZON, horizon)

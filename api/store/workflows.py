@@ -9,12 +9,14 @@ from ...core.answers import Comparison, Dated, Figures, InputOutput, Point, Work
 from ...core.errors import NotFound
 from ...core.metrics import NAMES, RANKED, Totals
 from ...core.records import JobLoad
-from ...core.starvation import likely_cause, page_cache_share
+from ...core.starvation import Starvation, likely_cause, page_cache_share
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
 from ...core.verdicts import judge
+from .cache_sums import miss_cost
 from .periods import Period, read_horizon
 from .sums import Selection, select_jobs, totals_by
 from .tables import jobs, labelsets
+from .targets import live_workflows
 
 _LONGEST_PERIODS = ((MINUTE, 6 * HOUR), (HOUR, 32 * DAY), (DAY, 1000 * DAY))
 _FACTS = ("user", "team", "package", "model", "source", "origin", "shared")
@@ -45,7 +47,7 @@ def describe_workflow(connection: sa.Connection, selection: Selection, period: P
         origins=origins,
         means=means,
         io=_input_output(whole, load),
-        likely_cause=likely_cause(load) if judge(whole) == "underfed" else None,
+        likely_cause=_starvation(connection, selection, active, load) if judge(whole) == "underfed" else None,
         step_s=step,
         series=[
             Point(
@@ -58,6 +60,13 @@ def describe_workflow(connection: sa.Connection, selection: Selection, period: P
 
 def _means(totals: Totals) -> dict[str, float | None]:
     return {name: totals.mean(index) for index, name in enumerate(NAMES) if index >= RANKED}
+
+
+def _starvation(
+    connection: sa.Connection, selection: Selection, period: Period, load: JobLoad
+) -> Starvation | None:
+    miss_rate, miss_time = miss_cost(connection, selection, period) or (None, None)
+    return likely_cause(load, cache_miss_rate=miss_rate, cache_miss_time=miss_time)
 
 
 def _input_output(totals: Totals, load: JobLoad) -> InputOutput | None:
@@ -91,6 +100,7 @@ def series_step(connection: sa.Connection, selection: Selection, period: Period)
 def unknown(connection: sa.Connection, selection: Selection) -> NotFound:
     """The error for a selection that matches nothing stored."""
     names = list(connection.scalars(sa.select(labelsets.c.workflow).distinct().limit(20_000)))
+    names += live_workflows(connection)
     if selection.workflow is None or selection.workflow in names:
         given = ", ".join(f"{k} {v!r}" for k, v in msgspec.structs.asdict(selection).items() if v is not None)
         return NotFound(f"no job matches {given}: `warpwatch jobs --since all` lists them")

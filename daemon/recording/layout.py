@@ -30,11 +30,15 @@ class Layout(NamedTuple):
 
 
 def _plain(name: str) -> str:
-    """`GPU Util (%)`, `gpu-util` and `gpuUtil` name one column."""
-    return re.sub(r"[\W_]", "", _UNIT.sub("", name)).lower()
+    """`GPU Util`, `gpu-util` and `gpuUtil` name one column."""
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 _BY_PLAIN_NAME = {_plain(name): name for name in COLUMNS}
+
+
+def _column(cell: str) -> str | None:
+    return _BY_PLAIN_NAME.get(_plain(cell)) or _BY_PLAIN_NAME.get(_plain(_UNIT.sub("", cell)))
 
 
 def find_layout(lines: Iterator[str]) -> Layout:
@@ -43,7 +47,7 @@ def find_layout(lines: Iterator[str]) -> Layout:
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [_BY_PLAIN_NAME.get(_plain(cell)) for cell in header]
+            names = [_column(cell) for cell in header]
             if set(names) >= _REQUIRED:
                 return _layout(delimiter, header, number, names)
             nearest = max(nearest, set(filter(None, names)), key=len)
