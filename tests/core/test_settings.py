@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from warpwatch.core.errors import BadInput, Unavailable
+from warpwatch.core.settings import Settings, load_settings, misspelt_variables
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPWATCH_CONFIG", str(tmp_path / "warpwatch.toml"))
+    return tmp_path / "warpwatch.toml"
+
+
+def test_flags_beat_variables_which_beat_the_file(config, monkeypatch):
+    config.write_text(
+        '\ufeffPort = 1\nflush = "2m"\ncluster = "file"\nkeep-minutes = 3600\ntrace_every = "6h"'
+    )
+    monkeypatch.setenv("WARPWATCH_PORT", "2")
+    monkeypatch.setenv("WARPWATCH_CLUSTER", "variable")
+    settings = load_settings(port=3, cluster=None)
+    assert (settings.port, settings.cluster, settings.flush) == (3, "variable", 120)
+    assert (settings.keep_minutes, settings.trace_every) == (3600, 21600)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("flsh = '1s'", "flsh in .* did you mean flush"),
+        ("port = 70000", "port in .*65535"),
+        ("source = 'gpn'", "source in .*gpn"),
+        ("flush = 'soon'", "flush in .*not a duration"),
+        ("flush = 0", "flush in"),
+        ("port = ", "cannot read the settings"),
+    ],
+)
+def test_a_bad_setting_is_named(config, text, message):
+    config.write_text(text)
+    with pytest.raises(BadInput, match=message):
+        load_settings()
+
+
+def test_a_misspelt_variable_is_noticed_but_a_jobs_own_is_not(monkeypatch):
+    for name in ("SEVER", "WORKFLOW", "TEAM", "CORPUS", "TEST_DATABASE"):
+        monkeypatch.setenv(f"WARPWATCH_{name}", "x")
+    assert misspelt_variables() == ["WARPWATCH_SEVER is not a setting: did you mean WARPWATCH_SERVER?"]
+
+
+def test_the_home_is_private(home):
+    assert load_settings().make_home().stat().st_mode & 0o777 == 0o700
+    (home / "file").touch()
+    with pytest.raises(Unavailable, match="set WARPWATCH_HOME"):
+        load_settings(home=str(home / "file/below")).make_home()
+
+
+def test_every_setting_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert set(re.findall(r"(?m)^\| `(\w+)`", manual)) == set(Settings.__struct_fields__)

@@ -1,0 +1,68 @@
+"""The import table of docs/architecture.md."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from warpwatch.cli.main import MODULES
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {
+    "core": set(),
+    "probe": set(),
+    "collectors": {"core"},
+    "analysis": {"core"},
+    "daemon": {"core", "collectors", "probe"},
+    "api": {"core", "analysis"},
+    "dashboards": {"core", "api"},
+    "workloads": {"core", "probe", "analysis"},
+}
+
+
+def imports(path):
+    """Each imported name, as its absolute dotted parts."""
+    package = ["warpwatch", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from (
+                [*base, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names
+            )
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_a_folder_imports_only_what_it_may(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        ours = {name[1] for name in imports(path) if name[0] == "warpwatch" and name[1:]}
+        assert ours <= MAY_IMPORT[folder] | {folder}, path
+
+
+def test_only_the_store_writes_sql():
+    for folder in (*MAY_IMPORT, "cli"):
+        for path in (ROOT / folder).rglob("*.py"):
+            if "store" not in path.parts:
+                assert not any(
+                    word in path.read_text() for word in ("sa.select(", "sa.text(", "exec_driver_sql")
+                ), path
+
+
+def loaded_by(*modules):
+    script = f"import sys, {', '.join(f'warpwatch.cli.{name}' for name in modules)}; print(*sys.modules)"
+    return set(
+        subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, check=True
+        ).stdout.split()
+    )
+
+
+def test_the_daemon_imports_nothing_heavy():
+    assert not loaded_by("daemon") & {"numpy", "sqlalchemy", "fastapi", "pydantic", "torch", "rich"}
+
+
+def test_every_command_loads_without_torch():
+    assert "torch" not in loaded_by(*MODULES.values())
