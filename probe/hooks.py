@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,13 @@ def _replaced(owner: Any, name: str, replacement: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+def _hide_from_compiler(*functions: Any) -> None:
+    """Or `torch.compile` would spend the job's time on any of these that runs between two graphs."""
+    with suppress(LookupError, AttributeError):
+        for function in functions:
+            sys.modules["torch._dynamo.eval_frame"].skip_code(function.__code__)
 
 
 def has_optimizer(torch: Any) -> bool:
@@ -61,6 +69,7 @@ class StepClock:
             if not is_compiling():
                 self._note(id(optimizer))
 
+        _hide_from_compiler(after_step, self._note, StepClock.enough.fget, self._on_enough)
         with _replaced(torch.optim.Optimizer, "_optimizer_step_code", after_step):
             yield
 
@@ -89,6 +98,7 @@ class NvtxMirror:
 
     @contextmanager
     def watching(self, nvtx: Any) -> Iterator[None]:
+        _hide_from_compiler(self.rangePushA, self.rangePop, self.rangeStartA, self.rangeEnd, self._open)
         with _replaced(nvtx, "_nvtx", self):
             yield
 
@@ -140,6 +150,7 @@ def closing_annotations(torch: Any) -> Iterator[None]:
             still_open.pop(id(annotation), None)
         return end(annotation, *error)  # a second end does nothing
 
+    _hide_from_compiler(noted_begin, noted_end)
     with _replaced(kind, "__exit__", noted_end):
         with _replaced(kind, "__enter__", noted_begin):
             yield

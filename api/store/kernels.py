@@ -1,6 +1,7 @@
 """Kernels across the fleet: each one's share of a workflow's traces, times that workflow's GPU hours."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from operator import add
 
 import sqlalchemy as sa
@@ -32,9 +33,9 @@ def traced_gpu_ns(report: Report) -> int:
     return _whole(sum(spans) * 1000)
 
 
-def store_kernels(connection: sa.Connection, key: Key, report: Report) -> None:
+def store_kernels(connection: sa.Connection, key: Key, kernels: Iterable[Kernel]) -> None:
     names, sums = {}, defaultdict(lambda: [0.0] * len(_AMOUNTS))
-    for kernel in (kernel for gpu in report.devices for kernel in gpu.top_kernels):
+    for kernel in kernels:
         name, short_name = (printable(text[:MAX_NAME]) for text in (kernel.name, kernel.short_name))
         kernel_id = content_id(name)
         names[kernel_id] = (kernel_id, name, short_name, int(kernel.communication))

@@ -107,9 +107,10 @@ def read_trace(connection: sa.Connection, caller: Caller, trace_id: str, *, repo
     summary = _summary(row, parts, read_rules(connection))
     stored = {}
     if reports and summary["state"] == "done":
-        stored = dict(
-            connection.execute(sa.select(captures.c.number, captures.c.report).where(of_trace)).tuples().all()
-        )
+        stored = {
+            row.number: row.report
+            for row in connection.execute(sa.select(captures.c.number, captures.c.report).where(of_trace))
+        }
     timelines = [_capture(part, stored.get(part.number)) for part in parts if part.kind == "timeline"]
     whole = _combined([capture.report for capture in timelines if capture.report])
     if whole:

@@ -165,7 +165,9 @@ class Analyser:
             values |= {"verdict": report.verdict, "gpu_ns": traced_gpu_ns(report), "index_bytes": index_bytes}
         with self._store.write() as connection:
             if advance(connection, key, "done", **values) and isinstance(report, Report):
-                store_kernels(connection, key, report)
+                store_kernels(
+                    connection, key, (kernel for gpu in report.devices for kernel in gpu.top_kernels)
+                )
 
     def _store_failure(self, key: Key, reason: str, remedy: str) -> None:
         with self._store.write() as connection:

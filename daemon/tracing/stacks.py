@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import IO
 
@@ -46,8 +47,13 @@ def capture_stacks(pid: int, options: TraceOptions, scratch: Path, file: IO[byte
             frames = []
     if not frames:
         raise CaptureFailed("the job has no probe, and py-spy saw no Python code run in it", PROBE_HINT)
+    depths: Counter[int] = Counter()
     for frame in frames:
         frame.name += f" ({os.path.basename(frame.args.filename)}:{frame.args.line})"
+        # A call seen in the same samples as its caller must still lie inside it.
+        way = 1 if frame.ph == "B" else -1
+        frame.ts += way * (depths[frame.tid] + (way > 0)) / 100
+        depths[frame.tid] += way
     write_gzip(file, [msgspec.json.encode({"traceEvents": frames})])
     return Outcome(method="py-spy", notes=[f"for the full trace, {PROBE_HINT}"])
 

@@ -1,0 +1,116 @@
+"""Uploaded traces: their analysis, their limits, and the ranking of their kernels."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+import time
+
+import msgspec
+import pytest
+
+from tests.support.batches import batch, send, use
+from tests.support.traces import TraceBuilder, training
+from tests.support.tracing import upload
+from warpwatch.analysis.trace import analyze, timeline
+from warpwatch.api.store.captures import Key
+from warpwatch.api.tracing import files
+from warpwatch.core.access import NewToken, TokenRequest
+from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
+from warpwatch.core.rules import Rename, Rules
+from warpwatch.core.settings import load_settings
+from warpwatch.core.tracing import Kernels, Trace, Traces
+
+
+def write_kernels(path, window_us, **lengths_us):
+    trace = TraceBuilder()
+    for name, length in lengths_us.items():
+        trace.run(name, length)
+    trace.captured(0, window_us)
+    trace.write(path)
+    return path
+
+
+def test_upload_show_download_and_delete(server, warpwatch, tmp_path):
+    training(loader_us=8000).write(plain := tmp_path / "plain.json")
+    (packed := tmp_path / "my trace.json.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    trace = msgspec.json.decode(
+        warpwatch("traces", "upload", packed, "--workflow", "w", "--json").stdout, type=Trace
+    )
+    assert trace.report.findings == analyze(plain).findings and trace.report.traces[0].file == packed.name
+    assert timeline.query(files.index_path(load_settings(), Key(trace.id, 0))).lanes
+    assert "CPU-bound" in warpwatch("traces", "show", trace.id).stdout
+    assert warpwatch("traces").stdout.splitlines()[1].split()[-2:] == ["done", "cpu_bound"]
+    saved = warpwatch("traces", "download", trace.id, "-o", tmp_path / "out").stdout.strip()
+    assert saved.endswith(f"{trace.id}-0.json.gz") and (tmp_path / saved).read_bytes() == packed.read_bytes()
+    warpwatch("traces", "delete", trace.id)
+    assert not list(load_settings().trace_path.iterdir())
+    with pytest.raises(NotFound):
+        server.get(f"/traces/{trace.id}", Trace)
+
+
+def test_bad_uploads(server, tmp_path, monkeypatch):
+    (file := tmp_path / "notes.txt").write_text("not a trace")
+    failed = upload(server, file, name="notes.txt")
+    assert failed.state == "failed" and "notes.txt" in failed.reason and failed.remedy
+    with pytest.raises(BadInput, match="no body"):
+        server.request("POST", "/traces/upload")
+    user = server.with_token(server.post("/tokens", NewToken, TokenRequest("user", subject="ann")).token)
+    with pytest.raises(Forbidden, match="never run"):
+        upload(user, file, workflow="somebody-elses")
+    monkeypatch.setattr(files, "MAX_TRACE_BYTES", 5)
+    for content in (b"123456", iter([b"123", b"456"])):
+        with pytest.raises(TooLarge):
+            server.request("POST", "/traces/upload", content=content)
+    assert server.get("/traces", Traces).total == len(list(load_settings().trace_path.iterdir())) == 1
+
+
+def test_the_analysis_runs_confined(tmp_path):
+    code = "import sys; from warpwatch.api.tracing import child; child._confine(sys.argv[1])\n"
+    code += "print(open('/proc/self/status').read(), open('/proc/self/limits').read())"
+    words = " ".join(subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split())
+    assert f"Uid: {os.getuid() or 65534} " in words and "NoNewPrivs: 1" in words
+    assert (
+        f"Max address space {4 << 30} " in words
+        and "Max cpu time 300 " in words
+        and "Max processes 0 " in words
+    )
+
+
+def test_old_traces_make_room(server, store, tmp_path):
+    document = training().document() | {"padding": " " * 400_000}
+    (file := tmp_path / "trace.json").write_text(json.dumps(document))
+    ids = [upload(server, file).id for _ in range(3)]
+    files.sweep(store, load_settings(traces_mib=1))
+    assert [row.id for row in server.get("/traces", Traces).rows] == [ids[2], ids[1]]
+    assert len(list(load_settings().trace_path.iterdir())) == 2
+    files.sweep(store, load_settings(keep_traces="1ms"))
+    assert server.get("/traces", Traces).total == len(list(load_settings().trace_path.iterdir())) == 0
+
+
+def test_kernels_are_weighted_by_their_workflows_gpu_hours(server, database, warpwatch, tmp_path):
+    at = int(time.time()) // 3600 * 3600 - 86400
+    hours = {"big": 10, "small": 2, "untraced": 8}
+    send(server, batch(*(use(name, 60 * held, at=at, gpu=name, user=name) for name, held in hours.items())))
+    upload(server, write_kernels(tmp_path / "a.json", 100_000, gemm=20_000, softmax=10_000), workflow="big")
+    upload(server, write_kernels(tmp_path / "b.json", 10_000, softmax=9_000), workflow="small")
+    upload(server, write_kernels(tmp_path / "c.json", 10_000, gather=5_000), workflow="elsewhere")
+
+    ranking = server.get("/kernels", Kernels)
+    assert [(row.name, row.estimated_gpu_hours) for row in ranking.rows] == [
+        ("softmax", pytest.approx(0.1 * 10 + 0.9 * 2)),
+        ("gemm", pytest.approx(0.2 * 10)),
+        ("gather", None),
+    ]
+    assert (ranking.gpu_hours, ranking.coverage, ranking.traces) == (20, 0.6, 3)
+    softmax = ranking.rows[0]
+    assert [(u.workflow, u.share) for u in softmax.workflows] == [("small", 0.9), ("big", 0.1)]
+    assert softmax.occupancy == pytest.approx(1) and softmax.measured_sm_efficiency is None
+    assert softmax.mean_us == pytest.approx(2.8 / (1.0 / 10_000 + 1.8 / 9_000))
+    assert [row.name for row in server.get("/kernels", Kernels, {"user": "big"}).rows] == ["gemm", "softmax"]
+    lines = warpwatch("kernels").stdout.splitlines()
+    assert "60% of 20.0 GPU hours" in lines[0] and lines[3].split()[:3] == ["softmax", "2.80", "14.0%"]
+
+    server.call("PUT", "/rules", Rules, body=Rules([Rename("elsewhere", "untraced")]))
+    assert server.get("/kernels", Kernels, {"limit": 1}).rows[0].estimated_gpu_hours == pytest.approx(0.5 * 8)

@@ -1,0 +1,167 @@
+"""Real torch jobs, traced while they do everything that conflicts with a profiler.
+
+Each test takes one job through many steps, because importing torch is most of the cost.
+"""
+
+import signal
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.support.tracing import RUN, Bench, Job, names
+from tests.support.waiting import wait_for
+from warpwatch.daemon.tracing.failure import CaptureFailed
+
+HOOKS = """
+kind = torch.profiler.record_function
+result = list(map(id, (kind.__enter__, kind.__exit__, torch.cuda.nvtx._nvtx, torch.optim.Optimizer._optimizer_step_code)))
+result += [sys.getprofile(), torch.autograd.profiler._is_profiler_enabled]
+"""
+# A CPU build of torch has neither NVTX nor CUDA.
+FAKE_NVTX = """
+from unittest.mock import Mock
+torch.cuda.nvtx._nvtx = Mock()
+def step(plain=step):
+    with torch.cuda.nvtx.range("nvtx {}", "range"):
+        plain()
+"""
+FAKE_CUDA = """
+import ctypes, types, warnings
+warnings.simplefilter("ignore")
+torch.version.cuda, torch.cuda.is_initialized, torch.cuda.device_count = "12.4", lambda: True, lambda: 2
+torch.cuda.get_device_properties = lambda ordinal: types.SimpleNamespace(uuid=["bbbb", "aaaa"][ordinal])
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+"""
+TEARDOWN = "result = [getenv(b'TEARDOWN_CUPTI') == b'1', 'TEARDOWN_CUPTI' in os.environ]"
+
+
+@pytest.fixture
+def bench(home):
+    with closing(Bench(home / "run/probe.sock")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def job(bench):
+    with Job(*RUN, "--") as started:
+        started.run()
+        yield started
+
+
+def window_s(trace):
+    return (trace["warpwatch"]["window_end_ns"] - trace["warpwatch"]["window_start_ns"]) / 1e9
+
+
+def test_what_a_trace_covers(bench, job):
+    job.run(FAKE_NVTX)
+    idle = job.run(HOOKS)
+    notes, trace = bench.trace(job.pid)
+    assert not notes and window_s(trace) >= 1
+    assert {"forward", "nvtx range", "aten::linear"} <= set(names(trace))
+    with pytest.raises(CaptureFailed, match=r"no torch optimizer.*--duration"):
+        bench.trace(job.pid, steps=1)
+
+    job.run("optimizer = torch.optim.SGD(model.parameters(), 0.001)")
+    for options, steps in (({}, 2), ({"steps": 5}, 5)):
+        _, trace = bench.trace(job.pid, **options)
+        marks = [event for event in trace["traceEvents"] if event["name"].startswith("ProfilerStep#")]
+        assert trace["warpwatch"]["steps"] == len(marks) == steps
+        start, end = marks[0]["ts"], marks[-1]["ts"] + marks[-1]["dur"]
+        assert sum(e["name"] == "forward" and start < e["ts"] < end for e in trace["traceEvents"]) == steps
+
+    _, trace = bench.trace(job.pid, steps=2, shapes=True, stacks=True)
+    assert any(
+        e["name"] == "aten::linear" and e["args"]["Input Dims"][0] == [4, 16] for e in trace["traceEvents"]
+    )
+    assert any("torch_job.py" in name for name in names(trace))
+    assert job.run(HOOKS) == idle
+
+    # Past the size cap, a trace ends early.
+    running = bench.begin_trace(job.pid)
+    job.run("wait_until_traced(); ballast = b'x' * (140 << 20)")
+    notes, trace = running.result()
+    assert "memory had grown" in notes and window_s(trace) < 10
+
+
+def test_a_job_that_profiles_forks_and_exits_during_traces(bench, job, tmp_path):
+    def during_a_trace(code):
+        running = bench.begin_trace(job.pid)
+        result = job.run(f"wait_until_traced()\n{code}")
+        notes, trace = running.result()
+        assert "forward" in names(trace)
+        return result, notes
+
+    own = "with torch.autograd.profiler.profile(use_kineto=True) as own:\n  step(); step(); step()\n"
+    steps, notes = during_a_trace(
+        own + "result = sum(event.name == 'forward' for event in own.function_events)"
+    )
+    assert steps == 3 and "its own profiler" in notes
+
+    job.run("own = torch.autograd.profiler.profile(use_kineto=True); own._prepare_trace()")
+    with pytest.raises(CaptureFailed, match="its own profiler"):
+        bench.trace(job.pid)
+    job.run("own._start_trace(); own.__exit__(None, None, None)")
+
+    output = tmp_path / "buffered by C"
+    fork = f"""
+if not (child := os.fork()):
+    import ctypes
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    libc.fputs(b"kept", ctypes.c_void_p(libc.fopen({bytes(output)!r}, b"w")))
+    sys.exit(7 + torch.autograd.profiler._is_profiler_enabled)
+result = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+"""
+    assert during_a_trace(fork) == (7, "the trace ended early because the job forked")
+    assert output.read_text() == "kept"
+
+    loader = "batches = iter(torch.utils.data.DataLoader(range(100), 10, num_workers=2)); result = int(next(batches).sum())"
+    assert during_a_trace(loader)[0] == 45
+    wait_for(lambda: bench.probes.pids() == {job.pid})
+    assert job.run("result = sum(int(batch.sum()) for batch in batches)") == 4950 - 45
+
+    # An annotation that outlives its trace is ended with it, and TorchScript can still compile one.
+    (tmp_path / "scripted.py").write_text(
+        "import torch\n@torch.jit.script\ndef double(x):\n"
+        "  with torch.autograd.profiler.record_function('s'):\n    return x * 2"
+    )
+    lasting = f"sys.path.append({str(tmp_path)!r}); import scripted; result = int(scripted.double(torch.tensor(4)))\n"
+    lasting += "epoch = torch.profiler.record_function('epoch'); epoch.__enter__()\n"
+    assert during_a_trace(lasting + own)[0] == 8
+
+    running = bench.begin_trace(job.pid)
+    job.begin("wait_until_traced(); epoch.__exit__(None, None, None); sys.exit(3)")
+    assert job.wait(60) == 3
+    assert "the job exited" in running.result()[0]
+
+
+def test_a_gpu_job_and_its_death(bench, job):
+    job.run(FAKE_CUDA)
+    now = time.time_ns()
+    _, trace = bench.trace(
+        job.pid, {"GPU-aaaa": [(now, 0.5, 12.0)], "GPU-cccc": [(now, 1, 1)]}, duration_ms=20
+    )
+    counters = [event for event in trace["traceEvents"] if event["ph"] == "C"]
+    assert [(e["name"], e["pid"], e["args"]["value"]) for e in counters] == [
+        ("SM efficiency", 1, 0.5),
+        ("Active warps", 1, 12),
+    ]
+    assert counters[0]["ts"] * 1000 + trace["baseTimeNanoseconds"] == pytest.approx(now, abs=1000)
+    assert job.run(TEARDOWN) == [True, False]  # or the job would stay slow
+
+    job.run("try: torch.cuda.CUDAGraph.capture_begin(types.SimpleNamespace())\nexcept Exception: pass")
+    with pytest.raises(CaptureFailed, match=r"CUDA graphs on CUDA 12\.4.*--force"):
+        bench.trace(job.pid)
+    assert "stays attached" in bench.trace(job.pid, duration_ms=20, force=True)[0]
+    assert job.run(TEARDOWN) == [False, False]
+    job.run("torch.version.cuda = '12.10'")
+    assert not bench.trace(job.pid, duration_ms=20)[0]
+
+    running = bench.begin_trace(job.pid)
+    job.run("wait_until_traced()")
+    job.terminate()
+    assert job.wait(60) == -signal.SIGTERM
+    with pytest.raises(CaptureFailed, match="ended before"):
+        running.result()
