@@ -12,7 +12,7 @@ from .host import Host, Look
 from .job_maps import JobMaps, Mapped
 from .jobs import Job
 from .kubelet import Kubelet
-from .registry import Registry
+from .registry import Registry, Sighting
 from .schedulers import BATCH, NO_SCHEDULER, new_claim
 from .slurm_config import slurm_config
 
@@ -58,6 +58,24 @@ class Allocations:
         if due or self._unseen:
             self._read_sources(gpus, look)
         return self._by_gpu
+
+    def job_behind(self, uuid: str, pid: int, sighting: Sighting) -> Job | None:
+        """Where only a job map knows of a GPU's job, a plain process on that GPU is the job's own."""
+        held, claim = self._by_gpu.get(uuid, ()), sighting.claim
+        if len(held) != 1 or claim.place.scheduler != NO_SCHEDULER:
+            return None
+        job = held[0].job
+        if job.place not in self._unseen or job.place.cgroup or not job.admits(sighting.uid):
+            return None
+        names = {field: fact for field, fact in claim.facts.items() if field not in ("scheduler", "job")}
+        job.hear(
+            replace(claim, facts=names),
+            (pid, sighting.stat.start),
+            True,
+            sighting.whole,
+            self._registry.alive,
+        )
+        return job
 
     def _find_jobs(self, news: set[Place], everyone: bool, look: Look) -> None:
         registry, census = self._registry, self._registry.census

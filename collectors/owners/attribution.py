@@ -112,6 +112,10 @@ class Attribution:
         }
         holders: dict[str, list[Holder]] = {}
         with self._registry.lock:
+            for uuid, listed in self._listed.items():
+                jobs |= {
+                    p: job for p, _ in listed if (job := self._allocations.job_behind(uuid, p, sightings[p]))
+                }
             owners = {pid: job.charge(sightings[pid].claim.overrides) for pid, job in jobs.items()}
             for sample in samples:
                 uuid = sample.gpu.uuid

@@ -28,6 +28,7 @@ class Job:
         self.place = place
         self.witnesses: dict[Witness, None] = {}  # an ordered set of its processes, oldest first
         self.shares_gpus = False
+        self._uid = place.uid
         self.idle_overrides: dict[str, Fact] = {}
         self._idle_source: Witness | None = None
         self._job_gpus: frozenset[str] = frozenset()
@@ -95,6 +96,11 @@ class Job:
             if not self._charged_as and self._held["job"].weight[1]:
                 self._charged_as = self._held["job"].fact
         return self._owners[key]
+
+    def admits(self, uid: int | None) -> bool:
+        """The first user to ask, if it has none yet, and no other."""
+        self._uid = uid if self._uid is None else self._uid
+        return uid == self._uid
 
     def answers_to(self, job: str) -> bool:
         return job == self.place.job or any(

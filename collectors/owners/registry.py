@@ -14,7 +14,7 @@ from .jobs import Job, Witness
 from .schedulers import BATCH, claim_of
 from .variables import RANKS
 
-REREAD_AFTER = 30.0  # seconds; a process can be moved to another cgroup
+RECHECK_AFTER = 30.0  # seconds
 MAX_SIGHTINGS = 2048
 # They hold a GPU for others, or only watch it. A process's name is cut at 15 characters.
 _SERVICES = frozenset(
@@ -28,6 +28,7 @@ class Sighting(Struct):
 
     stat: Stat
     uid: int | None
+    cgroups: tuple[str, ...]
     rank: int | None
     rank_variable: str
     claim: Claim
@@ -60,13 +61,22 @@ class Registry:
             # An exiting process has lost its environment, but may hold its GPU for seconds more.
             exiting = stat.exited or (known.stat.image and not stat.image)
             same_program = stat.image == known.stat.image if stat.image else stat.comm == known.stat.comm
-            if exiting or (same_program and time.monotonic() < known.expires):
+            if exiting or (same_program and self._still_true(pid, known)):
                 return known
         sighting = self._read(pid, stat, look)
         with self.lock:
             if sighting and (pid in self._sightings or len(self._sightings) < MAX_SIGHTINGS):
                 self._sightings[pid] = sighting
         return sighting
+
+    def _still_true(self, pid: int, known: Sighting) -> bool:
+        if time.monotonic() < known.expires:
+            return True
+        # The API server may yet add to a pod's names. Any other process changes only by moving.
+        settled = known.whole and known.claim.place.scheduler != "kubernetes"
+        if settled := settled and self._proc.cgroups(pid) == known.cgroups:
+            known.expires = time.monotonic() + RECHECK_AFTER
+        return settled
 
     def _read(self, pid: int, stat: Stat, look: Look) -> Sighting | None:
         misses = look.misses
@@ -78,8 +88,10 @@ class Registry:
         ranks = ((whole_number(process.environ.get(name)), name) for name in RANKS)
         rank, rank_variable = next((pair for pair in ranks if pair[0] is not None), (None, ""))
         is_service = stat.comm[:15] in _SERVICES or process.program.name.startswith("warpwatch.collectors.")
-        expires = time.monotonic() + REREAD_AFTER if whole else 0.0
-        return Sighting(stat, process.uid, rank, rank_variable, claim, whole, is_service, expires)
+        expires = time.monotonic() + RECHECK_AFTER if whole else 0.0
+        return Sighting(
+            stat, process.uid, process.cgroups, rank, rank_variable, claim, whole, is_service, expires
+        )
 
     def enrol(self, pid: int, sighting: Sighting, on_gpu: bool) -> Job:
         place = sighting.claim.place

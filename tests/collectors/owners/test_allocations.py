@@ -22,6 +22,7 @@ BY_FILE = "Name=gpu File=/dev/nvidia[0-7]"
         ({"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}, BY_FILE, ["GPU-2"]),
         ({"SLURM_JOB_GPUS": "0"}, f"AutoDetect=nvml\nNodeName=node[5-9] AutoDetect=off {BY_FILE}", ["GPU-2"]),
         ({"SLURM_JOB_GPUS": "0"}, f"AutoDetect=nvml\nNodeName=other AutoDetect=off {BY_FILE}", ["GPU-0"]),
+        ({"SLURM_JOB_GPUS": "0"}, "Name=gpu File=/dev/nvidia[1-3]", ["GPU-3"]),
         ({"SLURM_STEP_GPUS": "6", "CUDA_VISIBLE_DEVICES": "0"}, "AutoDetect=nvml", ["GPU-6"]),
         ({"SLURM_JOB_GPUS": "1", "SLURM_STEP_GPUS": "6"}, "", ["GPU-1"]),
         ({"SLURM_JOB_GPUS": "8", "CUDA_VISIBLE_DEVICES": "MIG-2"}, "AutoDetect=nvml", ["MIG-2"]),
@@ -106,6 +107,16 @@ def test_dcgm_exporters_map(fake_host, attribution_for):
     holders = attribution_for(job_map_dir=fake_host.path("/maps")).holders(samples(gpus=WITH_MIG))
     assert shares(holders) == {"GPU-0": {"70": 1}, "GPU-1": {"71": 0.5, "72": 0.5}, "MIG-1": {"73": 1}}
     assert holders["GPU-0"][0].owner.workflow == "(unnamed)"
+
+
+def test_a_plain_process_names_the_job_that_only_a_map_knows(fake_host, attribution_for):
+    for name in "012":
+        fake_host.write(f"/maps/{name}", "70")
+    running = samples({"GPU-0": [fake_host.spawn(100)], "GPU-2": [fake_host.spawn(101, uid=5102)]})
+    holders = attribution_for(job_map_dir=fake_host.path("/maps")).holders(running)
+    assert shares(holders)["GPU-0"] == shares(holders)["GPU-1"] == {"70": 1}
+    assert shares(holders, "workflow")["GPU-1"] == {"user1/train.py": 1}
+    assert shares(holders, "user")["GPU-2"] == {"user1": 0.5, "user2": 0.5}
 
 
 def test_jobstats_map_prefers_uuids_and_names_the_user(fake_host, attribution_for):

@@ -13,7 +13,7 @@ import pytest
 from tests.support.fake_host import samples, shares
 from tests.support.waiting import wait_for
 from warpwatch.collectors.owners import attribution as module
-from warpwatch.collectors.owners import background
+from warpwatch.collectors.owners import background, registry
 from warpwatch.collectors.owners.attribution import Attribution
 from warpwatch.collectors.owners.schedulers import locate
 from warpwatch.core.settings import Settings
@@ -45,6 +45,17 @@ def test_odd_environments_still_give_the_job(environ, workflow, fake_host, attri
     path.write_bytes(environ) if environ else path.unlink()
     owner = attribution_for().identify(100).owner
     assert (owner.job, owner.workflow) == ("7", workflow or "user1/a) S (b")
+
+
+def test_a_job_changes_only_if_its_process_is_moved(fake_host, attribution_for, monkeypatch):
+    monkeypatch.setattr(registry, "RECHECK_AFTER", 0.0)
+    attribution = attribution_for()
+    fake_host.spawn(100, parent=fake_host.spawn(99))
+    before = attribution.identify(100).owner
+    fake_host.end(99)
+    assert attribution.identify(100).owner == before
+    fake_host.slurm_job(100, 7)
+    assert attribution.identify(100).owner.job == "7"
 
 
 def test_a_stuck_process_holds_up_nobody(fake_host, attribution_for, monkeypatch):
