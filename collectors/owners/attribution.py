@@ -112,21 +112,23 @@ class Attribution:
         }
         holders: dict[str, list[Holder]] = {}
         with self._registry.lock:
-            for uuid, listed in self._listed.items():
-                jobs |= {
-                    p: job for p, _ in listed if (job := self._allocations.job_behind(uuid, p, sightings[p]))
-                }
+            jobs |= self._mapped_jobs(sightings)
             owners = {pid: job.charge(sightings[pid].claim.overrides) for pid, job in jobs.items()}
             for sample in samples:
                 uuid = sample.gpu.uuid
-                tenants = [
-                    Tenant(p, jobs.get(p.pid), owners.get(p.pid, UNATTRIBUTED))
-                    for p in processes[uuid]
-                    if p.pid not in services
-                ]
+                listed = (process for process in processes[uuid] if process.pid not in services)
+                tenants = [Tenant(p, jobs.get(p.pid), owners.get(p.pid, UNATTRIBUTED)) for p in listed]
                 if found := split(tenants, allocations.get(uuid, ()), _busy(sample)):
                     holders[uuid] = found
         return holders
+
+    def _mapped_jobs(self, sightings: dict[int, Sighting]) -> dict[int, Job]:
+        return {
+            pid: job
+            for uuid, listed in self._listed.items()
+            for pid, _ in listed
+            if (job := self._allocations.job_behind(uuid, pid, sightings[pid]))
+        }
 
     def _processes(self, sample: GpuSample) -> Sequence[GpuProcess]:
         if sample.processes is not None:

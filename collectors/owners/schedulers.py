@@ -101,7 +101,7 @@ def _add_user(claim: Claim, uid: int, look: Look, strength: int) -> None:
 
 def _add_names(claim: Claim, process: Process) -> None:
     environ, program = process.environ, process.program
-    for name in TRACKERS:
+    for name in TRACKERS if claim.place.scheduler != NO_SCHEDULER else ():
         claim.offer("workflow", environ.get(name), name, TRACKER)
     # Until the job uses a GPU, only a script says what it is for: any program may be an editor.
     strength = SCRIPT if program.script and not program.generic else PLACEHOLDER

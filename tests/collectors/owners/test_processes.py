@@ -154,7 +154,7 @@ def test_ranks_and_workers_share_a_launch(fake_host, attribution_for):
         fake_host.spawn(100 + rank, environ={"RANK": rank, "LOCAL_RANK": rank}, parent=91)
     spawned = ["python", "-c", "from multiprocessing.spawn import spawn_main; spawn_main()"]
     fake_host.spawn(102, argv=spawned, parent=101)
-    fake_host.spawn(103, parent=90)
+    fake_host.spawn(103, environ={"WANDB_PROJECT": "not for a plain process"}, parent=90)
     attribution = attribution_for()
     first, second, worker, other = map(attribution.identify, range(100, 104))
     assert first.owner == second.owner == worker.owner
