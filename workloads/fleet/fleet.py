@@ -11,6 +11,7 @@ from ...core.records import Health
 from ...core.times import DAY, HOUR, MINUTE
 from ...core.version import VERSION
 from . import catalog, readings
+from .caches import cache_rows
 from .hardware import BLOCKS, Block, Seat, Slot, gpu_index, slots
 from .schedule import Plan, Run, Schedule
 
@@ -85,6 +86,8 @@ class Fleet:
             for run in schedule.between(start, end):
                 stretches = _cut(max(start, run.start), min(end, run.end), step)
                 _add_rows(batch, schedule.slot, seat, run, stretches, each_gpu=step == MINUTE)
+                if schedule.slot.resident is catalog.DLRM:
+                    batch.caches += cache_rows(run, seat.first_rank, stretches)
         return batch
 
     def jobs(self, workflow: str, start: int, end: int) -> Iterator[tuple[Slot, Run]]:
