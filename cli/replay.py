@@ -60,6 +60,7 @@ def _print(result: Replayed) -> None:
             for name, count in result.dropped_values.items()
         ),
         *[f"Columns not used: {', '.join(result.ignored_columns)}."] * bool(result.ignored_columns),
+        *[f"Lines that are not samples: {result.skipped_lines:,}."] * bool(result.skipped_lines),
         *["The last line is incomplete, and is left for the next replay."] * result.last_line_incomplete,
     ]
     for note in notes:

@@ -1,5 +1,6 @@
 """Turns a recording's rows into batches: each row covers the time since its GPU's previous one."""
 
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -102,7 +103,7 @@ class Charger:
         yield from self._charge_all(final=True)
 
     def _open(self, cells: tuple[str, str]) -> _Series:
-        name, gpu = _text(cells[0]) or clean_name(self._default_host), _text(cells[1])
+        name, gpu = _text(cells[0]) or clean_name(self._default_host), _id(_text(cells[1]))
         if name not in self._hosts:
             self._hosts[name] = _Host(name, self._stored(name))
         if (name, gpu) not in self._series:
@@ -188,12 +189,18 @@ def _outside(start: int, end: int, stored: list[tuple[int, int]]) -> list[tuple[
 
 
 def _text(cell: str) -> str:
-    return clean_name(from_spreadsheet_safe(cell.strip()))
+    return clean_name(unicodedata.normalize("NFC", from_spreadsheet_safe(cell.strip())))
+
+
+def _id(text: str) -> str:
+    """A column of whole numbers with a gap in it comes back from pandas as 7.0."""
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 @lru_cache(maxsize=4096)
 def _charge(gpu: str, labels: tuple[str, ...], shared: bool, default_workflow: str) -> Charge:
     cells = dict(zip(LABELS, map(_text, labels), strict=True))
+    cells["job"] = _id(cells["job"])
     unnamed = f"{cells['user']}/(unnamed)" if cells["user"] else ""
     cells["workflow"] = cells["workflow"] or clean_name(default_workflow or cells["job"] or unnamed)
     cause = _CAUSES.get(cells["cause"].lower(), "")

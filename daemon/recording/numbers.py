@@ -1,12 +1,14 @@
 """Columns of numbers, as spreadsheets in any locale write them."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _UNKNOWN = {"", "-", "--", "—", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "[notsupported]"}
+_SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
 _NUMBER = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?)(e[-+]?[0-9]+)?(%|w|mib)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.234 or 1,234
 _ONLY_DECIMAL = re.compile(r"(?m)(?:^\s*0?|[0-9]{4})([.,])[0-9]|([.,])(?:[0-9]{1,2}|[0-9]{4,})(?![0-9.,])")
@@ -48,8 +50,8 @@ def parse_numbers(cells: Sequence[str], mark: str, *, percent: bool = False) -> 
 
 
 def parse_number(cell: str, mark: str, percent: bool = False) -> float | None:
-    text = re.sub(r"[\s'’]", "", cell.lower()).replace("−", "-")
-    if text in _UNKNOWN:
+    text = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", cell).lower()).replace("−", "-")
+    if text in _UNKNOWN or _SPREADSHEET_ERROR.fullmatch(text):
         return None
     if not (found := _NUMBER.fullmatch(text)):
         raise ValueError("is not a number: correct it, or leave the cell empty")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from .timestamps import Timestamps
 
 BLOCK_ROWS = 4096
 LONGEST_LINE = 65_536
+_SUMMARY = re.compile(r"(?i)\s*(grand total|total|sum|average|mean)\b")
 
 # Unix milliseconds, (host, gpu), the cells of `LABELS`, the share of the GPU, and the values.
 Row = tuple[int, tuple[str, str], tuple[str, ...], float, Values]
@@ -26,6 +28,7 @@ class Reader:
         self._path = path
         self.ignored_columns: list[str] = []
         self.cut_short = False
+        self.skipped_lines = 0
         self.dropped_values: Counter[str] = Counter()
         self._like_percent: Counter[str] = Counter()  # cells from 1 to 100, less those from 0 to 1
         self._marks: set[str] = set()
@@ -77,6 +80,9 @@ class Reader:
                     raise BadInput(
                         f"line {line} does not fit the header: look for a stray {layout.delimiter!r} or quote"
                     )
+                if _is_caption(*(row[at] if at < len(row) else "" for at in (place, layout.places["gpu"]))):
+                    self.skipped_lines += 1
+                    continue
                 if len(row) < width and row is rows[-1] and not self._last_line.endswith(("\n", "\r")):
                     self.cut_short = True  # it is still being written
                     continue
@@ -133,10 +139,15 @@ class Reader:
         return [value if value is not None and 0 <= value <= metric.most else None for value in values]
 
 
+def _is_caption(timestamp: str, gpu: str) -> bool:
+    """A row of units or totals, or a footnote."""
+    return bool(_SUMMARY.match(timestamp)) or not any(map(str.isdigit, timestamp + gpu))
+
+
 def _gpu(cell: str) -> str:
     if not cell.strip():
         raise ValueError("is empty: every row needs a GPU's index or UUID")
-    return cell.strip().removesuffix(".0") if cell.strip()[:-2].isdecimal() else cell.strip()
+    return cell
 
 
 def _share(cell: str, mark: str, layout: Layout) -> float:

@@ -34,6 +34,7 @@ class Replayed(msgspec.Struct, kw_only=True):
     gap_gpu_hours: float
     dropped_values: dict[str, int]
     ignored_columns: list[str]
+    skipped_lines: int  # totals, units and notes
     last_line_incomplete: bool
 
 
@@ -77,6 +78,7 @@ def replay(
         gap_gpu_hours=tally.gap_us / US_PER_HOUR,
         dropped_values=dict(+reader.dropped_values),
         ignored_columns=reader.ignored_columns,
+        skipped_lines=reader.skipped_lines,
         last_line_incomplete=reader.cut_short,
     )
 

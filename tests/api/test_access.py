@@ -44,7 +44,7 @@ def test_every_route_with_every_role(server):
     clients |= {"nobody": server.with_token(""), "stranger": server.with_token(new_secret("admin"))}
     paths = server.request("GET", "/openapi.json", prefix="").json()["paths"]
     admitted = {}
-    for path, method in ((path, method.upper()) for path in paths for method in paths[path]):
+    for path, method in [(known, verb.upper()) for known in paths for verb in paths[known]]:
         roles = admitted[f"{method} {path.removeprefix('/api/v1')}"] = set()
         for role, client in clients.items():
             try:
@@ -123,7 +123,8 @@ def test_plain_http_beyond_loopback_is_refused_on_both_sides():
 
 def test_tls(tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         ["openssl", *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
     )

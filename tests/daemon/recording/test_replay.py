@@ -75,6 +75,8 @@ SAVED_OTHERWISE = {
     "header spelling": text(
         header=[" Timestamp", "HOST", "GPU", "Workflow ", "SM Active", "sm-occupancy", "Memory used (MiB)"]
     ),
+    "units and totals": text().replace("\n", "\n,,,,share,share,MiB\n", 1) + "Total,,8,,8.5,2,233376\n",
+    "from pandas": text(cell=lambda value: str(float(value)) if isinstance(value, int) else str(value)),
     "padding": text(sep=" , "),
     "trailing separator": text(end=",\n"),
     "concatenated": text(TABLE[:8]) + text(TABLE[6:]),
@@ -107,7 +109,7 @@ def test_a_file_saved_another_way_reads_the_same(batches, form):
         ("", "no header names the column timestamp and gpu"),
         ("time,gpu\n1,0\n", "column timestamp:"),
         ("timestamp,gpu,GPU\n", "gpu twice"),
-        (text() + "Total,,0,,,,\n", "line 18: timestamp 'Total'"),
+        (text() + ",h,0,w0,1,1,1\n", "line 18: timestamp ''"),
         (text().replace("0.53", "high", 1), "line 8: sm_active 'high' is not a number"),
         (text().replace("0.53", "0,53", 1), "line 8 does not fit"),
         (text().replace("w1", '"w1', 1), "line 3 does not fit"),
