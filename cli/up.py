@@ -34,5 +34,5 @@ def up(
     from ..daemon.service import Daemon
     from .hosting import hosting
 
-    with hosting(settings) as address:
+    with hosting(settings, link=True) as address:
         Daemon(settings, address.client(admin_token(settings)), spread=0).run(stop)

@@ -1,0 +1,38 @@
+"""Heat maps, and the names that filters can take."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from ...core.errors import BadInput
+from ..auth import Viewer
+from ..http import Selected, Since, TheStore, Until, documents, new_router, respond
+from ..store.heatmap import Heatmap, Level, Shown, heatmap
+from ..store.names import Names, list_names
+from ..store.periods import read_period
+
+router = new_router("fleet")
+
+
+@router.get("/heatmap", **documents(Heatmap))
+def heat_map(
+    _: Viewer,
+    store: TheStore,
+    selection: Selected,
+    figure: Annotated[Shown, Query(description="What each cell holds")] = "sm_efficiency",
+    by: Annotated[Level, Query(description="What each row is")] = "gpu",
+    since: Since = "7d",
+    until: Until = None,
+) -> Response:
+    """A workflow's or job's GPUs over time. By `gpu` it covers at most the last day in which they ran."""
+    if not (selection.workflow or selection.job):
+        raise BadInput("a heat map is of one workflow or job: give `workflow` or `job`")
+    with store.read() as connection:
+        return respond(heatmap(connection, selection, read_period(connection, since, until), figure, by))
+
+
+@router.get("/names", **documents(Names))
+def names(_: Viewer, store: TheStore) -> Response:
+    """Teams, users, packages, GPU models and clusters to filter by."""
+    with store.read() as connection:
+        return respond(list_names(connection))

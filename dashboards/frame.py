@@ -1,0 +1,143 @@
+"""What every page shares: templates, security headers, errors and CSV downloads."""
+
+import io
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+import jinja2
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from sqlalchemy import exc
+
+from ..api.app import explain
+from ..api.auth import csrf_token, session_secret
+from ..core import display
+from ..core.access import Caller
+from ..core.errors import WarpwatchError
+from ..core.export import write_csv
+from ..core.report import TITLES
+from ..core.text import printable
+from . import glossary
+from .assets import asset_url
+from .links import FILTERS, Links, url
+
+# Plotly adds an empty style element and fills it through the CSS object model.
+_EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+POLICY = (
+    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self' data: blob:; "
+    "connect-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+MOST_CSV_ROWS = 30_000
+Format = Literal["html", "csv"]
+_REFUSALS = (WarpwatchError, RequestValidationError, exc.DBAPIError, exc.TimeoutError)
+
+
+def _moment(when: datetime | None) -> str:
+    return when.strftime("%Y-%m-%d %H:%M") if when else display.DASH
+
+
+def _ago(when: datetime | None) -> str:
+    return f"{display.duration(max(1, time.time() - when.timestamp()) // 1)} ago" if when else display.DASH
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__ or ""),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(
+    number=display.number,
+    percent=display.percent,
+    hours=display.hours,
+    duration=display.duration,
+    size=display.size,
+    us=lambda microseconds: display.duration(None if microseconds is None else microseconds / 1e6),
+    step=lambda seconds: {60: "1 min", 3600: "1 h", 86400: "1 d"}.get(seconds) or display.duration(seconds),
+    moment=_moment,
+    ago=_ago,
+    json=_json,
+    sentence=lambda text: f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}",
+)
+_globals: dict[str, Any] = _templates.globals
+_globals.update(
+    asset=asset_url, url=url, glossary=glossary, DASH=display.DASH, FILTERS=FILTERS, TITLES=TITLES
+)
+
+
+def render(
+    request: Request, template: str, caller: Caller | None, status: int = 200, **values: Any
+) -> Response:
+    page = _templates.get_template(f"{template}.html").render(
+        caller=caller,
+        csrf=csrf_token(request) if session_secret(request) else None,
+        links=Links(request),
+        path=request.url.path,
+        query=request.query_params,
+        theme=request.cookies.get("warpwatch_theme"),
+        **{"origins": ()} | values,
+    )
+    return HTMLResponse(page, status)
+
+
+def csv_download(
+    name: str, kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str
+) -> Response:
+    text = io.StringIO()
+    write_csv(text, kind, rows, first)
+    saved_as = {"Content-Disposition": f'attachment; filename="warpwatch-{name}.csv"'}
+    # Without the byte order mark, Excel garbles names that are not ASCII.
+    return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers=saved_as)
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            response = await _answer(request, handle)
+            for name, value in HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return guarded
+
+
+async def _answer(request: Request, handle: Callable[[Request], Awaitable[Response]]) -> Response:
+    if "apply" in request.query_params:
+        # A form sends its empty fields too, and an empty filter would select what has no such name.
+        filled = [(name, value) for name, value in request.query_params.multi_items() if value]
+        return RedirectResponse(
+            f"{request.url.path}?{urlencode([f for f in filled if f[0] != 'apply'])}", 303
+        )
+    try:
+        return await handle(request)
+    except _REFUSALS as error:
+        status, detail = explain(error)
+    if status == 401 and "authorization" not in request.headers:
+        wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
+        return RedirectResponse(url("/signin", next=None if wanted == "/" else wanted), 303)
+    return render(request, "error", None, status, detail=printable(detail), code=status)
+
+
+def page_router() -> APIRouter:
+    return APIRouter(route_class=_PageRoute, include_in_schema=False)

@@ -1,0 +1,39 @@
+"""The Kernels page."""
+
+from fastapi import Request, Response
+
+from ..api.auth import Viewer
+from ..api.http import Limit, Offset, Selected, Since, TheStore, Until
+from ..api.store.kernels import rank_kernels
+from ..api.store.names import list_names
+from ..api.store.periods import read_period
+from ..core.tracing import FleetKernel
+from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
+
+router = page_router()
+
+
+@router.get("/kernels")
+def kernels(
+    caller: Viewer,
+    request: Request,
+    store: TheStore,
+    selection: Selected,
+    since: Since = "7d",
+    until: Until = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+    format: Format = "html",
+) -> Response:
+    with store.read() as connection:
+        period = read_period(connection, since, until)
+        if format == "csv":
+            return csv_download(
+                "kernels",
+                FleetKernel,
+                rank_kernels(connection, selection, period, MOST_CSV_ROWS).rows,
+                "name",
+            )
+        found, names = rank_kernels(connection, selection, period, limit, offset), list_names(connection)
+    values = {"since": since, "kernels": found, "names": names, "limit": limit, "offset": offset}
+    return render(request, "kernels", caller, origins=found.origins or names.origins, **values)

@@ -1,0 +1,63 @@
+"""The list of traces, and the Trace page."""
+
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from ..api.auth import User, Viewer
+from ..api.http import Limit, Offset, TheStore, name_query
+from ..api.routes.traces import Id
+from ..api.store.periods import Period
+from ..api.store.traces import list_traces, read_trace
+from ..core.tracing import TraceSummary
+from . import io_charts, perfetto
+from .frame import page_router, render
+from .trace_view import TraceView
+
+router = page_router()
+
+
+@router.get("/traces")
+def traces(
+    caller: Viewer,
+    request: Request,
+    store: TheStore,
+    workflow: Annotated[str | None, name_query("Only this workflow")] = None,
+    job: Annotated[str | None, name_query("Only this job")] = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Response:
+    with store.read() as connection:
+        found = list_traces(
+            connection, caller, Period(), workflow=workflow, job=job, limit=limit, offset=offset
+        )
+    origins = {origin_of(row) for row in found.rows}
+    return render(request, "traces", caller, origins=origins, traces=found, limit=limit, offset=offset)
+
+
+@router.get("/traces/{id}")
+def trace(
+    caller: User, request: Request, store: TheStore, id: Id, gpu: Annotated[int | None, Query(ge=0)] = None
+) -> Response:
+    with store.read() as connection:
+        found = read_trace(connection, caller, id)
+    view = TraceView(found, found.report, gpu) if found.report else None
+    values = {
+        "trace": found,
+        "view": view,
+        "io_charts": io_charts,
+        "has_perfetto": perfetto.folder() is not None,
+    }
+    return render(request, "trace", caller, origins=[origin_of(found)], **values)
+
+
+@router.get("/traces/{id}/perfetto")
+def in_perfetto(caller: User, request: Request, store: TheStore, id: Id, capture: int = 0) -> Response:
+    with store.read() as connection:
+        found = read_trace(connection, caller, id, reports=False)
+    perfetto.require()
+    return render(request, "perfetto", caller, origins=[origin_of(found)], trace=found, number=capture)
+
+
+def origin_of(trace: TraceSummary) -> str:
+    return "simulated" if trace.origin == "simulated" else "live"

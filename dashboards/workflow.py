@@ -1,0 +1,133 @@
+"""The Workflow and Job pages, which differ only in what they select."""
+
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from fastapi import Depends, Query, Request, Response
+from msgspec import Struct
+
+from ..api.auth import Viewer
+from ..api.http import Offset, Selected, Since, TheStore, Until
+from ..api.store.caches import describe_caches
+from ..api.store.heatmap import Level, Shown, heatmap
+from ..api.store.jobs import list_jobs
+from ..api.store.periods import Period, read_period
+from ..api.store.sums import Selection
+from ..api.store.targets import live_jobs
+from ..api.store.traces import list_traces, may_read
+from ..api.store.workflows import compare, describe_workflow
+from ..core.access import Caller
+from ..core.answers import Comparison, Job
+from ..core.errors import BadInput
+from . import usage_charts
+from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
+
+router = page_router()
+JOBS_SHOWN = 15
+TRACES_SHOWN = 10
+CACHES_SHOWN = 30
+TARGETS_OFFERED = 50
+
+
+class _View(Struct):
+    since: str
+    until: str | None
+    at: str | None
+    after: str | None
+    figure: Shown | None
+    rows: Level
+    offset: int
+
+
+async def _view(
+    request: Request,
+    since: Since = "",
+    until: Until = None,
+    at: Annotated[str | None, Query(max_length=64)] = None,
+    after: Annotated[str | None, Query(max_length=64)] = None,
+    figure: Shown | None = None,
+    rows: Level = "gpu",
+    offset: Offset = 0,
+) -> _View:
+    return _View(
+        since or ("all" if request.url.path == "/job" else "7d"), until, at, after, figure, rows, offset
+    )
+
+
+Viewed = Annotated[_View, Depends(_view)]
+
+
+@router.get("/workflow")
+def workflow(
+    caller: Viewer,
+    request: Request,
+    store: TheStore,
+    selection: Selected,
+    view: Viewed,
+    format: Format = "html",
+) -> Response:
+    if not selection.workflow:
+        raise BadInput("the address names no workflow: pick one from the ranking")
+    with store.read() as connection:
+        period = read_period(connection, view.since, view.until)
+        if format == "csv":
+            return csv_download(
+                "jobs", Job, list_jobs(connection, selection, period, MOST_CSV_ROWS).rows, "job"
+            )
+        return render(request, "workflow", caller, **_gather(connection, caller, selection, period, view))
+
+
+@router.get("/job")
+def job(caller: Viewer, request: Request, store: TheStore, selection: Selected, view: Viewed) -> Response:
+    if not selection.job:
+        raise BadInput("the address names no job: pick one from a workflow's page")
+    with store.read() as connection:
+        period = read_period(connection, view.since, view.until)
+        return render(request, "job", caller, **_gather(connection, caller, selection, period, view))
+
+
+def _gather(
+    connection: sa.Connection, caller: Caller, selection: Selection, period: Period, view: _View
+) -> dict[str, Any]:
+    live = live_jobs(connection, selection)
+    detail = describe_workflow(connection, selection, period)
+    jobs = list_jobs(connection, selection, period, JOBS_SHOWN, view.offset)
+    figure = view.figure or ("gpu_util" if detail.sm_efficiency is None else "sm_efficiency")
+    heat = heatmap(connection, selection, period, figure, view.rows)
+    caches = describe_caches(connection, selection, period, limit=CACHES_SHOWN)
+    comparison, comparison_problem = _compare(connection, selection, view)
+    job_id = jobs.rows[0].job if selection.job and jobs.rows else selection.job  # traces know no alias
+    whose = {"workflow": selection.workflow, "job": job_id, "user": selection.user}
+    axis = usage_charts.TimeAxis(detail, comparison)
+    return {
+        "origins": detail.origins,
+        "since": view.since,
+        "view": view,
+        "selection": selection,
+        "detail": detail,
+        "jobs": jobs,
+        "jobs_shown": JOBS_SHOWN,
+        "running": bool(live),
+        "targets": [job for job in live if may_read(caller, job.owner.user)][:TARGETS_OFFERED],
+        "traces": list_traces(connection, caller, Period(), limit=TRACES_SHOWN, **whose),
+        "heat": heat,
+        "lagging": [usage_charts.row_name(row) for row in heat.rows if row.lagging],
+        "caches": caches,
+        "comparison": comparison,
+        "comparison_problem": comparison_problem,
+        "charts": usage_charts.over_time(detail, caches, axis)
+        | {"heat": usage_charts.heat(heat), "curves": usage_charts.miss_curves(caches)},
+    }
+
+
+def _compare(
+    connection: sa.Connection, selection: Selection, view: _View
+) -> tuple[Comparison | None, str | None]:
+    if not view.at:
+        return None, None
+    try:
+        before = read_period(connection, view.since, view.at)
+        after = read_period(connection, view.after or view.at, view.until)
+    except BadInput as error:
+        return None, str(error)
+    return compare(connection, selection, before, after), None
