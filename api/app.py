@@ -6,7 +6,6 @@ import pkgutil
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import ModuleType
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -20,7 +19,8 @@ from ..core.text import printable
 from ..core.version import VERSION
 from . import routes
 from .auth import Gate, Viewer
-from .http import SCHEMAS, Problem, respond
+from .description import openapi
+from .http import Problem, respond
 from .store.database import Store, reason
 
 log = logging.getLogger(__name__)
@@ -68,14 +68,6 @@ def create_app(
         return respond(openapi(app))
 
     return app
-
-
-def openapi(app: FastAPI) -> dict[str, Any]:
-    document = app.openapi()
-    components = document.setdefault("components", {})
-    components["schemas"] = components.get("schemas", {}) | SCHEMAS
-    components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    return document | {"security": [{"token": []}]}
 
 
 def explain(error: Exception) -> tuple[int, str]:

@@ -15,7 +15,7 @@ from .store.sums import Selection
 MAX_BODY_BYTES = 1 << 20
 MAX_PAGE = 10_000
 NAME_RULES: dict[str, Any] = {"max_length": MAX_NAME, "pattern": r"^[^\x00]*$"}
-SCHEMAS: dict[str, Any] = {}
+DOCUMENTED: dict[Any, int] = {}  # the types that routes name, and their numbers
 
 T = TypeVar("T")
 
@@ -43,9 +43,10 @@ def documents(reply: Any, body: Any = None, status: int = 200) -> dict[str, Any]
 
 
 def _content(kind: Any) -> dict[str, Any]:
-    (schema,), components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
-    SCHEMAS.update(components)
-    return {"content": {"application/json": {"schema": schema}}}
+    """A placeholder, which `api.description` fills in when someone asks."""
+    return {
+        "content": {"application/json": {"schema": {"x-type": DOCUMENTED.setdefault(kind, len(DOCUMENTED))}}}
+    }
 
 
 async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:

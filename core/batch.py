@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from .cache import CacheRow
-from .errors import BadInput, Unavailable
+from .errors import BadInput, Conflict
 from .metrics import DRAM_ACTIVE, METRICS
 from .records import Cause, Health, Owner
 from .text import MAX_NAME, clean_name, printable
@@ -18,7 +18,7 @@ MAX_BATCHES = 2_000
 MAX_UPLOAD_BYTES = 16 << 20
 
 Origin = Literal["live", "replayed", "simulated"]
-Name = Annotated[str, Meta(max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]*\Z")]
+Name = Annotated[str, Meta(max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]*(?![\s\S])")]
 Moment = Annotated[int, Meta(ge=0, le=LAST_MOMENT)]
 Milliseconds = Annotated[int, Meta(ge=0, le=LAST_MOMENT * 1000)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
@@ -130,7 +130,7 @@ def decode_upload(body: bytes) -> Upload:
             (b.version for b in msgspec.json.decode(body, type=_VersionedUpload).batches), default=FORMAT
         )
         if newest > FORMAT:
-            raise Unavailable(f"this server reads batch format {FORMAT}, not {newest}: upgrade the server")
+            raise Conflict(f"this server reads batch format {FORMAT}, not {newest}: upgrade the server")
         upload = msgspec.json.decode(body, type=Upload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"the upload is not valid: {error}") from error

@@ -15,7 +15,7 @@ from warpwatch.core.errors import BadInput, Forbidden, RateLimited, Unauthorized
 from warpwatch.core.home import admin_token, new_secret
 from warpwatch.core.settings import load_settings
 
-READ, HOST, ADMIN = {"viewer", "user"}, {"host"}, set()
+READ, USER, HOST, ADMIN = {"viewer", "user"}, {"user"}, {"host"}, set()
 ALLOWED = {
     "GET /server": {"viewer", "user", "host", "join"},
     "GET /workflows": READ,
@@ -31,6 +31,22 @@ ALLOWED = {
     "POST /enrolments": {"join"},
     "POST /ingest": HOST,
     "GET /spans": HOST,
+    "GET /heatmap": READ,
+    "GET /names": READ,
+    "GET /caches": READ,
+    "GET /kernels": READ,
+    "POST /traces": USER,
+    "GET /traces": USER,
+    "POST /traces/upload": USER,
+    "GET /traces/{id}": USER,
+    "DELETE /traces/{id}": USER,
+    "GET /traces/{id}/captures/{number}/file": USER,
+    "GET /traces/{id}/captures/{number}/timeline": USER,
+    "POST /daemon/targets": HOST,
+    "GET /daemon/orders": HOST,
+    "POST /daemon/claims": HOST,
+    "POST /daemon/captures/{id}/{number}/outcome": HOST,
+    "PUT /daemon/captures/{id}/{number}/file": HOST,
 }
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.support.batches import START, batch, send, use
 from warpwatch.core.answers import Hosts, Ranking
 from warpwatch.core.batch import MAX_UPLOAD_BYTES, GpuStatus, HostStatus, Mark, Receipt, Span, Xid
-from warpwatch.core.errors import BadInput, Conflict, TooLarge, Unavailable
+from warpwatch.core.errors import BadInput, Conflict, TooLarge
 from warpwatch.core.records import Health
 
 
@@ -68,7 +68,7 @@ def test_bad_uploads_store_nothing(server):
             server.post("/ingest", Receipt, body)
     with pytest.raises(TooLarge):
         server.post("/ingest", Receipt, b" " * (MAX_UPLOAD_BYTES + 1))
-    with pytest.raises(Unavailable, match="upgrade the server"):
+    with pytest.raises(Conflict, match="upgrade the server"):
         server.post(
             "/ingest", Receipt, msgspec.json.encode({"batches": [{"version": 2, "rows": "new shape"}]})
         )
