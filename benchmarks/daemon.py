@@ -184,11 +184,14 @@ def on_real_gpus(folder, seconds):
     for source in ("gpm", "cupti"):
         with server(folder) as env, running([WARPWATCH, "daemon", "--source", source], env) as ours:
             [cpu] = percents_of_a_core([ours], seconds)
+            [host] = ask(env, "hosts")
+            if not host["gpus"]:
+                sys.exit("--real needs a GPU, and the daemon found none")
             report(f"--source {source}: CPU, with its child", cpu, "% of a core")
             report(f"--source {source}: RSS of the daemon", rss_mib(ours.pid), "MiB", at_most=45)
             for child in family(ours.pid)[1:]:
                 report(f"--source {source}: PSS of the CUPTI child", pss_mib(child), "MiB")
-            for entry in ask(env, "hosts")[0]["health"]:
+            for entry in host["health"]:
                 if entry["collector"] == "counters":
                     print(entry["detail"])
 

@@ -66,6 +66,8 @@ def _check_sources(rig: Rig, report: Report, output: Path | None, announce: Call
     # As in the daemon, a configured exporter keeps its counters.
     sources: list[Source] = ["gpm", "dcgm" if rig.settings.dcgm_url else "cupti"]
     working: list[Source] = [source for source in sources if read(source)]
+    if any(row.wrong for row in report.accuracy if row.source == "dcgm"):
+        report.errors.append("dcgm: if the exporter lags, start it with `--collect-interval 1000`")
     if not report.accuracy:
         read("nvml")
     for source in working:

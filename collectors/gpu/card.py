@@ -1,4 +1,4 @@
-"""One physical GPU, read through NVML. Everything here runs on that GPU's own thread."""
+"""One physical GPU, read through NVML. Any call here may hang, so the driver makes them on other threads."""
 
 from collections.abc import Collection
 from contextlib import suppress

@@ -6,7 +6,7 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.records import Gpu
-from .nvml import ABSENT, code, optional
+from .nvml import code, optional
 
 REMAINDER = "/unpartitioned"
 
@@ -35,13 +35,9 @@ def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
 
 def instances(handle: Any) -> dict[str, Any] | None:
     """The handle of each MIG instance by UUID, or None unless the card is in MIG mode."""
-    try:
-        if not pynvml.nvmlDeviceGetMigMode(handle)[0]:
-            return None
-    except pynvml.NVMLError as error:
-        if code(error) in ABSENT:
-            return None
-        raise
+    mode = optional(pynvml.nvmlDeviceGetMigMode, handle)
+    if not mode or not mode[0]:
+        return None
     found = {}
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         try:

@@ -35,6 +35,8 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
         if code(error) in _FATAL:
             raise
         return None
+    except UnicodeDecodeError:  # some drivers garble the model's name
+        return None
 
 
 def driver_version() -> str:

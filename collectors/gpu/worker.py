@@ -1,10 +1,16 @@
-"""A thread for calls that may never return."""
+"""Threads for calls that may never return."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+_TURN_S = 0.01
 
 
 class Worker:
@@ -47,7 +53,60 @@ class Worker:
 
     def _run(self) -> None:
         while call := self._calls.get():
-            try:
-                self._results.put(call())
-            except Exception as error:
-                self._results.put(error)
+            self._results.put(_outcome(call))
+
+
+class Crew:
+    """Runs a set of calls on one thread, which is cheapest, and adds threads while any call is slow."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._workers: list[Worker] = []
+        self._running: set[Hashable] = set()
+
+    @property
+    def stuck(self) -> bool:
+        return bool(self._running)
+
+    def run(self, calls: Mapping[K, Callable[[], Any]], seconds: float) -> dict[K, Any]:
+        """What each call returned or raised. One whose key still hangs from before is not made again."""
+        results: dict[K, Any] = {key: TimeoutError("no answer") for key in calls}
+        queue = deque((key, call) for key, call in calls.items() if key not in self._running)
+        deadline, slow = time.monotonic() + seconds, set[Worker]()
+        while queue and time.monotonic() < deadline:
+            worker = self._free_worker(most=len(self._running) + len(queue))
+            if worker and worker.start(partial(self._drain, queue, results)):
+                slow.add(worker)
+                if not isinstance(worker.result(time.monotonic() + _TURN_S), TimeoutError):
+                    slow.remove(worker)
+            else:
+                time.sleep(_TURN_S)
+        for worker in slow:
+            worker.result(deadline)
+        queue.clear()
+        return dict(results)
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def _free_worker(self, most: int) -> Worker | None:
+        free = next((worker for worker in self._workers if not worker.stuck), None)
+        if not free and len(self._workers) < most:
+            self._workers.append(free := Worker(self._name))
+        return free
+
+    def _drain(self, queue: deque[tuple[K, Callable[[], Any]]], results: dict[K, Any]) -> None:
+        with suppress(IndexError):
+            while True:
+                key, call = queue.popleft()
+                self._running.add(key)
+                results[key] = _outcome(call)
+                self._running.remove(key)
+
+
+def _outcome(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except Exception as error:
+        return error

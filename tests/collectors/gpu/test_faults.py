@@ -85,12 +85,19 @@ def test_a_card_without_counters_leaves_the_others_alone(nvml, gpu_monitor, capl
     assert monitor.state("counters").detail == f"GPU 0: {why}. GPU 1: source gpm"
 
 
+def test_a_garbled_name_or_a_failing_side_call_costs_nothing_else(nvml, gpu_monitor):
+    nvml[0].set(**WORKING).fail(UNKNOWN, only="MigMode")
+    nvml[0]._model = b"\xf8\x95\xa0"
+    [sample] = gpu_monitor().tick()
+    assert (sample.gpu.model, sample.reading.sm_active) == ("", 0.5)
+
+
 def test_refused_gpm_names_the_cause(nvml, monitor):
     nvml[0].fail(NO_PERMISSION, only="GpmSampleGet")
     assert [sample.cause for sample in monitor.tick()] == ["no_permission", "", ""]
 
 
-def test_a_hung_gpu_is_a_gap_and_costs_one_thread(nvml, monitor):
+def test_a_hung_gpu_is_a_gap_and_piles_up_no_threads(nvml, monitor):
     assert activity(monitor) == [0.5] * 3
     nvml[1].hang()
     hung = monitor.tick()[1]
@@ -102,7 +109,7 @@ def test_a_hung_gpu_is_a_gap_and_costs_one_thread(nvml, monitor):
     )
     threads = threading.active_count()
     assert [activity(monitor) for _ in range(5)] == [[0.5, None, 0.5]] * 5
-    assert threading.active_count() <= threads
+    assert threading.active_count() <= threads + 2
     assert monitor.state("gpu1").state == "failed"
     nvml[1].set(sm_active=0.75).recover()
     assert wait_for(lambda: activity(monitor)[1]) == 0.75

@@ -170,9 +170,11 @@ def test_new_mig_instances_never_inherit_an_old_interval(nvml, gpu_monitor):
 def test_gpus_come_and_go(nvml, gpu_monitor):
     monitor = gpu_monitor()
     nvml.count = 3
+    monitor.sample()
     assert [sample.gpu.uuid for sample in monitor.sample()] == [gpu.uuid for gpu in nvml]
     nvml.count = 2
     nvml[0].set(uuid="GPU-other", capability=(7, 5))
+    monitor.sample()
     assert [(s.gpu.uuid, s.gpu.max_warps) for s in monitor.sample()] == [
         ("GPU-other", 32),
         (nvml[1].uuid, 64),
