@@ -2,6 +2,7 @@
 
 import hashlib
 import mimetypes
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,6 +41,12 @@ def _version() -> str:
 
 def asset_url(name: str) -> str:
     return f"/{'open' if name in _OPEN else 'static'}/{_version()}/{name}"
+
+
+@cache
+def plotly_style_ids() -> list[str]:
+    """Plotly adds an inline style sheet for maps, which the policy refuses, unless these ids are taken."""
+    return re.findall(r'getElementById\("([0-9a-f]{64})"\)', _files()["plotly.js"].read_text("latin-1"))
 
 
 @cache

@@ -43,7 +43,7 @@ def lines(traces: list[Figure], xaxis: Figure, yaxis: Figure, **layout: Any) -> 
     known = [trace for trace in traces if any(value is not None for value in trace["y"])]
     axes = {"xaxis": xaxis, "yaxis": {"rangemode": "tozero", "fixedrange": True} | yaxis}
     return (
-        {"data": known, "layout": {"hovermode": "x unified", "showlegend": True} | axes | layout}
+        {"data": known, "layout": {"hovermode": "x unified", "showlegend": len(traces) > 1} | axes | layout}
         if known
         else None
     )
@@ -58,5 +58,5 @@ def vertical_line(x: object, label: str) -> Figure:
         "y1": 1,
         "yref": "paper",
         "line": {"color": "--muted", "dash": "dot", "width": 1.5},
-        "label": {"text": label, "textposition": "end", "textangle": 0, "xanchor": "left", "yanchor": "top"},
+        "label": {"text": label, "textposition": "end", "textangle": 0, "xanchor": "right", "yanchor": "top"},
     }

@@ -12,6 +12,8 @@ from ..api.routes.workflows import Ranked
 from ..api.store.names import list_names
 from ..api.store.periods import read_period
 from ..api.store.ranking import RankingOptions, rank
+from ..api.store.sums import Selection
+from ..api.store.targets import live_workflows
 from ..core import display
 from ..core.answers import Grouping, RankedRow, Ranking
 from ..core.verdicts import LOW_WARP_FILL
@@ -51,6 +53,8 @@ def fleet(
             connection, selection, period, RankingOptions(by=options.by, below=None, limit=MOST_POINTS)
         )
         names = list_names(connection)
+        lists_all = options.by == "workflow" and selection == Selection() and largest.total <= MOST_POINTS
+        running = live_workflows(connection) if lists_all and until is None else set()
     links = Links(request)
     # Time that nobody holds has no team, user or package.
     of_owner = any(getattr(selection, key) for key in ("workflow", "job", "team", "user", "package"))
@@ -65,6 +69,7 @@ def fleet(
         names=names,
         stages=_stages(ranking)[of_owner:],
         largest=largest,
+        unranked=sorted(running - {"", *(row.name for row in largest.rows)}),
         scatter=_scatter(largest, options.below or LOW_WARP_FILL, links),
         row_link=lambda row: _row_link(links, options.by, row),
     )
@@ -103,7 +108,12 @@ def _scatter(ranking: Ranking, threshold: float, links: Links) -> charts.Figure 
             "text": list(map(_describe, rows)),
             "customdata": [_row_link(links, ranking.by, row) for row in rows],
             "hoverinfo": "text",
-            "marker": {"color": f"--{verdict}", "size": 9 if len(ranking.rows) < 200 else 6, "opacity": 0.85},
+            "cliponaxis": False,
+            "marker": {
+                "color": f"--dot-{verdict}",
+                "size": 9 if len(ranking.rows) < 200 else 6,
+                "opacity": 0.85,
+            },
         }
         for verdict, term in VERDICTS.items()
         if (rows := by_verdict.get(verdict))
@@ -115,13 +125,13 @@ def _scatter(ranking: Ranking, threshold: float, links: Links) -> charts.Figure 
         "hovermode": "closest",
         "xaxis": {
             "title": {"text": f"Average active warps, of {WARP_SLOTS}"},
-            "range": [-1, WARP_SLOTS],
+            "range": [-1, min(WARP_SLOTS, max(32, edge, *(max(trace["x"]) for trace in traces)) + 2)],
             "dtick": 8,
         },
         "yaxis": {"title": {"text": "Share of GPU hours"}, "tickformat": "~%", "rangemode": "tozero"},
         "shapes": [
             band | {"fillcolor": "--band", "line": {"width": 0}},
-            charts.vertical_line(edge, f" threshold: {edge:g} warps"),
+            charts.vertical_line(edge, f"under {edge:g} warps "),
         ],
     }
     return {"data": traces, "layout": layout}

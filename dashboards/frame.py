@@ -24,7 +24,7 @@ from ..core.export import write_csv
 from ..core.report import TITLES
 from ..core.text import printable
 from . import glossary
-from .assets import asset_url
+from .assets import asset_url, plotly_style_ids
 from .links import FILTERS, Links, url
 
 # Plotly adds an empty style element and fills it through the CSS object model.
@@ -80,7 +80,13 @@ _templates.filters.update(
 )
 _globals: dict[str, Any] = _templates.globals
 _globals.update(
-    asset=asset_url, url=url, glossary=glossary, DASH=display.DASH, FILTERS=FILTERS, TITLES=TITLES
+    asset=asset_url,
+    plotly_style_ids=plotly_style_ids,
+    url=url,
+    glossary=glossary,
+    DASH=display.DASH,
+    FILTERS=FILTERS,
+    TITLES=TITLES,
 )
 
 

@@ -56,7 +56,7 @@ TERMS = {
     "miss_curve": Term(
         "Miss ratio by cache size", "Estimated for an LRU cache, from a sample of the job's own keys."
     ),
-    "lagging": Term("Idle ranks", "GPUs or hosts at under half of their job's median."),
+    "lagging": Term("Idle ranks", "GPUs or hosts at under a quarter of the busiest in their job."),
     "span": Term(
         "Time judged", "The whole recording for a capture; first to last GPU event for an imported file."
     ),

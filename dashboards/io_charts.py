@@ -1,6 +1,5 @@
 """The charts of one disk in a block I/O trace."""
 
-from ..core import display
 from ..core.io_report import DeviceIo
 from .charts import SERIES, Figure, line, lines
 
@@ -47,26 +46,37 @@ def payloads(device: DeviceIo) -> Figure | None:
         for colour, (name, found) in zip(SERIES, directions.items(), strict=False)
     ]
     xaxis = {"type": "category", "categoryarray": [f"{kib:g} KiB" for kib in sizes]}
-    return lines(traces, xaxis, {"ticksuffix": "%", "hoverformat": ".1f"})
+    return lines(traces, xaxis, {"ticksuffix": "%", "hoverformat": ".1f"}, bargap=0.5)
 
 
 def lba_map(device: DeviceIo) -> Figure | None:
-    """Sequential streams show as slopes, and random access as a cloud."""
+    """Each cell takes its colour from the share of its bytes that were written."""
     found = device.lba_map
-    traces = [
-        {
-            "type": "scatter",
-            "mode": "markers",
-            "name": name,
-            "x": [round(column * found.column_s, 6) for column, _, _ in cells],
-            "y": [
-                round((found.first_sector + row * found.row_sectors) / SECTORS_PER_GIB, 6)
-                for _, row, _ in cells
-            ],
-            "text": [display.size(size) for _, _, size in cells],
-            "marker": {"color": colour, "size": 3, "symbol": "square", "opacity": 0.75},
-        }
-        for colour, name, cells in zip(SERIES, ("Read", "Write"), (found.read, found.write), strict=False)
-    ]
-    yaxis = {"ticksuffix": " GiB", "rangemode": "normal", "fixedrange": False}
-    return lines(traces, _SECONDS, yaxis, hovermode="closest")
+    read, written = (
+        {(column, row): size for column, row, size in cells} for cells in (found.read, found.write)
+    )
+    shares = {
+        cell: written.get(cell, 0) / (read.get(cell, 0) + written.get(cell, 0) or 1)
+        for cell in read | written
+    }
+    if not shares:
+        return None
+    columns, rows = (range(max(places) + 1) for places in zip(*shares, strict=True))
+    cells = {
+        "type": "heatmap",
+        "x": [round(column * found.column_s, 6) for column in range(len(columns) + 1)],
+        "y": [
+            (found.first_sector + row * found.row_sectors) / SECTORS_PER_GIB for row in range(len(rows) + 1)
+        ],
+        "z": [[shares.get((column, row)) for column in columns] for row in rows],
+        "zmin": 0,
+        "zmax": 1,
+        "colorscale": [[0, SERIES[0]], [1, SERIES[1]]],
+        "colorbar": {"tickvals": [0, 1], "ticktext": ["Read", "Write"], "thickness": 10, "outlinewidth": 0},
+        "hoverongaps": False,
+        "hovertemplate": "%{x}, %{y}: %{z:.0%} written<extra></extra>",
+    }
+    return {
+        "data": [cells],
+        "layout": {"xaxis": _SECONDS, "yaxis": {"ticksuffix": " GiB", "zeroline": False}},
+    }

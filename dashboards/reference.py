@@ -10,12 +10,13 @@ from ..api.auth import Viewer
 from .frame import page_router, render
 
 router = page_router()
+_FIRST = ("workflows", "fleet", "traces", "caches", "administration")
 
 
 @router.get("/docs")
 def reference(caller: Viewer, request: Request) -> Response:
     document = openapi(request.app)
-    sections: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    sections: dict[str, list[dict[str, Any]]] = defaultdict(list, {tag: [] for tag in _FIRST})
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             sections[operation.get("tags", ["other"])[0]].append(

@@ -27,7 +27,7 @@ class TimeAxis:
                 stamp(detail.series[-1].time + margin),
             ]
         change = comparison and comparison.before_period.until
-        self._shapes = [vertical_line(stamp(change), " change")] if change else []
+        self._shapes = [vertical_line(stamp(change), "change ")] if change else []
 
     def chart(
         self, points: Sequence[Any], step_s: int, series: Mapping[str, Reader], yaxis: Figure
@@ -108,12 +108,13 @@ def heat(found: Heatmap) -> Figure | None:
         "autorange": "reversed",
         "showgrid": False,
         "fixedrange": True,
-        "ticklabelstandoff": 6,
+        "ticks": "",
+        "tickfont": {"size": 11},
     }
     return {
         "data": [cells],
         "layout": {"xaxis": {"type": "date", "showgrid": False}, "yaxis": yaxis},
-        "height": 50 + min(max(80, 18 * count), 18 * _LABELLED_ROWS),
+        "height": 50 + min(max(80, 15 * count), 15 * _LABELLED_ROWS),
     }
 
 

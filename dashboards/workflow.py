@@ -17,15 +17,16 @@ from ..api.store.targets import live_jobs
 from ..api.store.traces import list_traces, may_read
 from ..api.store.workflows import compare, describe_workflow
 from ..core.access import Caller
-from ..core.answers import Comparison, Job
-from ..core.errors import BadInput
+from ..core.answers import Comparison, Job, Jobs
+from ..core.errors import BadInput, NotFound
+from ..core.tracing import Traces
 from . import usage_charts
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
 router = page_router()
 JOBS_SHOWN = 15
 TRACES_SHOWN = 10
-CACHES_SHOWN = 30
+CACHES_SHOWN = 100
 TARGETS_OFFERED = 50
 
 
@@ -90,33 +91,50 @@ def _gather(
     connection: sa.Connection, caller: Caller, selection: Selection, period: Period, view: _View
 ) -> dict[str, Any]:
     live = live_jobs(connection, selection)
+    values = {
+        "since": view.since,
+        "view": view,
+        "selection": selection,
+        "jobs_shown": JOBS_SHOWN,
+        "running": bool(live),
+        "targets": [job for job in live if may_read(caller, job.owner.user)][:TARGETS_OFFERED],
+        "traces": _traces(connection, caller, selection, selection.job),
+        "jobs": Jobs(**period.dates(), total=0, rows=[]),
+        "detail": None,
+    }
+    try:
+        values["jobs"] = jobs = list_jobs(connection, selection, period, JOBS_SHOWN, view.offset)
+        if selection.job and jobs.rows and jobs.rows[0].job != selection.job:  # traces know no alias
+            values["traces"] = _traces(connection, caller, selection, jobs.rows[0].job)
+        return values | _usage(connection, selection, period, view)
+    except NotFound:
+        # A job can be traced before any of its GPU time is stored, and on a host without GPUs.
+        if live or values["traces"].total:
+            return values
+        raise
+
+
+def _traces(connection: sa.Connection, caller: Caller, selection: Selection, job: str | None) -> Traces:
+    whose = {"workflow": selection.workflow, "job": job, "user": selection.user}
+    return list_traces(connection, caller, Period(), limit=TRACES_SHOWN, **whose)
+
+
+def _usage(connection: sa.Connection, selection: Selection, period: Period, view: _View) -> dict[str, Any]:
     detail = describe_workflow(connection, selection, period)
-    jobs = list_jobs(connection, selection, period, JOBS_SHOWN, view.offset)
     figure = view.figure or ("gpu_util" if detail.sm_efficiency is None else "sm_efficiency")
     heat = heatmap(connection, selection, period, figure, view.rows)
     caches = describe_caches(connection, selection, period, limit=CACHES_SHOWN)
     comparison, comparison_problem = _compare(connection, selection, view)
-    job_id = jobs.rows[0].job if selection.job and jobs.rows else selection.job  # traces know no alias
-    whose = {"workflow": selection.workflow, "job": job_id, "user": selection.user}
-    axis = usage_charts.TimeAxis(detail, comparison)
+    charts = usage_charts.over_time(detail, caches, usage_charts.TimeAxis(detail, comparison))
     return {
-        "origins": detail.origins,
-        "since": view.since,
-        "view": view,
-        "selection": selection,
+        "origins": {*detail.origins, *caches.origins},
         "detail": detail,
-        "jobs": jobs,
-        "jobs_shown": JOBS_SHOWN,
-        "running": bool(live),
-        "targets": [job for job in live if may_read(caller, job.owner.user)][:TARGETS_OFFERED],
-        "traces": list_traces(connection, caller, Period(), limit=TRACES_SHOWN, **whose),
         "heat": heat,
         "lagging": [usage_charts.row_name(row) for row in heat.rows if row.lagging],
         "caches": caches,
         "comparison": comparison,
         "comparison_problem": comparison_problem,
-        "charts": usage_charts.over_time(detail, caches, axis)
-        | {"heat": usage_charts.heat(heat), "curves": usage_charts.miss_curves(caches)},
+        "charts": charts | {"heat": usage_charts.heat(heat), "curves": usage_charts.miss_curves(caches)},
     }
 
 

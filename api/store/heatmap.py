@@ -1,6 +1,5 @@
 """One figure for each GPU or host over time, which shows the ranks that idle while others work."""
 
-import statistics
 from collections import defaultdict
 from datetime import datetime
 from typing import Literal
@@ -23,8 +22,8 @@ MOST_COLUMNS = 96
 MOST_GPU_MINUTES = 40_000  # read for one map
 MOST_HOST_HOURS = 150_000  # past which a map of hosts goes by days
 LEAST_WINDOW_S = 10 * MINUTE
-LAGGING = 0.5  # of its job's median
-LEAST_MEDIAN = 0.1  # below which the whole job is idle, and no rank stands out
+LAGGING = 0.25  # of its job's busiest row
+LEAST_BUSIEST = 0.1  # below which the whole job is idle, and no rank stands out
 
 Shown = Literal["sm_efficiency", "warp_fill", "gpu_util", "tensor_active", "dram_active"]
 Level = Literal["gpu", "host"]
@@ -37,7 +36,7 @@ class HeatRow(Struct, kw_only=True):
     gpu: str | None
     index: int | None = None  # the GPU's, as its host last reported it
     mean: float | None
-    lagging: bool  # under half of the median of its job's rows
+    lagging: bool  # under a quarter of its job's busiest row
     values: list[float | None]
 
 
@@ -146,8 +145,8 @@ def _step(length: int, finest: int) -> int:
 
 def _lagging(places: dict[tuple, _Mean]) -> list[tuple]:
     means = {place: mean.value for place, mean in places.items() if mean.value is not None}
-    median = statistics.median_high(means.values()) if means else 0
-    return [place for place, mean in means.items() if median >= LEAST_MEDIAN and mean < LAGGING * median]
+    busiest = max(means.values(), default=0)
+    return [place for place, mean in means.items() if busiest >= LEAST_BUSIEST and mean < LAGGING * busiest]
 
 
 def _row(host: str, gpu: str | None, cells: dict[int, _Mean], times: range, lagging: bool) -> HeatRow:

@@ -4,6 +4,12 @@ import { colour, onThemeChange } from "./shared.js";
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
 
+// The policy refuses style attributes, which Plotly sets in a few places, but allows the same through the object model.
+SVGElement.prototype.setAttribute = function (name, value) {
+  if (name === "style") this.style.cssText = value;
+  else Element.prototype.setAttribute.call(this, name, value);
+};
+
 const plotly = new Promise((resolve) => {
   const script = Object.assign(document.createElement("script"), { onload: () => resolve(window.Plotly) });
   script.src = new URL("plotly.js", import.meta.url);
@@ -17,17 +23,17 @@ function themed(key, value) {
 
 function template() {
   const [line, card] = [colour("--line"), colour("--card")];
-  const axis = { gridcolor: line, zerolinecolor: line, automargin: true, title: { standoff: 6 } };
+  const axis = { gridcolor: line, zerolinecolor: line, automargin: true, title: { standoff: 6, font: { size: 12 } } };
   return {
     layout: {
       font: { family: "system-ui, sans-serif", size: 12, color: colour("--muted") },
       paper_bgcolor: card,
       plot_bgcolor: card,
-      margin: { l: 44, r: 12, t: 4, b: 24 },
+      margin: { l: 52, r: 12, t: 8, b: 24 },
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
       hoverlabel: { bgcolor: card, bordercolor: line, font: { color: colour("--text") }, namelength: -1 },
       xaxis: axis,
-      yaxis: axis,
+      yaxis: { ...axis, ticklabelstandoff: 5 },
     },
   };
 }

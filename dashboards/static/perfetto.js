@@ -4,9 +4,10 @@ import { call, showProblem } from "./shared.js";
 
 const frame = document.querySelector("iframe");
 const post = (message) => frame.contentWindow.postMessage(message, location.origin);
+const loaded = () => frame.contentDocument.readyState === "complete";
 
 const ready = new Promise((resolve) => {
-  const pinging = setInterval(post, 100, "PING");
+  const pinging = setInterval(() => loaded() && post("PING"), 100);
   addEventListener("message", ({ source, data }) => {
     if (source === frame.contentWindow && data === "PONG") resolve(clearInterval(pinging));
   });
