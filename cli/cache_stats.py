@@ -60,10 +60,13 @@ def _fraction(text: str) -> float:
 
 def _print(answer: Caches) -> None:
     whole = answer.aggregate
-    say(
-        f"In the same minutes, SM efficiency was {percent(answer.sm_efficiency, 1)} "
-        f"and misses took {percent(answer.miss_time_share, 1)} of the time."
+    efficiency = "not measured" if answer.sm_efficiency is None else percent(answer.sm_efficiency, 1)
+    cost = (
+        ""
+        if answer.miss_time_share is None
+        else f" and misses took {percent(answer.miss_time_share, 1)} of the time"
     )
+    say(f"In the same minutes, SM efficiency was {efficiency}{cost}.")
     say()
     tiers = [tier for tier in TIERS if tier in whole.tiers or tier != "l2"]
     stages = [stage.name for stage in whole.stages[:MOST_STAGES]]

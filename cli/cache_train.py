@@ -1,13 +1,12 @@
 """`warpwatch cache train`: a small DLRM to rank, trace, fix and compare."""
 
 import importlib
-import signal
-import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
+from ..core import lifecycle
 from ..core.display import duration, number, percent
 from ..core.errors import Unavailable
 from ..core.times import parse_duration
@@ -65,12 +64,7 @@ def train(
         device=device,
         seed=seed,
     )
-    stop = threading.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(
-            ending, lambda *_: threading.Thread(target=stop.set).start()
-        )  # a handler may take no lock
-    result = dlrm.train(recipe, stop, _Progress(tensorboard))
+    result = dlrm.train(recipe, lifecycle.begin(), _Progress(tensorboard))
     if as_json:
         return print_json(result)
     say(

@@ -28,7 +28,7 @@ _numbers = itertools.count()
 def watch(model: torch.nn.Module) -> list[str]:
     """Sample the keys of a TBE, or of every TBE in a TorchRec model. Returns the names of the tables found."""
     names = []
-    for module in _tbes(model):
+    for module in dict.fromkeys(_tbes(model)):
         with suppress(Exception):
             if module not in _watched:
                 _watched[module] = _Tbe(module)
@@ -53,6 +53,20 @@ def _tbes(model: Any) -> Iterator[torch.nn.Module]:
             yield from _tbes(hidden)
 
 
+def _table_names(module: Any) -> list[str]:
+    """An inference TBE's specs start with a name, and a training TBE's with the rows."""
+    specs, number = module.embedding_specs, next(_numbers)
+    names = getattr(module, "table_names", None) or [spec[0] for spec in specs]
+    return [name if name and isinstance(name, str) else f"tbe{number}.{at}" for at, name in enumerate(names)]
+
+
+def _row_bytes(module: Any, spec: tuple[Any, ...]) -> int | None:
+    if isinstance(spec[0], str):
+        return None  # quantised rows carry scales and padding
+    cached = module.lxu_cache_weights
+    return spec[1] * (cached.element_size() if cached.numel() else module.weights_precision.bit_rate() // 8)
+
+
 def _before_forward(module: torch.nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
     """A plain function, so that the model can still be copied and pickled."""
     if torch.compiler.is_compiling():
@@ -73,16 +87,11 @@ class _Tbe:
 
     def __init__(self, module: Any) -> None:
         self._table_of_feature = list(module.feature_table_map)
-        number, specs = next(_numbers), module.embedding_specs
-        names = getattr(module, "table_names", None) or [
-            f"tbe{number}.{table}" for table in range(len(specs))
-        ]
+        specs, names = module.embedding_specs, _table_names(module)
         self.names = [name if name not in names[:at] else f"{name}#{at}" for at, name in enumerate(names)]
         self._samplers = [ReuseSampler() for _ in specs]
-        weights = getattr(module, "lxu_cache_weights", None)
-        value_bytes = weights.element_size() if weights is not None and weights.numel() else 4
-        for name, sampler, (_, width, *_) in zip(self.names, self._samplers, specs):
-            cache.table(name, row_bytes=width * value_bytes, curve=sampler)
+        for name, sampler, spec in zip(self.names, self._samplers, specs):
+            cache.table(name, row_bytes=_row_bytes(module, spec), curve=sampler)
         self._copying: deque[tuple[Any, tuple[Any, ...]]] = deque()
         self._last: Future[None] | None = None
         self._added = self._done = 0

@@ -15,7 +15,7 @@ import torch
 
 BINS_PER_DOUBLING = 8  # bin i counts reuses that first hit in a cache of 2 ** (i / 8) rows
 BINS = 40 * BINS_PER_DOUBLING
-TRACKED_KEYS = 1 << 15
+TRACKED_KEYS = 1 << 16
 BLOCK_BATCHES = 64
 BLOCK_S = 10.0
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -46,7 +46,7 @@ class ReuseSampler:
             return
         hashes = keys.reshape(-1).long() * _GOLDEN  # one to one, and it spreads neighbouring keys evenly
         if not distinct:
-            hashes = hashes.unique()
+            hashes = _last_uses(hashes)
         with self._lock:
             self._lookups += len(hashes)
             self._block.append(self._sample(hashes))
@@ -109,6 +109,13 @@ class ReuseSampler:
             "sample_rate": self._rate,
             "skipped_batches": self.skipped_batches,
         }
+
+
+def _last_uses(batch: torch.Tensor) -> torch.Tensor:
+    """Distinct values in the order of their last use, which decides what a cache smaller than a batch keeps."""
+    ordered, at = batch.sort(stable=True)
+    repeated = torch.zeros_like(batch, dtype=torch.bool).scatter_(0, at[:-1], ordered[1:] == ordered[:-1])
+    return batch.masked_select(~repeated)
 
 
 def _previous_use(history: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.waiting import wait_for
 from warpwatch.core import cache as records
+from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.probe import wire
 
 ANYTHING = (
@@ -93,9 +95,6 @@ print(json.dumps([name for name in sys.modules if name.split(".")[0] in ("numpy"
 
 
 def test_a_forked_child_reports_only_its_own_counts(tmp_path):
-    from tests.support.waiting import wait_for
-    from warpwatch.daemon.local_socket import LocalSocket
-
     messages = []
     daemon = LocalSocket(tmp_path / wire.SOCKET_NAME, {"cache": lambda _, message: messages.append(message)})
     try:

@@ -186,6 +186,19 @@ def test_the_hook_gives_each_table_its_own_curve(meters):
         assert (point.hit_rate, point.bytes) == (pytest.approx(lru_hit_rate(batches, 1024), abs=0.01), 65536)
 
 
+def test_the_hook_reads_an_inference_tbe_too(meters):
+    from fbgemm_gpu import split_table_batched_embeddings_ops_inference as inference
+
+    spec = ("user", 1000, 16, inference.SparseType.INT8, split.EmbeddingLocation.HOST)
+    tbe = inference.IntNBitTableBatchedEmbeddingBagsCodegen([spec], device="cpu")
+    tbe.fill_random_weights()
+    assert fbgemm_curves.watch(tbe) == ["user"]
+    tbe(torch.tensor([1, 2, 2]).int(), torch.tensor([0, 3]).int())
+    fbgemm_curves.settle()
+    sent = meters.reports()["user"]
+    assert (sent.curve.lookups, sent.row_bytes) == (2, None)
+
+
 @pytest.mark.gpu
 def test_a_uvm_cached_tbe_reports_its_exact_counts(meters):
     if not hasattr(torch.ops.fbgemm, "lru_cache_populate"):

@@ -39,7 +39,7 @@ STREAMS = {
 def test_a_sampled_curve_is_within_a_hundredth_of_a_real_lru(stream):
     random = np.random.default_rng(0)
     batches = [STREAMS[stream](random, step) for step in range(300)]
-    curve = curve_of(batches)
+    curve = curve_of(batches, tracked_keys=20_000)
     assert curve.sample_rate < 1
     for point in [point for point in curve.points if point.rows >= 1024][::14]:
         assert point.hit_rate == pytest.approx(lru_hit_rate(batches, point.rows), abs=0.01)

@@ -2,6 +2,7 @@
 
 import mmap
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +57,7 @@ class EmbeddingCache:
         self.table, self.mode, self.device = table, mode, pick_device(device)
         self.l1_rows = min(l1_rows, table.rows)
         self.default_rows = 0
+        self.background_lap: Lap = no_lap
         self.curve = ReuseSampler() if curve else None
         self._threshold = hit_rate_threshold if mode == "dynamic" and self.l1_rows else None
         self._meter = telemetry.table(
@@ -180,8 +182,10 @@ class EmbeddingCache:
     def _insert_in_background(
         self, rows: np.ndarray, version: int, stream: "torch.cuda.Stream | None"
     ) -> None:
-        values = self._l1.below.read(rows)
-        with self._l1.lock, torch.cuda.stream(stream):
+        self.background_lap("database_start")
+        values = self._l1.below.read(rows, self.background_lap)
+        self.background_lap("database")
+        with self._l1.lock, nullcontext() if stream is None else torch.cuda.stream(stream):
             if version == self._version:  # or else what was read may be stale
                 at = np.flatnonzero(self._l1.directory.slot_of.take(rows) == 0)
                 self._l1.directory.touch(rows[at])

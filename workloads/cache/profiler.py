@@ -104,7 +104,7 @@ def profile(
         read_bytes=_read_bytes() - bytes_before,
         peak_device_bytes=None if device is CPU else torch.cuda.max_memory_allocated(device),
         gpu=gpu,
-        warnings=warnings + _caveats(config, tiers),
+        warnings=warnings + _caveats(plan, config, tiers),
     )
 
 
@@ -131,12 +131,15 @@ class _Run:
             if not self.looks_up:
                 self._cache.preload(self._cache.l1_rows)  # an empty cache has nothing to refresh
         watches = [Stopwatch(self._wanted, self._cache.device) for _ in jobs]
+        self._cache.background_lap = inserter = Stopwatch(self._wanted, CPU)
         with ThreadPoolExecutor(len(jobs)) as threads:
             try:
                 for running in [threads.submit(job, watch) for job, watch in zip(jobs, watches, strict=True)]:
                     running.result()
             finally:
                 self._stop.set()
+        self._cache.flush()
+        watches.append(inserter)
         # Taken in turn, so that the warm-up is every thread's first samples.
         turns = {stage: itertools.zip_longest(*(w.samples[stage] for w in watches)) for stage in self._wanted}
         return {stage: [s for turn in turns[stage] for s in turn if s is not None] for stage in self._wanted}
@@ -236,12 +239,14 @@ def _device(plan: Plan, config: Config) -> tuple[torch.device, list[str]]:
     return pick_device(f"cuda:{listed}"), []
 
 
-def _caveats(config: Config, tiers: dict[str, dict[str, int]]) -> list[str]:
+def _caveats(plan: Plan, config: Config, tiers: dict[str, dict[str, int]]) -> list[str]:
     caveats, volatile = [], config.volatile_db
     if absent := list(tiers.values())[-1]["misses"]:
         caveats.append(
             f"{absent:,} lookups were of keys that no tier holds: is --table_size larger than the table?"
         )
+    if not tiers["l1"]["misses"] and "database_backend" in plan.groups:
+        caveats.append("no key was missing, so no database was timed: lower `gpucacheper`")
     if volatile.type in ("redis_cluster", "multi_process_hash_map"):
         caveats.append(f"`volatile_db` is {volatile.type}, but was held in this process")
     if len(tiers) == 3 and volatile.cache_missed_embeddings and volatile.overflow_policy != "evict_oldest":

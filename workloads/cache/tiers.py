@@ -1,6 +1,7 @@
 """The levels of a cache. Each reads and writes distinct row numbers, and asks the next for what it lacks."""
 
 import mmap
+import resource
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -15,12 +16,17 @@ from .table import Table
 
 # Told of the end of each stage. The profiler's version waits for the device and reads the clock.
 Lap = Callable[[str], None]
-COLD_ROW_SECONDS = 8e-6  # slower than this, rows are coming from the disk and not the page cache
 CHUNK_ROWS = 1 << 16
 
 
 def no_lap(_stage: str) -> None:
     pass
+
+
+def _disk_reads() -> int:
+    """Rises when this thread reads something that was not in the page cache."""
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_inblock + usage.ru_majflt
 
 
 class Level:
@@ -61,16 +67,15 @@ class Store(Level):
         return self.peek(rows) if self._mapping is None else self._read_file(self._mapping, rows)
 
     def _read_file(self, mapping: mmap.mmap, rows: np.ndarray) -> torch.Tensor:
-        started = perf_counter()
+        started, reads = perf_counter(), _disk_reads()
         if self._cold:  # queue all the reads at once, where page faults would wait for each in turn
             row_bytes = self._vectors.strides[0]
             for offset in (rows * row_bytes).tolist():
                 within = offset % mmap.PAGESIZE
                 mapping.madvise(mmap.MADV_WILLNEED, offset - within, within + row_bytes)
         values = self.peek(rows)
-        seconds = perf_counter() - started
-        self._cold = seconds > COLD_ROW_SECONDS * len(rows)
-        self.meter.time("ssd_read", seconds)
+        self._cold = _disk_reads() > reads
+        self.meter.time("ssd_read", perf_counter() - started)
         return values
 
     def peek(self, rows: np.ndarray) -> torch.Tensor:

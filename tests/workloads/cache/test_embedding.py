@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -162,6 +163,17 @@ def test_refresh_picks_up_a_changed_table_and_keeps_own_changes():
     assert cache.lookup([1]).tolist() == [[2, 3]]
     cache.refresh()
     assert cache.lookup([1, 2]).tolist() == [[9, 9], [70, 70]]
+
+
+def test_rows_that_are_not_in_the_page_cache(tmp_path):
+    write_table(tmp_path, np.arange(3000), 300, seed=0)  # rows straddle pages
+    truth = np.fromfile(tmp_path / "emb_vector", np.float32).reshape(3000, 300)
+    with (tmp_path / "emb_vector").open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    cache = EmbeddingCache(Table.open(tmp_path, 300), 10, device="cpu")
+    for keys in ([500], [0, 3, 1000], [2999, 2000]):
+        assert (cache.lookup(keys).numpy() == truth[keys]).all()
 
 
 def test_threads_share_a_cache():

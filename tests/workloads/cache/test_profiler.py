@@ -5,8 +5,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from tests.support.waiting import wait_for
 from warpwatch.cli.cache import app
+from warpwatch.cli.cache_profile import _gpu_sums
 from warpwatch.core.errors import BadInput
+from warpwatch.core.home import running_server
+from warpwatch.core.settings import load_settings
 from warpwatch.workloads.cache.config import load_config
 from warpwatch.workloads.cache.keys import Histogram, HotKey, PowerLaw
 from warpwatch.workloads.cache.model import open_model
@@ -128,6 +132,7 @@ def test_the_lookup_contains_its_stages_and_the_session_contains_the_lookup():
             "Copy the input to workspace of UVM Embedding Cache",
         ),
         ({"hit_rate_threshold": 0}, "embedding_cache", "Fill default embedding vector asynchronously"),
+        ({"hit_rate_threshold": 0}, "database_backend", "from default HPS database Backend"),
         ({}, "refresh_embeddingcache", "Refresh/Update exist embedding vector in Embedding cache"),
         ({}, "refresh_embeddingcache --lookup_session", "Dump the exist keys from Embedding Cache"),
         ({"top": BOTH_DATABASES}, "database_backend", "Lookup the missing embedding key from the PDB"),
@@ -249,6 +254,25 @@ def test_damaged_model_files_are_refused(config, tmp_path, name, content, cause)
     (tmp_path / "table1" / name).write_bytes(content)
     with pytest.raises(BadInput, match=cause):
         profile("--config", config(), "--lookup_session")
+
+
+def test_gpu_figures_come_from_the_hosts_daemon(nvml, start):
+    nvml[0].set(gpu_util=0.5, sm_active=0.25, sm_occupancy=0.125)
+    assert _gpu_sums("none") is None
+    start("up", "--port", 0, "--interval", "0.2s", "--flush", "1s").wait_for_line("sampling")
+    client = wait_for(lambda: running_server(load_settings()))
+    (host,) = wait_for(lambda: [row for row in client.get("/hosts", dict)["rows"] if row["gpus"]], step=0.3)
+    uuid = host["gpus"][0]["uuid"].removeprefix("GPU-")
+    before = _gpu_sums(uuid)
+    figures = wait_for(lambda: (gpu := _gpu_sums(uuid).since(before)) and gpu.sm_efficiency and gpu, step=0.3)
+    assert (figures.gpu_util, figures.sm_efficiency) == pytest.approx((0.5, 0.25), abs=0.01)
+
+
+@pytest.mark.gpu
+def test_a_long_run_has_gpu_figures(start):
+    start("up", "--port", 0, "--interval", "0.2s").wait_for_line("sampling")
+    result = json.loads(cache("profile --json --lookup_session --iterations 50000").stdout)
+    assert result["gpu"]["gpu_util"] > 0 and result["peak_device_bytes"] > 0
 
 
 def test_no_mode_is_a_hint_and_not_a_failure():

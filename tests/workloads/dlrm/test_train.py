@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.waiting import wait_for
 from warpwatch.analysis.trace import analyze
 from warpwatch.core.errors import BadInput
+from warpwatch.core.home import running_server
+from warpwatch.core.settings import load_settings
 from warpwatch.workloads.dlrm.faults import FAULTS, prepare
 from warpwatch.workloads.dlrm.train import EMBEDDING_RATE, LEARNING_RATE, Recipe, Trainer, train
 
@@ -77,10 +80,6 @@ def test_bad_input_is_named_and_overwrites_nothing(tmp_path):
 
 def test_the_command_reports_through_a_host_without_gpus_and_ends_cleanly(start, warpwatch, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    from tests.support.waiting import wait_for
-    from warpwatch.core.home import running_server
-    from warpwatch.core.settings import load_settings
 
     start("up", "--port", 0, "--flush", "1s").wait_for_line("Serving on")
     wait_for(load_settings().socket_path.exists)
