@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from .. import probe
+from ..core.errors import BadInput
 from ..core.settings import Settings, load_settings
 from .command import new_app
 from .output import warn
@@ -21,11 +22,14 @@ def run(
     workflow: Annotated[str | None, typer.Option(help="The name that this job's runs share.")] = None,
 ) -> None:
     """Run a job with the probe on, so that `warpwatch trace` can capture it."""
-    settings = load_settings()
     boot = str(Path(probe.__file__).with_name("boot"))
     added = {"PYTHONPATH": os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))}
-    if settings.socket or settings.home != Settings().home:
-        added["WARPWATCH_SOCKET"] = str(settings.socket_path)
+    try:
+        settings = load_settings()
+        if settings.socket or settings.home != Settings().home:
+            added["WARPWATCH_SOCKET"] = str(settings.socket_path)
+    except BadInput as error:
+        warn(f"warpwatch: {error}; the job runs all the same")
     if workflow:
         added["WARPWATCH_WORKFLOW"] = workflow
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

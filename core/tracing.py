@@ -90,7 +90,7 @@ class TraceSummary(Struct, kw_only=True):
     remedy: str | None
     created: datetime
     requested_by: str
-    origin: Literal["request", "periodic", "upload"]
+    origin: Literal["request", "periodic", "upload", "simulated"]
     workflow: str | None
     job: str | None
     user: str | None

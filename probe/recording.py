@@ -6,20 +6,19 @@ import json
 import os
 import tempfile
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from . import hooks, wire
 from .guards import GRAPH_CAPTURE, OWN_PROFILER, Guards, Refusal
+from .memory import MemoryWatch, give_back
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2
 DEFAULT_S = 1.0
 POLL_S = 0.05
 DRAIN_S = 0.02
-MAX_GROWTH_BYTES = 128 << 20
 
 
 class Recording:
@@ -34,27 +33,35 @@ class Recording:
         self._limit_s = order["max_s"] if self._steps else order.get("duration_s") or DEFAULT_S
         self._clock = hooks.StepClock(self._steps, guards.nudge)
         self._nvtx = hooks.NvtxMirror(self._torch.cuda.nvtx._nvtx)
+        self._memory = MemoryWatch()
         self._notes: list[str] = []
         self._start_ns = self._end_ns = 0
 
     def run(self, on_stopping: Callable[[], None]) -> IO[bytes]:
         """Returns Kineto's file, already unlinked."""
         self._check_teardown()
-        with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=_scratch_folder()) as folder:
-            profile = self._new_profile()
-            profile.__enter__()
-            try:
-                self._describe_rank()
-                with ExitStack() as watches:
-                    watches.enter_context(hooks.closing_annotations(self._torch))
-                    watches.enter_context(self._clock.watching(self._torch))
-                    watches.enter_context(self._nvtx.watching(self._torch.cuda.nvtx))
-                    self._wait()
-                on_stopping()
-            finally:
-                self._stop(profile)
-            profile.export_chrome_trace(f"{folder}/trace.json")
-            return open(f"{folder}/trace.json", "rb")
+        try:
+            return _exported(_scratch_folder(), self._record(on_stopping))
+        finally:
+            give_back()
+
+    def _record(self, on_stopping: Callable[[], None]) -> Any:
+        profile = self._new_profile()
+        profile.__enter__()
+        try:
+            self._describe_rank()
+            with ExitStack() as watches:
+                watches.enter_context(hooks.closing_annotations(self._torch))
+                watches.enter_context(self._clock.watching(self._torch))
+                watches.enter_context(self._nvtx.watching(self._torch.cuda.nvtx))
+                self._wait()
+            on_stopping()
+        except BaseException:
+            self._stop(profile)
+            profile.kineto_results = None  # the traceback would keep it alive
+            raise
+        self._stop(profile)
+        return profile
 
     def summary(self) -> wire.Message:
         cuda = self._torch.cuda
@@ -121,12 +128,13 @@ class Recording:
         margin_s = GPU_MARGIN_S if self._on_gpu else 0
         self._sleep(margin_s)
         self._clock.restart()
+        self._memory.restart()
         self._start_ns = time.time_ns()
-        deadline, memory = time.monotonic() + self._limit_s, _MemoryWatch()
+        deadline = time.monotonic() + self._limit_s
         cut = ""
         while not (cut or self._clock.enough) and (left := deadline - time.monotonic()) > 0:
             self._guards.wake.acquire(timeout=min(left, POLL_S))
-            cut = self._guards.interruption or memory.excess()
+            cut = self._guards.interruption or self._memory.excess()
         self._end_ns = time.time_ns()
         if self._clock.enough:
             self._start_ns, self._end_ns = self._clock.ends_ns[0], self._clock.ends_ns[-1]
@@ -158,29 +166,10 @@ class Recording:
         profile.__exit__(None, None, None)
 
 
-class _MemoryWatch:
-    """The profiler does not say how much it holds, so a lasting rise in memory stands for that."""
-
-    SAFE_S = 1.0  # no job fills the limit faster, whatever its own memory does
-
-    def __init__(self) -> None:
-        self._began, self._before = time.monotonic(), _resident_bytes()
-        self._recent: deque[int] = deque(maxlen=5)
-
-    def excess(self) -> str:
-        self._recent.append(_resident_bytes())
-        if (
-            time.monotonic() - self._began > self.SAFE_S
-            and min(self._recent) - self._before > MAX_GROWTH_BYTES
-        ):
-            return f"the job's memory had grown by {MAX_GROWTH_BYTES >> 20} MiB"
-        return ""
-
-
-def _resident_bytes() -> int:
-    with open("/proc/self/statm") as statm:
-        _, resident, shared, *_ = map(int, statm.read().split())
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+def _exported(scratch: str, profile: Any) -> IO[bytes]:
+    with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
+        profile.export_chrome_trace(f"{folder}/trace.json")
+        return open(f"{folder}/trace.json", "rb")
 
 
 def _scratch_folder() -> str:

@@ -10,6 +10,7 @@ import _thread
 import json
 import os
 import socket
+import struct
 import sys
 import time
 from contextlib import suppress
@@ -18,9 +19,8 @@ from typing import IO, Any
 from . import wire
 from .guards import Guards, Refusal
 from .link import shared_link
-from .recording import Recording
 
-SEND_TIMEOUT_S = 30.0
+SEND_TIMEOUT_S = 30
 EXIT_WAIT_S = 3.0
 MAX_START_DELAY_S = 5.0
 
@@ -72,6 +72,8 @@ class Tracer:
     def _record(self, connection: socket.socket, order: wire.Message) -> None:
         time.sleep(min(max(order.get("start_at", 0) - time.time(), 0), MAX_START_DELAY_S))
         with self._guards.exclusive():
+            from .recording import Recording  # most jobs are never traced
+
             recording = Recording(self._guards, order)
             trace = recording.run(lambda: wire.send(connection, {"type": "stopping"}))
             summary = recording.summary()
@@ -89,7 +91,9 @@ def _send_trace(
 ) -> None:
     sizes = {"annotation_bytes": len(annotations), "trace_bytes": os.fstat(trace.fileno()).st_size}
     wire.send(connection, {"type": "trace", **summary, **sizes})
+    # Large blocking sends, because this thread must win the GIL back from the job after each.
+    connection.setblocking(True)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", SEND_TIMEOUT_S, 0))
     connection.sendall(annotations, socket.MSG_NOSIGNAL)
-    # Large pieces, because this thread must win the GIL back from the job after each.
     while piece := trace.read(4 << 20):
         connection.sendall(piece, socket.MSG_NOSIGNAL)

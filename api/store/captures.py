@@ -71,7 +71,7 @@ def create_trace(
     )
     shared = {
         "trace": trace_id,
-        "state": "recording" if origin == "upload" else "queued",
+        "state": "recording" if origin in ("upload", "simulated") else "queued",
         "deadline": _deadline(),
     }
     connection.execute(

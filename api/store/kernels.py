@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from operator import add
 
+import msgspec
 import sqlalchemy as sa
 
 from ...core.batch import Origin
@@ -12,7 +13,7 @@ from ...core.report import Kernel, Report
 from ...core.text import printable
 from ...core.tracing import FleetKernel, Kernels, KernelUse
 from .captures import Key
-from .database import content_id, lock
+from .database import content_id, is_postgres, lock
 from .labels import read_rules
 from .periods import Period
 from .sums import Selection, grouped_sums
@@ -24,6 +25,7 @@ MAX_NAME = 4096
 MAX_NS = 10**15  # keeps a made-up file from overflowing a sum
 WORKFLOWS_SHOWN = 50
 NAMES_LOCK = "kernel names"
+_KEYS = (trace_kernels.c.kernel, traces.c.workflow)
 _AMOUNTS = [column for column in trace_kernels.c if not column.primary_key]
 
 
@@ -67,26 +69,23 @@ def rank_kernels(
     """From the traces taken in the period. The selection picks the GPU hours, and with them the workflows."""
     hours, origins = _held_hours(connection, selection, period)
     renamed, traced_ns, trace_count = _traced_workflows(connection, selection, period, hours)
-    shares: dict[int, Counter[str]] = defaultdict(Counter)
-    by_kernel = _kernel_rows(
-        period, trace_kernels.c.kernel, traces.c.workflow, _total(trace_kernels.c.total_ns)
-    )
-    for kernel, reported, total_ns in connection.execute(by_kernel).all():
+    # Workflows count by their GPU hours, not by how often they were traced. Those without any come last.
+    weights = {
+        name: (hours.get(workflow) or 1e-9) / traced_ns[workflow] for name, workflow in renamed.items()
+    }
+    ranked = _ranked(connection, period, weights)
+    page = ranked[offset : offset + limit]
+    shares, sums = defaultdict(Counter), defaultdict(Counter)
+    details = _kernel_rows(period, *map(_total, _AMOUNTS)).where(trace_kernels.c.kernel.in_(page))
+    for kernel, reported, *amounts in connection.execute(details.group_by(*_KEYS)).all():
         if workflow := renamed.get(reported):
-            shares[kernel][workflow] += total_ns / traced_ns[workflow]
-
-    def weight(kernel: int) -> tuple[float, float, int]:
-        uses = shares[kernel]
-        return sum(share * hours.get(workflow, 0) for workflow, share in uses.items()), uses.total(), kernel
-
-    page = sorted(shares, key=weight, reverse=True)[offset : offset + limit]
-    held, covered = sum(hours.values()), sum(hours.get(workflow, 0) for workflow in traced_ns)
-    sums = _weighted_sums(
-        connection, period, page, {name: (hours.get(w) or 1e-9) / traced_ns[w] for name, w in renamed.items()}
-    )
+            shares[kernel][workflow] += amounts[0] / traced_ns[workflow]
+            for column, amount in zip(_AMOUNTS, amounts, strict=True):
+                sums[kernel][column.name] += amount * weights[reported]
     names = {
         row.id: row for row in connection.execute(kernel_names.select().where(kernel_names.c.id.in_(page)))
     }
+    held, covered = sum(hours.values()), sum(hours.get(workflow, 0) for workflow in traced_ns)
     return Kernels(
         **period.dates(),
         gpu_hours=held,
@@ -94,12 +93,32 @@ def rank_kernels(
         coverage=covered / held if held else None,
         origins=sorted(origins),
         traces=trace_count,
-        total=len(shares),
+        total=len(ranked),
         rows=[
             _row(names[kernel], shares[kernel], sums[kernel], hours, held)
             for kernel in page
             if kernel in names
         ],
+    )
+
+
+def _ranked(connection: sa.Connection, period: Period, weights: dict[str, float]) -> list[int]:
+    """The database does the weighting, so that only one row for each kernel comes back."""
+    encoded = msgspec.json.encode(weights).decode()
+    if is_postgres(connection):
+        each = sa.func.json_each_text(sa.cast(sa.literal(encoded, sa.Text), sa.JSON))
+    else:
+        each = sa.func.json_each(encoded)
+    weight = each.table_valued("key", "value")
+    hours = sa.func.sum(trace_kernels.c.total_ns * sa.cast(weight.c.value, sa.Double))
+    query = (
+        sa.select(trace_kernels.c.kernel).select_from(weight).join(traces, traces.c.workflow == weight.c.key)
+    )
+    query = query.join(trace_kernels, trace_kernels.c.trace == traces.c.id).where(in_period(period))
+    return list(
+        connection.scalars(
+            query.group_by(trace_kernels.c.kernel).order_by(hours.desc(), trace_kernels.c.kernel)
+        )
     )
 
 
@@ -135,26 +154,12 @@ def _traced_workflows(
 
 
 def _kernel_rows(period: Period, *columns: sa.ColumnElement) -> sa.Select:
-    query = sa.select(*columns).join_from(traces, trace_kernels, trace_kernels.c.trace == traces.c.id)
-    return query.where(in_period(period)).group_by(trace_kernels.c.kernel, traces.c.workflow)
+    query = sa.select(*_KEYS, *columns).join_from(traces, trace_kernels, trace_kernels.c.trace == traces.c.id)
+    return query.where(in_period(period))
 
 
 def _total(column: sa.Column) -> sa.ColumnElement[int]:
     return sa.cast(sa.func.sum(column), sa.BigInteger)
-
-
-def _weighted_sums(
-    connection: sa.Connection, period: Period, kernels: list[int], weights: dict[str, float]
-) -> dict[int, Counter[str]]:
-    """Workflows count by their GPU hours, not by how often they were traced."""
-    query = _kernel_rows(period, trace_kernels.c.kernel, traces.c.workflow, *map(_total, _AMOUNTS))
-    sums: dict[int, Counter[str]] = defaultdict(Counter)
-    for kernel, reported, *amounts in connection.execute(
-        query.where(trace_kernels.c.kernel.in_(kernels))
-    ).all():
-        for column, amount in zip(_AMOUNTS, amounts, strict=True):
-            sums[kernel][column.name] += amount * weights.get(reported, 0)
-    return sums
 
 
 def _row(

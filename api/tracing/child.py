@@ -15,6 +15,7 @@ CPU_S = 300
 NOBODY = 65534
 INDEX_NAME = "timeline"
 _PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
 
 
 class Task(msgspec.Struct):
@@ -46,7 +47,10 @@ def _confine(scratch: str) -> None:
         os.setgid(NOBODY)
         os.setuid(NOBODY)
     _lower(resource.RLIMIT_NPROC, 0)
-    ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    # A service that also samples hands down its right to read every file and process.
+    libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
 
 
 def _lower(kind: int, most: int) -> None:

@@ -1,21 +1,22 @@
 """Short traces of every workflow that has the probe, which feed the ranking of kernels."""
 
 import time
-from collections import defaultdict
 
 from ...core.tracing import TraceOptions
 from ..store.database import Store, lock
 from ..store.labels import read_rules
+from ..store.state import read_state, write_state
 from ..store.sums import Selection
 from ..store.targets import LiveJob, live_jobs
 from ..store.traces import periodic_history
 from .requests import queue_job
 
 BUDGET = 0.001  # of a job's time, taking all of a trace and its export as lost
-OPTIONS = TraceOptions(duration_ms=500)
+DURATION_S = 0.5
 AT_ONCE = 16
 START_UP_S = 300  # a job's first minutes are not like the rest
 ROUND_S = 30
+_SCHEDULE = "periodic traces"
 
 
 def queue_periodic_traces(store: Store, every_s: float) -> list[str]:
@@ -29,15 +30,23 @@ def queue_periodic_traces(store: Store, every_s: float) -> list[str]:
     if not largest:
         return []
     with store.write() as connection:
-        lock(connection, ["periodic traces"])
-        rules, not_before = read_rules(connection), defaultdict(float)
+        lock(connection, [_SCHEDULE])
+        rules, rests = read_rules(connection), read_state(connection, _SCHEDULE, dict[str, list[float]]())
         for reported, asked, cost_s in periodic_history(connection):
-            workflow, least_cost_s = rules.workflow(reported), (OPTIONS.duration_ms or 0) / 1000
-            not_before[workflow] = max(
-                not_before[workflow], asked + max(every_s, max(cost_s, least_cost_s) / BUDGET)
-            )
-        due = [job for workflow, job in largest.items() if not_before[workflow] <= now][:AT_ONCE]
-        return [
-            queue_job(connection, job, 1, OPTIONS, requested_by="(periodic)", origin="periodic")
-            for job in due
-        ]
+            workflow = rules.workflow(reported)
+            rests[workflow] = max(rests.get(workflow, []), [asked, max(cost_s, DURATION_S) / BUDGET])
+        rests = {
+            name: [asked, rest_s]
+            for name, (asked, rest_s) in rests.items()
+            if now < asked + max(rest_s, every_s)
+        }
+        due = [workflow for workflow in largest if workflow not in rests][:AT_ONCE]
+        # Kept apart from the traces, which may be deleted before their job has had its rest.
+        write_state(
+            connection, _SCHEDULE, rests | {workflow: [int(now), DURATION_S / BUDGET] for workflow in due}
+        )
+        options, labels = (
+            TraceOptions(duration_ms=DURATION_S * 1000),
+            {"requested_by": "(periodic)", "origin": "periodic"},
+        )
+        return [queue_job(connection, largest[workflow], 1, options, **labels) for workflow in due]

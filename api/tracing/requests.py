@@ -12,7 +12,8 @@ from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
 from ...core.tracing import MAX_RANKS, PROBE_HINT, TraceOptions, TraceRequest
 from ..store.captures import NewCapture, create_trace, new_trace_id, open_traces
-from ..store.sums import Selection
+from ..store.sums import Selection, select_jobs
+from ..store.tables import labelsets
 from ..store.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
 
 MAX_OPEN_TRACES = 32  # for each token
@@ -93,6 +94,13 @@ def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | 
         raise Forbidden(
             f"{what} belongs to another user, and this token traces only the jobs of {only_user!r}"
         )
+    if not jobs and _is_simulated(connection, Selection(workflow=request.workflow, job=job_id)):
+        real = sorted(
+            live_workflows(connection, only_user), key=lambda name: (not name.startswith("demo-"), name)
+        )
+        no_real = "with the `workloads` extra, `warpwatch demo` starts real jobs"
+        remedy = f"trace a real one, such as {' or '.join(real[:3])}" if real else no_real
+        raise NotFound(f"{what} is simulated, so it has no process to trace: {remedy}")
     if not allowed:
         raise NotFound(f"no running process of {what} is known: {_advice(connection, request, only_user)}")
     if len(users := sorted({job.owner.user or "?" for job in allowed})) > 1:
@@ -102,6 +110,11 @@ def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | 
     if job_id and len(clusters := sorted({job.owner.cluster for job in allowed})) > 1:
         raise Conflict(f"{what} runs on the clusters {', '.join(clusters[:10])}: choose with --cluster")
     return allowed[0]
+
+
+def _is_simulated(connection: sa.Connection, selection: Selection) -> bool:
+    origins = select_jobs(labelsets.c.origin).where(*selection.on_jobs()).distinct()
+    return list(connection.scalars(origins)) == ["simulated"]
 
 
 def _advice(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> str:

@@ -15,7 +15,8 @@ from warpwatch.daemon.tracing.failure import CaptureFailed
 
 HOOKS = """
 kind = torch.profiler.record_function
-result = list(map(id, (kind.__enter__, kind.__exit__, torch.cuda.nvtx._nvtx, torch.optim.Optimizer._optimizer_step_code)))
+hooks = kind.__enter__, kind.__exit__, torch.cuda.nvtx._nvtx, torch.optim.Optimizer._optimizer_step_code
+result = list(map(id, hooks))
 result += [sys.getprofile(), torch.autograd.profiler._is_profiler_enabled]
 """
 # A CPU build of torch has neither NVTX nor CUDA.
@@ -80,9 +81,9 @@ def test_what_a_trace_covers(bench, job):
 
     # Past the size cap, a trace ends early.
     running = bench.begin_trace(job.pid)
-    job.run("wait_until_traced(); ballast = b'x' * (140 << 20)")
+    job.run("wait_until_traced(); ballast = [time.sleep(0.05) or b'x' * (2 << 20) for _ in range(45)]")
     notes, trace = running.result()
-    assert "memory had grown" in notes and window_s(trace) < 10
+    assert "its memory limit" in notes and window_s(trace) < 10
 
 
 def test_a_job_that_profiles_forks_and_exits_during_traces(bench, job, tmp_path):
@@ -117,8 +118,8 @@ result = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert during_a_trace(fork) == (7, "the trace ended early because the job forked")
     assert output.read_text() == "kept"
 
-    loader = "batches = iter(torch.utils.data.DataLoader(range(100), 10, num_workers=2)); result = int(next(batches).sum())"
-    assert during_a_trace(loader)[0] == 45
+    loader = "batches = iter(torch.utils.data.DataLoader(range(100), 10, num_workers=2))"
+    assert during_a_trace(loader + "; result = int(next(batches).sum())")[0] == 45
     wait_for(lambda: bench.probes.pids() == {job.pid})
     assert job.run("result = sum(int(batch.sum()) for batch in batches)") == 4950 - 45
 
@@ -137,7 +138,14 @@ result = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert "the job exited" in running.result()[0]
 
 
-def test_a_gpu_job_and_its_death(bench, job):
+def test_a_forked_worker_a_gpu_job_and_its_death(bench, job):
+    job.run(
+        "import multiprocessing; worker = multiprocessing.get_context('fork').Process(target=wait_until_traced)"
+    )
+    notes, trace = bench.trace(job.run("worker.start(); result = worker.pid"), duration_ms=10_000)
+    assert "the job exited" in notes and "forward" in names(trace)
+    assert job.run("worker.join(); result = worker.exitcode") == 0
+
     job.run(FAKE_CUDA)
     now = time.time_ns()
     _, trace = bench.trace(

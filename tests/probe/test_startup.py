@@ -55,6 +55,11 @@ def test_run_names_a_missing_command(warpwatch):
     assert result.returncode == 127 and "cannot run 'no-such-program'" in result.stderr
 
 
+def test_a_bad_setting_does_not_stop_the_job(warpwatch):
+    result = warpwatch("run", "--", "echo", "ran", env={"WARPWATCH_PORT": "x"})
+    assert result.stdout == "ran\n" and "WARPWATCH_PORT" in result.stderr
+
+
 def test_start_up_loads_next_to_nothing(folder):
     code = "import sys, os; print(*sys.modules, len(os.listdir('/proc/self/task')))"
     *probed, threads = python(code, PYTHONPATH=str(folder)).split()

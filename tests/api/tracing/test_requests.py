@@ -16,6 +16,7 @@ from warpwatch.api.server import serving
 from warpwatch.api.store import captures, targets
 from warpwatch.api.store.sums import Selection
 from warpwatch.api.store.targets import Process, live_jobs
+from warpwatch.api.store.traces import delete_traces
 from warpwatch.api.tracing import dispatcher, periodic
 from warpwatch.api.tracing.requests import spread
 from warpwatch.core.access import NewToken, TokenRequest
@@ -237,6 +238,9 @@ def test_periodic_traces_keep_to_their_budget(server, store, monkeypatch):
     assert (order.pid, order.probe_only, order.options.duration_ms) == (1, True, 500)
     daemon.deliver(order, cost_ms=2000)
     for later_s, due in ((0, 0), (1900, 0), (2100, 1)):
+        if later_s == 1900:
+            with store.write() as connection:
+                delete_traces(connection, [order.trace])
         clock = type("Clock", (), {"time": staticmethod(lambda later_s=later_s: time.time() + later_s)})
         monkeypatch.setattr(periodic, "time", clock)
         assert len(periodic.queue_periodic_traces(store, 1e-9)) == due

@@ -78,6 +78,16 @@ def test_the_analysis_runs_confined(tmp_path):
     )
 
 
+@pytest.mark.skipif(os.geteuid(), reason="needs root, to have capabilities")
+def test_the_analysis_gives_up_a_services_capabilities(tmp_path):
+    code = "import sys; from warpwatch.api.tracing import child; child._confine(sys.argv[1])\n"
+    service = ["setpriv", "--reuid=4001", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    status = subprocess.check_output(
+        [*service, sys.executable, "-c", code + "print(open('/proc/self/status').read())", tmp_path]
+    )
+    assert all(b"Cap%b:\t%016d" % (kind, 0) in status for kind in (b"Prm", b"Eff", b"Amb"))
+
+
 def test_old_traces_make_room(server, store, tmp_path):
     document = training().document() | {"padding": " " * 400_000}
     (file := tmp_path / "trace.json").write_text(json.dumps(document))

@@ -1,0 +1,92 @@
+"""Keeps a trace from taking memory that the job needs."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .guards import Refusal
+
+MAX_RECORDING_BYTES = 64 << 20
+LEAST_HEADROOM_BYTES = 192 << 20
+# Exporting takes about eight times what recording did, and several ranks may share one limit.
+HEADROOM_PER_BYTE = 32
+LARGEST_STEP_BYTES = (
+    16 << 20
+)  # the profiler cannot add more between two looks, so that is the job's own doing
+LOOKS_TO_AGREE = 3
+
+_CGROUPS = "/sys/fs/cgroup"
+# By controller: its folder, the limit, the use, and the part of the use that the kernel can take back.
+_FILES = {
+    "": ("", "memory.max", "memory.current", "file"),
+    "memory": ("/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_cache"),
+}
+
+
+class MemoryWatch:
+    """The profiler does not say how much it holds, so a gradual, lasting rise in memory stands for that."""
+
+    def __init__(self) -> None:
+        free = min(headrooms())
+        if free < LEAST_HEADROOM_BYTES:
+            reason = (
+                f"the job has only {max(free, 0) >> 20} MiB of memory to spare, which a trace could exhaust"
+            )
+            raise Refusal(reason, "give it more memory")
+        self._limit = min(MAX_RECORDING_BYTES, free // HEADROOM_PER_BYTE)
+        self._last = _private_bytes()
+        self._growth: deque[int] = deque([0], maxlen=LOOKS_TO_AGREE)
+
+    def restart(self) -> None:
+        """Starting the profiler loads code and buffers that do not grow."""
+        self._last = _private_bytes()
+
+    def excess(self) -> str:
+        now = _private_bytes()
+        step, self._last = now - self._last, now
+        self._growth.append(max(self._growth[-1] + (step if abs(step) <= LARGEST_STEP_BYTES else 0), 0))
+        return (
+            f"it reached its memory limit of {self._limit >> 20} MiB"
+            if min(self._growth) > self._limit
+            else ""
+        )
+
+
+def headrooms() -> Iterator[int]:
+    """Bytes left on the machine, and under each cgroup limit."""
+    yield _figures("/proc/meminfo").get("MemAvailable:", 1 << 40) << 10
+    for line in _text("/proc/self/cgroup").splitlines():
+        _, controller, path = line.split(":", 2)
+        if controller not in _FILES:
+            continue
+        root, limit, used, cached = _FILES[controller]
+        parts = path.rstrip("/").split("/")
+        for folder in (_CGROUPS + root + "/".join(parts[: depth + 1]) for depth in range(len(parts))):
+            with suppress(ValueError):  # no such file, or no limit
+                left = int(_text(f"{folder}/{limit}")) - int(_text(f"{folder}/{used}"))
+                stat = _figures(f"{folder}/memory.stat")
+                yield left + stat.get(cached, 0) - stat.get("shmem", 0)
+
+
+def give_back() -> None:
+    """glibc would keep the export's freed memory for as long as the job runs."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def _private_bytes() -> int:
+    _, resident, shared, *_ = map(int, _text("/proc/self/statm").split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _figures(path: str) -> dict[str, int]:
+    return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines())}
+
+
+def _text(path: str) -> str:
+    with suppress(OSError), open(path) as file:
+        return file.read()
+    return ""

@@ -1,0 +1,100 @@
+"""What the daemon makes of a probe's answers, and which processes it offers."""
+
+import io
+import json
+import socket
+import subprocess
+import sys
+from contextlib import closing, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.waiting import wait_for
+from warpwatch.collectors.owners.attribution import Attribution
+from warpwatch.collectors.procfs import Procfs
+from warpwatch.core.records import Gpu, GpuSample, Holder, Owner, Reading
+from warpwatch.core.settings import load_settings
+from warpwatch.core.tracing import TraceOptions
+from warpwatch.daemon.tracing.failure import CaptureFailed
+from warpwatch.daemon.tracing.files import with_additions
+from warpwatch.daemon.tracing.targets import TargetFinder
+from warpwatch.daemon.tracing.timeline import capture_timeline
+from warpwatch.daemon.tracing.torch_processes import TorchProcesses
+from warpwatch.probe import wire
+
+KINETO = b'{"baseTimeNanoseconds": 5000, "traceEvents" : [\n {"name": "theirs"}], "traceName": "x"}'
+HEADER = {
+    "type": "trace",
+    "start_ns": 1,
+    "end_ns": 2,
+    "pid": 1,
+    "devices": [],
+    "notes": [],
+    "annotation_bytes": 2,
+}
+
+
+@given(st.integers(1, len(KINETO)), st.text())
+def test_events_are_added_wherever_the_chunks_end(size, name):
+    chunks = (KINETO[start : start + size] for start in range(0, len(KINETO), size))
+    merged = json.loads(b"".join(with_additions(chunks, {"steps": 2}, [{"name": name, "ts": 7500}])))
+    assert merged["traceEvents"] == [{"name": name, "ts": 2.5}, {"name": "theirs"}]
+    assert merged["warpwatch"] == {"steps": 2}
+
+
+@pytest.mark.parametrize(
+    ("header", "body", "reason"),
+    [
+        ({"trace_bytes": 1 << 40}, b"", "larger than 1 GiB"),
+        ({"trace_bytes": 4}, b"[]junk", "not a torch.profiler trace"),
+        ({"trace_bytes": 999}, b"[]" + KINETO, "ended before"),
+        ({"trace_bytes": 1, "annotation_bytes": 1 << 40}, b"", "could not be read"),
+        ({"trace_bytes": 1}, b"{]x", "could not be read"),
+    ],
+)
+def test_a_bad_answer_fails_with_its_reason(header, body, reason):
+    daemon, job = socket.socketpair()
+    with daemon, job:
+        job.sendall(wire.encode({"type": "stopping"}) + wire.encode(HEADER | header) + body)
+        job.shutdown(socket.SHUT_WR)
+        with pytest.raises(CaptureFailed, match=reason):
+            capture_timeline(daemon, TraceOptions(), 0, lambda: nullcontext({}), io.BytesIO())
+
+
+def test_with_gpus_only_their_holders_are_targets(gpu_job):
+    launcher, alone, *sharing = (gpu_job().pid for _ in range(4))
+    samples = [GpuSample(gpu=Gpu(uuid=uuid, index=0), source="gpm", reading=Reading(0.5)) for uuid in "ab"]
+    holders = {
+        "a": [Holder(Owner(job="1"), pids=(alone,))],
+        "b": [Holder(Owner(job=str(p)), 0.5, (p,)) for p in sharing],
+    }
+    settings = load_settings(cluster="east")
+    with closing(Attribution(settings)) as attribution:
+        finder = TargetFinder(settings, attribution)
+        assert [finder.observe(samples, holders) for _ in range(5)] == [True, False, False, False, False]
+        found = {target.pid: target for target in finder.find({launcher, alone})}
+    assert {pid: target.probe for pid, target in found.items()} == {alone: True} | dict.fromkeys(
+        sharing, False
+    )
+    assert found[alone].owner == Owner(cluster="east", job="1")
+    # A shared GPU's counters would show the other tenant's work.
+    assert (finder.unshared_gpus(alone), finder.recent_mean(alone, "gpu_util")) == (["a"], 0.5)
+    assert (finder.unshared_gpus(sharing[0]), finder.recent_mean(sharing[0], "gpu_util")) == ([], None)
+
+
+def test_without_gpus_a_process_that_loads_torch_is_found_but_not_its_forks():
+    library = Path(find_spec("torch").origin).with_name("lib") / "libtorch_python.so"
+    code = f"""import mmap, os, sys
+loaded = mmap.mmap(os.open({str(library)!r}, os.O_RDONLY), 1, prot=mmap.PROT_READ)
+if child := os.fork():
+    print(child, flush=True)
+sys.stdin.read()"""
+    scanner = TorchProcesses(Procfs(Path("/")))
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        child = int(job.stdout.readline())
+        assert scanner.scan() & {job.pid, child} == {job.pid}
+    wait_for(lambda: job.pid not in scanner.scan())
