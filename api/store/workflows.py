@@ -34,6 +34,7 @@ def describe_workflow(connection: sa.Connection, selection: Selection, period: P
     )
     means = _means(whole)
     load = msgspec.convert(means, JobLoad)
+    ran = _running_part(connection, selection, period)
     return WorkflowDetail(
         **figures(whole),
         **period.dates(),
@@ -51,7 +52,10 @@ def describe_workflow(connection: sa.Connection, selection: Selection, period: P
         step_s=step,
         series=[
             Point(
-                **figures(totals), time=to_datetime(t), gpus=totals.gpu_us / 1e6 / step, means=_means(totals)
+                **figures(totals),
+                time=to_datetime(t),
+                gpus=totals.gpu_us / 1e6 / max(MINUTE, min(t + step, ran.end) - max(t, ran.start)),
+                means=_means(totals),
             )
             for (t,), totals in sorted(points.items())
         ],
@@ -81,15 +85,19 @@ def _input_output(totals: Totals, load: JobLoad) -> InputOutput | None:
     return InputOutput(read, written, disk_read, disk_written, page_cache_share(load), bool(load.network_fs))
 
 
-def series_step(connection: sa.Connection, selection: Selection, period: Period) -> tuple[int, Period]:
-    """The finest step that suits the part of the period in which the selection ran, and that part."""
+def _running_part(connection: sa.Connection, selection: Selection, period: Period) -> Period:
     lifetime = select_jobs(sa.func.min(jobs.c.first_seen), sa.func.max(jobs.c.last_seen)).where(
         *selection.on_jobs()
     )
     first, last = connection.execute(lifetime).one()
     if first is None:
         raise unknown(connection, selection)
-    start, end = max(period.start, first), min(period.end, last)
+    return Period(max(period.start, first), min(period.end, last))
+
+
+def series_step(connection: sa.Connection, selection: Selection, period: Period) -> tuple[int, Period]:
+    """The finest step that suits the part of the period in which the selection ran, and that part."""
+    start, end = _running_part(connection, selection, period)
     finest = read_horizon(connection).finest_at(start)
     step = next(
         (step for step, longest in _LONGEST_PERIODS if step >= finest and end - start <= longest), WEEK
@@ -113,7 +121,7 @@ def unknown(connection: sa.Connection, selection: Selection) -> NotFound:
 
 
 def compare(connection: sa.Connection, selection: Selection, before: Period, after: Period) -> Comparison:
-    series_step(connection, selection, before)  # refuses a name that is not known
+    _running_part(connection, selection, before)  # refuses a name that is not known
     sides, origins = [], set()
     for period in (before, after):
         whole = Totals()

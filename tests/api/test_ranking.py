@@ -135,3 +135,9 @@ def test_the_default_period_is_the_last_week(server):
     send(server, batch(use("new", 30, at=now - 1800, **LOW), use("old", 60, at=now - 8 * 86400, **LOW)))
     assert hours(server, since=None) == [("new", 0.5)]
     assert server.get("/jobs", Jobs).rows[0].running
+
+
+def test_a_step_that_is_partly_over_shows_no_drop_in_gpus(server):
+    send(server, batch(*(use("long", 7 * 60 + 5, gpu=gpu, **LOW) for gpu in "01")))
+    detail = server.get("/workflows/long", WorkflowDetail, {"since": "2026-01-01T00:20"})
+    assert (detail.step_s, [point.gpus for point in detail.series]) == (3600, [2] * 8)
