@@ -10,6 +10,7 @@ from .cache_rows import expire_caches, newest_cache_time
 from .database import Store, lock
 from .partitions import add_partitions, drop_some_minutes
 from .periods import HORIZON, Horizon, read_horizon
+from .rollups import QUARTER_DAY
 from .state import write_state
 from .tables import job_usage, usage, xids
 
@@ -49,5 +50,5 @@ def _drop_oldest_hour(connection: sa.Connection, table: sa.Table, before: int) -
     hourly = table.c.span == HOUR
     oldest = connection.scalar(sa.select(sa.func.min(table.c.t)).where(hourly, table.c.t < before))
     if oldest is not None:
-        connection.execute(table.delete().where(hourly, table.c.t == oldest))
+        connection.execute(table.delete().where(table.c.span.in_((HOUR, QUARTER_DAY)), table.c.t <= oldest))
     return oldest is not None
