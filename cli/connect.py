@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..core.client import Client
 from ..core.errors import Unavailable
-from ..core.home import admin_token, running_server
+from ..core.home import admin_token, give_back, running_server
 from ..core.settings import Settings, load_settings, misspelt_variables
 from .output import warn
 
@@ -32,5 +32,8 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
     from ..api.server import serving
 
     private = replace(settings, bind="127.0.0.1", port=0, tls_cert=None, tls_key=None)
-    with serving(private, lasting=False, create=create) as address:
-        yield address.client(admin_token(settings))
+    try:
+        with serving(private, lasting=False, create=create) as address:
+            yield address.client(admin_token(settings))
+    finally:
+        give_back(settings.home)

@@ -1,5 +1,6 @@
 """`warpwatch replay`"""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ def replay_files(
     """Load recordings into the store. Time that is stored already is skipped."""
     paths = [path for given in files for path in _recordings(given)]
     results = []
+    gc.set_threshold(1_000_000)  # rows hold no cycles, and searching them took a fifth of the time
     with connect(create=True) as client:
         for path in paths:
             with progress(path.name) as advance:
@@ -40,7 +42,12 @@ def replay_files(
 
 
 def _recordings(given: Path) -> list[Path]:
-    found = sorted(given.glob("*.[cC][sS][vV]")) if given.is_dir() else [given] * given.exists()
+    if given.is_dir():
+        found = sorted(
+            path for path in given.glob("[!.]*") if path.name.lower().endswith((".csv", ".csv.gz"))
+        )
+    else:
+        found = [given] if given.exists() else []
     if not found:
         raise BadInput(f"there is no recording at {given}: name a CSV file, or a folder that has some")
     return found

@@ -66,7 +66,18 @@ class Procfs:
             exited = fields[0] in "ZX" and int(fields[17]) <= 1
             return Stat(head.partition("(")[2], exited, int(fields[1]), int(fields[19]), image)
         except (IndexError, ValueError):
+            return self._stat_from_status(pid)
+
+    def _stat_from_status(self, pid: int) -> Stat | None:
+        """For a copy of a host's files, which may hold only some of each process's."""
+        status = self.status(pid)
+        if not status and not self.read(pid, "cgroup"):
             return None
+        parent = status.get("PPid", "")
+        name = status.get("Name") or self.read(pid, "comm").strip()
+        return Stat(
+            name, status.get("State", "").startswith("Z"), int(parent) if parent.isdecimal() else 0, 0, 0
+        )
 
     def status(self, pid: int) -> dict[str, str]:
         lines = (line.partition(":") for line in self.read(pid, "status").split("\n"))

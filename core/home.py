@@ -3,18 +3,22 @@
 import fcntl
 import os
 import secrets
+import stat
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from .client import Client
+from .errors import BadInput
 from .settings import Settings
 
 ADMIN_TOKEN = "admin.token"
 _ADDRESS = "server.json"
+_LOCK_TRIES = 25
 
 
 class Address(msgspec.Struct):
@@ -36,7 +40,9 @@ def secret_file(path: Path, role: str) -> str:
             print(new_secret(role), file=draft, flush=True)
             os.fsync(draft.fileno())
             os.link(draft.name, path)
-    return path.read_text().strip()
+    if not (secret := path.read_text().strip()):
+        raise BadInput(f"{path} is empty: remove it, and a new token is made")
+    return secret
 
 
 def admin_token(settings: Settings) -> str:
@@ -51,15 +57,37 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
+def give_back(home: Path) -> None:
+    """What root made in another user's home becomes theirs, so that their service can still start."""
+    if os.geteuid() or not home.is_dir() or not (owner := home.stat()).st_uid:
+        return
+    for _, folders, files, parent in os.fwalk(home.resolve()):
+        for name in (*folders, *files):
+            # The home's user may swap a name for a link at any moment, so it is opened only once.
+            with suppress(OSError), ExitStack() as stack:
+                descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+                stack.callback(os.close, descriptor)
+                found = os.fstat(descriptor)
+                if not found.st_uid and (found.st_nlink == 1 or stat.S_ISDIR(found.st_mode)):
+                    os.fchown(descriptor, owner.st_uid, owner.st_gid)
+
+
 @contextmanager
 def advertise(settings: Settings, address: Address) -> Iterator[None]:
     """Tell local commands where this server listens. The lock ends with the process, however it ends."""
     with (settings.home / _ADDRESS).open("ab") as file:
-        if try_lock(file.fileno()):
-            file.truncate(0)
-            file.write(msgspec.json.encode(address))
-            file.flush()
-        yield
+        # A command that is looking for a server holds the lock for an instant.
+        for _ in range(_LOCK_TRIES):
+            if try_lock(file.fileno()):
+                file.truncate(0)
+                file.write(msgspec.json.encode(address))
+                file.flush()
+                break
+            time.sleep(0.02)
+        try:
+            yield
+        finally:
+            give_back(settings.home)
 
 
 def running_server(settings: Settings) -> Client | None:

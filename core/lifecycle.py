@@ -26,7 +26,8 @@ def begin() -> threading.Event:
     for line in misspelt_variables():
         logging.warning(line)
     stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])):
         # From another thread: the interrupted code may hold the event's own lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
@@ -39,3 +40,10 @@ def notify(state: str) -> None:
             channel.sendto(
                 state.encode(), socket.MSG_DONTWAIT, address.replace("@", "\0", address.startswith("@"))
             )
+
+
+def allow_silence(seconds: float) -> None:
+    """Lengthen systemd's watchdog, if it has one that would end a shorter silence."""
+    limit_us = os.environ.get("WATCHDOG_USEC", "")
+    if limit_us.isdecimal() and int(limit_us) < seconds * 1e6:
+        notify(f"WATCHDOG_USEC={round(seconds * 1e6)}")

@@ -1,7 +1,8 @@
 """The arithmetic from samples to figures: time-weighted integer sums in, division last."""
 
-from collections.abc import Iterator, Sequence
-from operator import add, mul
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, repeat
+from operator import add, is_, is_not, mul, ne
 from typing import NamedTuple
 
 from .records import JobLoad, Reading
@@ -44,29 +45,39 @@ Values = tuple[float | None, ...]
 Sums = Sequence[int | None]
 
 
-def fold(weights_us: Sequence[int], samples: Sequence[Values]) -> Iterator[tuple[int, list[int | None]]]:
-    """Yield (GPU time, sums), once for each set of known metrics.
+def fold(
+    minutes: Sequence[int], weights_us: Sequence[int], samples: Sequence[Values]
+) -> Iterator[tuple[int, int, list[int | None]]]:
+    """Yield (minute, GPU time, sums) for each run of samples that share a minute and a set of known metrics.
 
     Every known sum then covers all of its row's time, so the row needs no further denominators.
     """
-    sums: list[int | None] = []
-    for metric, column in zip(METRICS, zip(*samples, strict=True), strict=False):
-        if None not in column:
-            sums.append(round(sum(map(mul, weights_us, column)) * metric.scale))
-        elif column.count(None) == len(column):
-            sums.append(None)
-        else:
-            yield from _fold_apart(weights_us, samples, column)
+    columns = list(zip(*samples, strict=True))
+    unknown = [column.count(None) for column in columns]
+    for column, count in zip(columns, unknown, strict=True):
+        if 0 < count < len(column):
+            for test in (is_not, is_):
+                chosen = list(map(test, column, repeat(None)))
+                yield from fold(*(list(compress(part, chosen)) for part in (minutes, weights_us, samples)))
             return
-    yield sum(weights_us), sums
+    while unknown and unknown[-1]:
+        unknown.pop()
+    starts = [0, *compress(range(1, len(minutes)), map(ne, minutes, minutes[1:]))]
+    runs = list(map(slice, starts, [*starts[1:], None]))
+
+    def by_run(amounts: Iterable) -> Iterable:
+        return amounts if len(runs) == len(minutes) else map(sum, map(list(amounts).__getitem__, runs))
+
+    sums = (
+        repeat(None) if count else _scaled(by_run(map(mul, weights_us, column)), metric.scale)
+        for metric, column, count in zip(METRICS, columns, unknown, strict=False)
+    )
+    for start, gpu_us, *row in zip(starts, by_run(weights_us), *sums, strict=False):
+        yield minutes[start], gpu_us, row
 
 
-def _fold_apart(
-    weights_us: Sequence[int], samples: Sequence[Values], column: Values
-) -> Iterator[tuple[int, list[int | None]]]:
-    for unknown in (False, True):
-        chosen = [i for i, value in enumerate(column) if (value is None) == unknown]
-        yield from fold([weights_us[i] for i in chosen], [samples[i] for i in chosen])
+def _scaled(amounts: Iterable[float], scale: float) -> Iterator[int]:
+    return map(float.__round__, map(mul, amounts, repeat(float(scale))))
 
 
 class Totals:

@@ -1,6 +1,8 @@
 """Folds GPU time into per-minute sums. Live samples and replayed ones take this one path."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -14,48 +16,46 @@ OTHER = "(other)"
 MOST_OWNERS_PER_USER = 128
 MOST_OWNERS = 1024
 
+# What is charged, the start and end of an interval, the GPU time within it, and the values.
+Usage = tuple[Charge, int, int, int, Values]
+
 
 class Aggregator:
     def __init__(self) -> None:
-        self._samples: dict[tuple[int, Charge], tuple[list[int], list[Values]]] = defaultdict(
-            lambda: ([], [])
-        )
+        self._samples: dict[Charge, list[tuple[int, int, Values]]] = defaultdict(list)
 
     def add(self, charge: Charge, start_us: int, end_us: int, gpu_us: int, values: Values) -> None:
-        """Charge `gpu_us` of an interval. One of up to a minute goes whole to the minute of its middle."""
-        if end_us - start_us > MINUTE_US:
-            self._spread(charge, start_us, end_us, gpu_us, values)
-        elif gpu_us:
-            weights, samples = self._samples[(start_us + end_us) // (2 * MINUTE_US), charge]
-            weights.append(gpu_us)
-            samples.append(values)
+        self.extend([(charge, start_us, end_us, gpu_us, values)])
 
-    def _spread(self, charge: Charge, start_us: int, end_us: int, gpu_us: int, values: Values) -> None:
-        while start_us < end_us:
-            cut_us = min(end_us, start_us - start_us % MINUTE_US + MINUTE_US)
-            part_us = gpu_us * (cut_us - start_us) // (end_us - start_us)
-            self.add(charge, start_us, cut_us, part_us, values)
-            start_us, gpu_us = cut_us, gpu_us - part_us
+    def extend(self, usages: Iterable[Usage]) -> None:
+        """An interval of up to a minute goes whole to the minute of its middle."""
+        samples = self._samples
+        for charge, start_us, end_us, gpu_us, values in usages:
+            if end_us - start_us > MINUTE_US:
+                self.extend(_spread(charge, start_us, end_us, gpu_us, values))
+            elif gpu_us:
+                samples[charge].append(((start_us + end_us) // (2 * MINUTE_US) * MINUTE, gpu_us, values))
 
     def drain(self) -> tuple[list[Charge], list[UsageRow]]:
         """All that was added, as a batch holds it."""
-        places: dict[Charge, int] = {}
-        rows = [
-            UsageRow(minute * MINUTE, places.setdefault(charge, len(places)), gpu_us, _trimmed(sums))
-            for (minute, charge), samples in self._samples.items()
-            for gpu_us, sums in fold(*samples)
+        samples, self._samples = self._samples, defaultdict(list)
+        return list(samples), [
+            UsageRow(minute, place, gpu_us, sums)
+            for place, charged in enumerate(samples.values())
+            for minute, gpu_us, sums in fold(*zip(*charged, strict=True))
         ]
-        self._samples.clear()
-        return list(places), rows
-
-    def __len__(self) -> int:
-        return len(self._samples)
 
 
-def _trimmed(sums: list[int | None]) -> list[int | None]:
-    while sums and sums[-1] is None:
-        sums.pop()
-    return sums
+def _spread(charge: Charge, start_us: int, end_us: int, gpu_us: int, values: Values) -> Iterator[Usage]:
+    for first_us, last_us in cut(start_us, end_us, MINUTE_US):
+        part_us = gpu_us * (last_us - first_us) // (end_us - first_us)
+        gpu_us -= part_us
+        yield charge, first_us, last_us, part_us, values
+
+
+def cut(start: int, end: int, unit: int) -> Iterator[tuple[int, int]]:
+    """An interval's pieces between the multiples of `unit`."""
+    return pairwise([start, *range(start - start % unit + unit, end, unit), end])
 
 
 class OwnerLimit:

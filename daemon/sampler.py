@@ -1,5 +1,6 @@
 """One look at the host: each GPU's reading, split between those who hold it."""
 
+import math
 import threading
 import time
 from collections import defaultdict
@@ -14,10 +15,12 @@ from ..collectors.job_load import JobLoads
 from ..collectors.owners.attribution import Attribution
 from ..core.batch import Charge, clean_owner
 from ..core.metrics import METRICS, Values
-from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner
+from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner, Reading
 from ..core.settings import Settings
 from ..core.text import clean_name
+from .guard import Guard
 
+STALL_INTERVALS = 10
 _UNHELD = [Holder(NOBODY)]
 _NO_LOAD = astuple(JobLoad())
 _LOAD_METRICS = METRICS[-len(_NO_LOAD) :]
@@ -44,26 +47,40 @@ class Sampler:
     def __init__(self, settings: Settings) -> None:
         self.monitor = GpuMonitor(settings)
         self.attribution = Attribution(settings)
+        self.guard = Guard()
         self._loads = JobLoads(settings)
         self._cluster = settings.cluster
         self._previous_us: int | None = None
         self.latest = Tick(0, 0, [], {}, [])
 
-    def tick(self) -> Tick:
-        """The first tick only opens the series, so it has no length."""
+    def tick(self, longest_s: float = math.inf) -> Tick:
+        """The first tick only opens the series. One longer than `longest_s` is charged as unmeasured."""
         now_us, end_us = time.monotonic_ns() // 1000, time.time_ns() // 1000
-        samples = self.monitor.sample()
-        holders = self.attribution.holders(samples)
         length_us = now_us - (self._previous_us or now_us)
-        loads = self._loads_per_gpu(samples, holders)
+        samples = self._read_gpus()
+        charged = holders = self.attribution.holders(samples)
+        loads: dict[Owner, Values] = {}
+        with self.guard.around("reading the jobs' load"):
+            loads = self._loads_per_gpu(samples, holders)
+        if length_us > longest_s * 1e6:
+            samples = [replace(sample, reading=Reading(), cause="paused") for sample in samples]
+            charged, loads = _held_throughout(self.latest.holders, holders), {}
         shares = [
             share
             for sample in samples
-            for share in self._split(sample, holders.get(sample.gpu.uuid) or _UNHELD, length_us, loads)
+            for share in self._split(sample, charged.get(sample.gpu.uuid) or _UNHELD, length_us, loads)
         ]
         self._previous_us = now_us
         self.latest = Tick(end_us - length_us, end_us, samples, holders, shares)
         return self.latest
+
+    def _read_gpus(self) -> list[GpuSample]:
+        with self.guard.around("reading the GPUs"):
+            return self.monitor.sample()
+        return [
+            GpuSample(gpu=last.gpu, source="nvml", reading=Reading(), cause="gpu_error", processes=None)
+            for last in self.latest.samples
+        ]
 
     def _split(
         self, sample: GpuSample, holders: list[Holder], length_us: int, loads: dict[Owner, Values]
@@ -97,7 +114,11 @@ class Sampler:
         return "; ".join(health.detail for health in self.monitor.health() if health.detail)
 
     def health(self) -> list[Health]:
-        return [*self.monitor.health(), *self.attribution.health(), *self._loads.health()]
+        found: list[Health] = []
+        for part in (self.monitor, self.attribution, self._loads):
+            with self.guard.around("reporting health"):
+                found += part.health()
+        return found + self.guard.health()
 
     def close(self) -> None:
         self.attribution.close()
@@ -111,7 +132,18 @@ def ticks(sampler: Sampler, interval_s: float, stop: threading.Event) -> Iterato
         wait_s = interval_s - time.time() % interval_s
         # Counters need some time between two readings.
         stop.wait(wait_s if wait_s > interval_s / 4 else wait_s + interval_s)
-        yield sampler.tick()
+        yield sampler.tick(STALL_INTERVALS * max(interval_s, 1))
+
+
+def _held_throughout(
+    before: dict[str, list[Holder]], after: dict[str, list[Holder]]
+) -> dict[str, list[Holder]]:
+    """Nobody saw when a job that is new took its GPU, so its part of a stall goes to nobody."""
+    held = {(uuid, holder.owner) for uuid, holders in before.items() for holder in holders}
+    return {
+        uuid: [holder if (uuid, holder.owner) in held else Holder(NOBODY, holder.share) for holder in holders]
+        for uuid, holders in after.items()
+    }
 
 
 @lru_cache(maxsize=256)

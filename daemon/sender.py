@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-import msgspec
-
 from ..core.batch import Receipt, encode_upload
 from ..core.client import Client
 from ..core.errors import BadInput, Forbidden, Unauthorized, WarpwatchError
@@ -82,16 +80,20 @@ class Sender:
 
     def _send(self, batches: list[tuple[Entry, bytes]]) -> bool:
         """False when the spool was rewound, so that these are no longer the oldest."""
-        upload = encode_upload([body for _, body in batches], self._spool.acknowledged, time.time())
+        first = batches[0][0]
+        upload = encode_upload(
+            [body for _, body in batches], self._spool.acknowledged(first.host), time.time()
+        )
         try:
             receipt = self._client.post("/ingest", Receipt, upload, timeout=TIMEOUT_S)
         except (BadInput, Forbidden) as error:
             if len(batches) > 1:
                 half = len(batches) // 2
                 return self._send(batches[:half]) and self._send(batches[half:])
-            if isinstance(error, Forbidden) and self._is_ours(batches[0][1]):
+            # A cloned image brings along the batches of the host that it was taken from.
+            if isinstance(error, Forbidden) and first.host == self._host:
                 raise  # the token is wrong, not the batch
-            self._spool.reject(batches[0][0], str(error))
+            self._spool.reject(first, str(error))
             return True
         if receipt.rewind:
             log.warning(
@@ -102,11 +104,3 @@ class Sender:
         for entry, _ in batches:
             self._spool.acknowledge(entry)
         return True
-
-    def _is_ours(self, body: bytes) -> bool:
-        """A cloned image brings along the batches of the host it was taken from."""
-        return msgspec.json.decode(body, type=_Addressed).host == self._host
-
-
-class _Addressed(msgspec.Struct):
-    host: str = ""

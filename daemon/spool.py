@@ -1,9 +1,11 @@
 """Batches on disk until the server has them, one file each, within a size limit."""
 
+import errno
 import gzip
 import logging
 import os
 import secrets
+import sys
 import threading
 import zlib
 from collections import deque
@@ -13,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from ..core.batch import Batch, Mark
-from ..core.errors import Unavailable
+from ..core.errors import BadInput, Unavailable
 from ..core.home import try_lock
 from ..core.records import Health
 
@@ -22,6 +24,8 @@ KEPT_REJECTED = 100
 MOST_IN_MEMORY_BYTES = 8 << 20
 _BLOCK = 4096
 _SUMS, _EXTRA = "sums", "extra"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _STATES = ("waiting", "sent", "rejected")
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     stream: str
     kind: str
     size: int
+    host: str = ""  # known once it has been read
     unsaved: bytes | None = None  # the compressed batch, while the disk refuses it
 
     @property
@@ -43,6 +48,10 @@ class Entry(msgspec.Struct, gc=False, eq=False):
         return Mark(self.stream, self.sequence)
 
 
+class _Addressed(msgspec.Struct):
+    host: str
+
+
 class Spool:
     """Each run of the daemon is a new stream, so a wiped or cloned spool never reuses a mark."""
 
@@ -52,6 +61,7 @@ class Spool:
             (folder / state).mkdir(parents=True, exist_ok=True)
         self._owner = os.open(folder, os.O_RDONLY)
         if not try_lock(self._owner):
+            self.close()
             raise Unavailable(f"another daemon uses {folder.parent}: stop it, or set another WARPWATCH_HOME")
         self._lock = threading.RLock()
         self._queues = {state: deque(self._scan(state)) for state in _STATES}
@@ -76,9 +86,8 @@ class Spool:
             self._sequence += 1
             batch.mark = Mark(self.stream, self._sequence)
             packed = gzip.compress(msgspec.json.encode(batch), compresslevel=3)
-            entry = Entry(
-                self._sequence, self.stream, _EXTRA if expendable else _SUMS, _on_disk(len(packed)), packed
-            )
+            kind = _EXTRA if expendable else _SUMS
+            entry = Entry(self._sequence, self.stream, kind, _on_disk(len(packed)), unsaved=packed)
             self._queues["waiting"].append(entry)
             self._unsaved.append(entry)
             self._bytes += entry.size
@@ -96,7 +105,7 @@ class Spool:
                     os.fsync(file.fileno())
                 draft.replace(self._path("waiting", entry))
             except OSError as error:
-                if self._queues["sent"]:
+                if error.errno in _NO_ROOM and self._queues["sent"]:
                     self._discard("sent", self._queues["sent"][0])
                     continue
                 self._disk_error = f"cannot write to {self._folder} ({error.strerror})"
@@ -138,16 +147,26 @@ class Spool:
             while len(found) < min(count, len(waiting)):
                 entry = waiting[len(found)]
                 try:
-                    body = gzip.decompress(entry.unsaved or self._path("waiting", entry).read_bytes())
-                    msgspec.json.decode(body, type=msgspec.Raw)
-                except (OSError, EOFError, ValueError, zlib.error) as error:
-                    self.reject(entry, f"it cannot be read ({error})")
+                    body = self._read("waiting", entry)
+                except BadInput as error:
+                    self.reject(entry, str(error))
                     continue
                 most_bytes -= len(body)
                 if found and most_bytes < 0:
                     break
                 found.append((entry, body))
         return found
+
+    def _read(self, state: str, entry: Entry) -> bytes:
+        path = self._path(state, entry)
+        try:
+            body = gzip.decompress(entry.unsaved or path.read_bytes())
+            entry.host = sys.intern(msgspec.json.decode(body, type=_Addressed).host)
+        except (OSError, EOFError, ValueError, zlib.error) as error:
+            if isinstance(error, OSError) and error.errno in _NOT_THE_FILES_FAULT:
+                raise Unavailable(f"cannot read {path} for now ({error.strerror})") from error
+            raise BadInput(f"it cannot be read ({error})") from error
+        return body
 
     def acknowledge(self, entry: Entry) -> None:
         self._move(entry, "waiting", "sent")
@@ -175,10 +194,14 @@ class Spool:
             self._queues[source].remove(entry)
             (self._queues[target].appendleft if target == "waiting" else self._queues[target].append)(entry)
 
-    @property
-    def acknowledged(self) -> Mark | None:
-        with self._lock:
-            return self._queues["sent"][-1].mark if self._queues["sent"] else None
+    def acknowledged(self, host: str) -> Mark | None:
+        """The last batch that the server took, unless this host had another name then."""
+        with self._lock, suppress(IndexError, BadInput):
+            last = self._queues["sent"][-1]
+            if not last.host:
+                self._read("sent", last)
+            return last.mark if last.host == host else None
+        return None
 
     @property
     def waiting(self) -> int:
@@ -187,7 +210,8 @@ class Spool:
     def health(self) -> Health:
         sums, extra, rejected = self._dropped[_SUMS], self._dropped[_EXTRA], len(self._queues["rejected"])
         problems = [
-            self._disk_error and f"{self._disk_error}, so batches wait in memory: free some space",
+            self._disk_error
+            and f"{self._disk_error}, so batches wait in memory: free some space, or mend its rights",
             sums + extra and f"was full and dropped {sums} batches of GPU sums and {extra} of cache counters",
             rejected
             and f"set aside {rejected} batches in {self._folder / 'rejected'}: the daemon's log says why",

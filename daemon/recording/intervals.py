@@ -1,29 +1,26 @@
 """Turns a recording's rows into batches: each row covers the time since its GPU's previous one."""
 
-import unicodedata
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from itertools import groupby, pairwise
-from operator import itemgetter
+from itertools import groupby, repeat
+from operator import itemgetter, lt, mul, sub
 from statistics import median_low
-from typing import get_args
 
 from msgspec import Struct
 
-from ...core.batch import FORMAT, MAX_ROWS, Batch, Charge, Span
-from ...core.records import Cause, Owner
-from ...core.text import clean_name, from_spreadsheet_safe
-from ...core.times import DAY
-from ..aggregate import Aggregator
-from .layout import LABELS, OWNER
-from .reader import Row
+from ...core.batch import FORMAT, MAX_ROWS, Batch, Span
+from ...core.metrics import US_PER_HOUR
+from ...core.text import clean_name
+from ...core.times import MINUTE
+from ..aggregate import Aggregator, cut
+from .names import charge_of, id_in, name_in
+from .reader import Cells, Row
+from .spans import merged, outside
 
 GAP_STEPS = 10  # an interval this many times the usual step is a gap
-LONGEST_STEP_MS = DAY * 1000
-ROWS_PER_GPU = 32  # gathered before their usual step is judged
-_LEAST_STEPS = 5
-_CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}
+LONGEST_STEP_US = 25 * US_PER_HOUR  # a day, even when clocks change
+ROWS_PER_GPU = 32  # gathered between two rounds of charging
+_LEAST_STEPS = 5  # to judge a GPU's own usual step by
 _TIME = itemgetter(0)
 
 
@@ -40,10 +37,13 @@ class Tally(Struct):
 
 
 class _Host:
+    """The batch that is being gathered for one host."""
+
     def __init__(self, name: str, stored: list[Span]) -> None:
         self.name, self.stored = name, stored
         self.sums = Aggregator()
         self.spans: list[Span] = []
+        self.most_rows = 0
 
     def claim(self, gpu: str, start_ms: int, end_ms: int) -> None:
         if self.spans and (last := self.spans[-1]).end_ms == start_ms and last.gpu == gpu:
@@ -57,26 +57,29 @@ class _Series:
 
     def __init__(self, host: _Host, gpu: str) -> None:
         self.host, self.gpu = host, gpu
-        self.stored = _merged((span.start_ms, span.end_ms) for span in host.stored if span.gpu in (gpu, ""))
+        self.stored = merged((s.start_ms * 1000, s.end_ms * 1000) for s in host.stored if s.gpu in (gpu, ""))
         self.rows: list[Row] = []
-        self.charged_ms: int | None = None
-        self.step_ms = 0
+        self.charged_us: int | None = None
+        self.step_us = 0
 
-    def steps(self) -> list[int]:
+    def moments(self) -> list[int]:
+        """The last time that was charged, if any, and each distinct one since."""
         self.rows.sort(key=_TIME)
-        if self.charged_ms is not None and self.rows[0][0] <= self.charged_ms:
+        times = list(dict.fromkeys(map(_TIME, self.rows)))
+        if self.charged_us is None:
+            return times
+        if times[0] <= self.charged_us:
             raise OutOfOrder
-        times = [*([] if self.charged_ms is None else [self.charged_ms]), *map(_TIME, self.rows)]
-        steps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
-        if len(steps) >= _LEAST_STEPS:
-            self.step_ms = median_low(steps)
-        return steps
+        return [self.charged_us, *times]
 
-    def take(self, final: bool) -> list[Row]:
-        """The newest moment waits, since more rows for it may follow."""
-        count = len(self.rows) if final else bisect_right(self.rows, self.rows[-1][0] - 1, key=_TIME)
-        ready, self.rows = self.rows[:count], self.rows[count:]
-        return ready if len(set(map(_TIME, ready))) == count else list(_sharing(ready))
+    def take(self, moments: list[int]) -> tuple[list[int], list[Row]]:
+        """The rows that end after the first of these moments, up to the last, with the start of each."""
+        first, count = (bisect_right(self.rows, moments[at], key=_TIME) for at in (0, -1))
+        rows, self.rows, self.charged_us = self.rows[first:count], self.rows[count:], moments[-1]
+        if len(rows) == len(moments) - 1:
+            return moments[:-1], rows
+        rows, previous = list(_sharing(rows)), dict(zip(moments[1:], moments, strict=False))
+        return [previous[row[0]] for row in rows], rows
 
 
 class Charger:
@@ -86,7 +89,7 @@ class Charger:
         self._stored, self._default_host, self._default_workflow = stored, default_host, default_workflow
         self._hosts: dict[str, _Host] = {}
         self._series: dict[tuple[str, str], _Series] = {}
-        self._by_cells: dict[tuple[str, str], _Series] = {}
+        self._by_cells: dict[Cells, _Series] = {}
         self._recent_steps: list[int] = []
         self.tally = Tally()
 
@@ -102,8 +105,8 @@ class Charger:
                 gathered = 0
         yield from self._charge_all(final=True)
 
-    def _open(self, cells: tuple[str, str]) -> _Series:
-        name, gpu = _text(cells[0]) or clean_name(self._default_host), _id(_text(cells[1]))
+    def _open(self, cells: Cells) -> _Series:
+        name, gpu = name_in(cells[0]) or clean_name(self._default_host), id_in(cells[1])
         if name not in self._hosts:
             self._hosts[name] = _Host(name, self._stored(name))
         if (name, gpu) not in self._series:
@@ -111,51 +114,77 @@ class Charger:
         return self._by_cells.setdefault(cells, self._series[name, gpu])
 
     def _charge_all(self, *, final: bool) -> Iterator[Batch]:
-        steps = [step for series in self._series.values() for step in series.steps()]
-        self._recent_steps = self._recent_steps[-1000:] + steps
-        usual_ms = median_low(self._recent_steps or [0])
+        self._recent_steps = self._recent_steps[-1000:]
+        ready: dict[_Host, list[tuple[_Series, list[int]]]] = {}
         for series in self._series.values():
-            longest_ms = min(GAP_STEPS * max(usual_ms, series.step_ms), LONGEST_STEP_MS)
-            yield from self._charge(series, series.take(final), longest_ms)
-        yield from (self._batch(host) for host in self._hosts.values() if host.spans)
+            moments = series.moments()
+            steps = list(map(sub, moments[1:], moments))
+            if len(steps) >= _LEAST_STEPS:
+                series.step_us = median_low(steps)
+            elif not final:
+                continue
+            self._recent_steps += steps
+            # The newest moment waits, since more rows for it may follow.
+            ready.setdefault(series.host, []).append((series, moments if final else moments[:-1]))
+        usual_us = median_low(self._recent_steps or [0])
+        for host, group in ready.items():
+            for series, moments in group:
+                longest_us = min(GAP_STEPS * max(usual_us, series.step_us), LONGEST_STEP_US)
+                yield from self._charge(series, *series.take(moments), longest_us)
+            if host.spans:
+                yield self._batch(host)
 
-    def _charge(self, series: _Series, rows: list[Row], longest_ms: int) -> Iterator[Batch]:
-        host, gpu, end_ms = series.host, series.gpu, series.charged_ms
-        start_ms, fresh = 0, []
-        for moment_ms, _, labels, share, values in rows:
-            if moment_ms != end_ms:
-                if len(host.sums) + len(host.spans) > MAX_ROWS // 8:
-                    yield self._batch(host)
-                start_ms, end_ms = moment_ms if end_ms is None else end_ms, moment_ms
-                fresh = (
-                    _outside(start_ms, end_ms, series.stored) if 0 < end_ms - start_ms <= longest_ms else []
-                )
-                for piece in fresh:
-                    host.claim(gpu, *piece)
-            charge = _charge(gpu, labels, share < 1, self._default_workflow)
-            left_ms = moment_ms - start_ms
-            for first_ms, last_ms in fresh:
-                left_ms -= last_ms - first_ms
-                host.sums.add(
-                    charge,
-                    first_ms * 1000,
-                    last_ms * 1000,
-                    round((last_ms - first_ms) * 1000 * share),
-                    values,
-                )
-            if left_ms > longest_ms:
-                self.tally.gap_us += round(left_ms * 1000 * share)
-            elif left_ms:
-                self.tally.stored_before_us += round(left_ms * 1000 * share)
-        series.charged_ms = end_ms
+    def _charge(
+        self, series: _Series, starts: list[int], rows: list[Row], longest_us: int
+    ) -> Iterator[Batch]:
+        if not rows:
+            return
+        host, ends = series.host, list(map(_TIME, rows))
+        lengths = list(map(sub, ends, starts))
+        gaps = [at for at, length in enumerate(lengths) if length > longest_us]
+        self.tally.gap_us += sum(_gpu_us([lengths[at] for at in gaps], [rows[at][3] for at in gaps]))
+        if series.stored:
+            self._count_stored(series, starts, rows, longest_us)
+        for unbroken in outside(starts[0], ends[-1], merged((starts[at], ends[at]) for at in gaps)):
+            for fresh in outside(*unbroken, series.stored):
+                # An hour at a time, so that even day-long steps fit a batch.
+                for start_us, end_us in cut(*fresh, US_PER_HOUR):
+                    within = slice(bisect_right(ends, start_us), bisect_left(starts, end_us))
+                    self._add(series, start_us, end_us, starts[within], rows[within])
+                    if host.most_rows > MAX_ROWS // 8:
+                        yield self._batch(host)
+
+    def _add(self, series: _Series, start_us: int, end_us: int, starts: list[int], rows: list[Row]) -> None:
+        ends, _, labels, shares, values = map(list, zip(*rows, strict=True))
+        early, late = bisect_left(starts, start_us), bisect_right(ends, end_us)
+        starts[:early], ends[late:] = [start_us] * early, [end_us] * (len(ends) - late)
+        shared = map(lt, shares, repeat(1.0))
+        charges = map(charge_of, repeat(self._default_workflow), repeat(series.gpu), labels, shared)
+        gpu_us = _gpu_us(map(sub, ends, starts), shares)
+        series.host.sums.extend(zip(charges, starts, ends, gpu_us, values, strict=True))
+        series.host.claim(series.gpu, start_us // 1000, end_us // 1000)
+        series.host.most_rows += len(rows) + (end_us - start_us) // (MINUTE * 1_000_000) * starts.count(
+            start_us
+        )
+
+    def _count_stored(self, series: _Series, starts: list[int], rows: list[Row], longest_us: int) -> None:
+        for start_us, (end_us, _, _, share, _) in zip(starts, rows, strict=True):
+            if end_us - start_us <= longest_us:
+                fresh_us = sum(last - first for first, last in outside(start_us, end_us, series.stored))
+                self.tally.stored_before_us += round((end_us - start_us - fresh_us) * share)
 
     def _batch(self, host: _Host) -> Batch:
-        (charges, rows), spans, host.spans = host.sums.drain(), host.spans, []
+        (charges, rows), spans, host.spans, host.most_rows = host.sums.drain(), host.spans, [], 0
         self.tally.loaded_us += sum(row.gpu_us for row in rows)
-        self.tally.unheld_us += sum(row.gpu_us for row in rows if not charges[row.charge].owner.workflow)
+        if unheld := {place for place, charge in enumerate(charges) if not charge.owner.workflow}:
+            self.tally.unheld_us += sum(row.gpu_us for row in rows if row.charge in unheld)
         return Batch(
             version=FORMAT, host=host.name, origin="replayed", charges=charges, rows=rows, spans=spans
         )
+
+
+def _gpu_us(lengths_us: Iterable[int], shares: Iterable[float]) -> Iterator[int]:
+    return map(float.__round__, map(mul, lengths_us, shares))
 
 
 def _sharing(rows: list[Row]) -> Iterator[Row]:
@@ -164,45 +193,3 @@ def _sharing(rows: list[Row]) -> Iterator[Row]:
         distinct = list(dict.fromkeys(group))
         whole = max(1.0, sum(row[3] for row in distinct))
         yield from ((*row[:3], row[3] / whole, row[4]) for row in distinct)
-
-
-def _merged(intervals: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for start, end in sorted(intervals):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return merged
-
-
-def _outside(start: int, end: int, stored: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """The parts of an interval that none of the sorted, separate `stored` ones covers."""
-    pieces = []
-    place = bisect_right(stored, start, key=itemgetter(1)) if stored else 0
-    while place < len(stored) and stored[place][0] < end:
-        if stored[place][0] > start:
-            pieces.append((start, stored[place][0]))
-        start = stored[place][1]
-        place += 1
-    return [*pieces, (start, end)] if start < end else pieces
-
-
-def _text(cell: str) -> str:
-    return clean_name(unicodedata.normalize("NFC", from_spreadsheet_safe(cell.strip())))
-
-
-def _id(text: str) -> str:
-    """A column of whole numbers with a gap in it comes back from pandas as 7.0."""
-    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
-
-
-@lru_cache(maxsize=4096)
-def _charge(gpu: str, labels: tuple[str, ...], shared: bool, default_workflow: str) -> Charge:
-    cells = dict(zip(LABELS, map(_text, labels), strict=True))
-    cells["job"] = _id(cells["job"])
-    unnamed = f"{cells['user']}/(unnamed)" if cells["user"] else ""
-    cells["workflow"] = cells["workflow"] or clean_name(default_workflow or cells["job"] or unnamed)
-    cause = _CAUSES.get(cells["cause"].lower(), "")
-    owner = Owner(**{name: cells[name] for name in OWNER})
-    return Charge(gpu, owner, cells["model"], int(cells["max_warps"]), cells["source"].lower(), cause, shared)

@@ -41,6 +41,12 @@ def _column(cell: str) -> str | None:
     return _BY_PLAIN_NAME.get(_plain(cell)) or _BY_PLAIN_NAME.get(_plain(_UNIT.sub("", cell)))
 
 
+def places_in(row: list[str]) -> dict[str, int]:
+    """Where a row has each column, if it is a header."""
+    places = {name: place for place, name in enumerate(map(_column, row)) if name}
+    return places if places.keys() >= _REQUIRED else {}
+
+
 def find_layout(lines: Iterator[str]) -> Layout:
     """Read up to and including the header."""
     nearest: set[str] = set()
@@ -59,6 +65,5 @@ def _layout(delimiter: str, header: list[str], line: int, names: list[str | None
     for name in filter(None, names):
         if names.count(name) > 1:
             raise BadInput(f"line {line} names the column {name} twice: remove one")
-    places = {name: place for place, name in enumerate(names) if name}
     ignored = [cell for cell, name in zip(header, names, strict=True) if cell.strip() and not name]
-    return Layout(delimiter, header, line, places, ignored)
+    return Layout(delimiter, header, line, places_in(header), ignored)

@@ -28,7 +28,7 @@ def each_distinct(parse: Callable[[str], T], cells: Sequence[str]) -> list[T]:
             parsed[cell] = parse(cell)
         except (ValueError, OverflowError) as error:
             raise BadCell(cells.index(cell), f"{cell[:40]!r} {error}") from None
-    return [parsed[cell] for cell in cells]
+    return list(map(parsed.__getitem__, cells))
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

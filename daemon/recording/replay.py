@@ -3,25 +3,29 @@
 import pickle
 import sqlite3
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from functools import cache
+from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import msgspec
 
 from ...core.batch import MAX_BATCHES, Receipt, Span, encode_upload
 from ...core.client import Client
-from ...core.errors import BadInput
+from ...core.errors import BadInput, RateLimited
 from ...core.metrics import US_PER_HOUR
 from .intervals import Charger, OutOfOrder, Tally
-from .reader import BLOCK_ROWS, Reader, Row
+from .reader import Reader, Row
+from .table import BLOCK_ROWS
 
 UNKNOWN_HOST = "(unknown)"
 BYTES_PER_REQUEST = 1 << 20
 _READING = 0.8  # of the progress bar
+_MOST_WAITS = 30
 
+T = TypeVar("T")
 Progress = Callable[[float], None]
 
 
@@ -50,7 +54,7 @@ def replay(
 
     @cache
     def stored(name: str) -> list[Span]:
-        return client.get("/spans", list[Span], {"host": name})
+        return _patiently(lambda: client.get("/spans", list[Span], {"host": name}))
 
     def prepare(order: Callable[[Iterator[list[Row]]], Iterator[list[Row]]]) -> tuple[Reader, Tally]:
         reader, charger = Reader(path), Charger(stored, host, workflow)
@@ -77,9 +81,9 @@ def replay(
         skipped_gpu_hours=tally.stored_before_us / US_PER_HOUR,
         gap_gpu_hours=tally.gap_us / US_PER_HOUR,
         dropped_values=dict(+reader.dropped_values),
-        ignored_columns=reader.ignored_columns,
-        skipped_lines=reader.skipped_lines,
-        last_line_incomplete=reader.cut_short,
+        ignored_columns=reader.table.ignored_columns,
+        skipped_lines=reader.table.skipped_lines,
+        last_line_incomplete=reader.table.cut_short,
     )
 
 
@@ -101,5 +105,16 @@ def _send(prepared: IO[bytes], client: Client, progress: Progress) -> None:
     prepared.seek(0)
     while batches := prepared.readlines(BYTES_PER_REQUEST):
         for start in range(0, len(batches), MAX_BATCHES):
-            client.post("/ingest", Receipt, encode_upload(batches[start : start + MAX_BATCHES]))
+            _patiently(
+                partial(client.post, "/ingest", Receipt, encode_upload(batches[start : start + MAX_BATCHES]))
+            )
         progress(prepared.tell() / size)
+
+
+def _patiently(request: Callable[[], T]) -> T:
+    """A file of thousands of hosts can outrun the server's rate limit."""
+    for _ in range(_MOST_WAITS):
+        with suppress(RateLimited):
+            return request()
+        time.sleep(1)
+    return request()

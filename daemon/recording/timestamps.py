@@ -1,4 +1,4 @@
-"""A column of timestamps, as Unix milliseconds."""
+"""A column of timestamps, as Unix microseconds. They are rounded to milliseconds, in which the store keeps spans."""
 
 import re
 from collections.abc import Sequence
@@ -25,10 +25,10 @@ class Timestamps:
 
     def parse(self, cells: Sequence[str], mark: str) -> list[int]:
         if "".join(cells).isdecimal() and set(map(len, cells)) == {10} and max(cells) < str(LATEST_S):
-            return [int(cell) * 1000 for cell in cells]
+            return [int(cell) * 1_000_000 for cell in cells]
         if self._day_first is None and _YEAR_LAST.match(cells[0]):
             self._day_first = next((order for order in map(_order, cells) if order is not None), None)
-        return each_distinct(lambda cell: self._milliseconds(cell.strip(), mark), cells)
+        return each_distinct(lambda cell: self._milliseconds(cell.strip(), mark) * 1000, cells)
 
     def _milliseconds(self, text: str, mark: str) -> int:
         is_number = _NUMERIC.fullmatch(text) and not _YEAR_LAST.match(text)

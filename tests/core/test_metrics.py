@@ -10,10 +10,10 @@ def totals_of(*samples):
     """Each sample is (hours, max warps, metrics)."""
     totals = Totals()
     for hours, max_warps, metrics in samples:
-        for gpu_us, sums in fold(
-            [hours * US_PER_HOUR], [tuple(metrics.get(name) for name in NAMES[:RANKED])]
+        for _, gpu_us, sums in fold(
+            [0], [hours * US_PER_HOUR], [tuple(metrics.get(name) for name in NAMES[:RANKED])]
         ):
-            totals.add(gpu_us, sums, max_warps)
+            totals.add(gpu_us, [*sums, *[None] * (RANKED - len(sums))], max_warps)
     return totals
 
 
@@ -75,9 +75,9 @@ fraction = st.none() | st.floats(0, 1)
 )
 def test_folding_keeps_all_time_and_each_metrics_own_mean(samples):
     totals = Totals()
-    for gpu_us, sums in fold(*zip(*samples, strict=True)):
+    for _, gpu_us, sums in fold([n // 7 for n in range(len(samples))], *zip(*samples, strict=True)):
         assert all(value is None or value <= gpu_us for value in sums)
-        totals.add(gpu_us, sums, 64)
+        totals.add(gpu_us, [*sums, *[None] * (RANKED - len(sums))], 64)
     assert totals.gpu_us == sum(weight for weight, _ in samples)
     for index in range(5):
         known = [(weight, values[index]) for weight, values in samples if values[index] is not None]

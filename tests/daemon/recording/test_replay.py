@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from warpwatch.core.answers import Ranking
 from warpwatch.core.errors import BadInput
-from warpwatch.daemon.recording import reader
+from warpwatch.daemon.recording import reader, table
 from warpwatch.daemon.recording.intervals import Charger
 from warpwatch.daemon.recording.numbers import parse_number
 from warpwatch.daemon.recording.replay import replay
@@ -18,8 +18,8 @@ HEADER = ["timestamp", "host", "gpu", "workflow", "sm_active", "sm_occupancy", "
 TABLE = [[T + 10 * n, "h", gpu, f"w{gpu}", 0.5 + n / 100, 0.125, 14586] for n in range(8) for gpu in (0, 1)]
 
 
-def text(table=TABLE, header=HEADER, sep=",", cell=str, when=str, end="\n"):
-    return "".join(sep.join(row) + end for row in [header, *([when(r[0]), *map(cell, r[1:])] for r in table)])
+def text(rows=TABLE, header=HEADER, sep=",", cell=str, when=str, end="\n"):
+    return "".join(sep.join(row) + end for row in [header, *([when(r[0]), *map(cell, r[1:])] for r in rows)])
 
 
 def dated(pattern):
@@ -131,7 +131,7 @@ def test_a_bad_file_is_refused_with_its_cause(batches, content, message):
 
 
 def test_a_fault_late_in_a_file_loads_none_of_it(load, server, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_ROWS", 70)
+    monkeypatch.setattr(table, "BLOCK_ROWS", 70)
     with pytest.raises(BadInput, match=r"r\.csv: line 202"):
         load("timestamp,gpu,workflow\n" + "".join(f"{T + n},0,w\n" for n in range(200)) + "soon,0,w\n")
     assert seconds_by_workflow(server) == {}
@@ -149,7 +149,7 @@ def test_a_file_that_grew_or_overlaps_never_counts_a_second_twice(load, server):
 
 
 def test_row_order_and_block_size_make_no_difference(load, server, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(table, "BLOCK_ROWS", 7)
     rows = [f"{T + n},{gpu},{job},0.5\n" for n in range(301) for gpu, job in ("0a", "0b", "1a")]
     load("timestamp,gpu,job,share\n" + "".join(rows), host="ordered")
     random.Random(1).shuffle(rows)

@@ -1,0 +1,44 @@
+"""From a recording's cells to the names that its time is filed under."""
+
+import unicodedata
+from functools import lru_cache
+from typing import get_args
+
+from msgspec.structs import replace
+
+from ...core.batch import Charge
+from ...core.records import Cause, Owner
+from ...core.text import clean_name, from_spreadsheet_safe
+from .layout import LABELS, OWNER
+
+_CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}
+
+
+def name_in(cell: str) -> str:
+    return clean_name(unicodedata.normalize("NFC", from_spreadsheet_safe(cell.strip())))
+
+
+def id_in(cell: str) -> str:
+    """A column of whole numbers with a gap in it comes back from pandas as 7.0."""
+    text = name_in(cell)
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+
+
+@lru_cache(maxsize=256)
+def charge_of(default_workflow: str, gpu: str, labels: tuple[str, ...], shared: bool) -> Charge:
+    return replace(_on_any_gpu(default_workflow, labels), gpu=gpu, shared=shared)
+
+
+@lru_cache(maxsize=4096)
+def _on_any_gpu(default_workflow: str, labels: tuple[str, ...]) -> Charge:
+    cells = {
+        name: id_in(cell) if name == "job" else cell and name_in(cell)
+        for name, cell in zip(LABELS, labels, strict=True)
+    }
+    unnamed = f"{cells['user']}/(unnamed)" if cells["user"] else ""
+    cells["workflow"] = cells["workflow"] or clean_name(default_workflow or cells["job"] or unnamed)
+    cause = _CAUSES.get(cells["cause"].lower(), "")
+    owner = Owner(**{name: cells[name] for name in OWNER})
+    return Charge(
+        "", owner, cells["model"], int(cells["max_warps"]), clean_name(cells["source"].lower()), cause
+    )
