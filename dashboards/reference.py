@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from ..api.app import openapi
 from ..api.auth import Viewer
+from ..api.description import openapi
 from .frame import page_router, render
 
 router = page_router()

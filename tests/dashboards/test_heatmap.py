@@ -1,0 +1,55 @@
+import pytest
+
+from tests.support.batches import START, batch, send, use
+from warpwatch.api.store import heatmap
+from warpwatch.api.store.heatmap import Heatmap
+from warpwatch.core.batch import GpuStatus, HostStatus
+from warpwatch.core.errors import BadInput, NotFound
+
+
+def heat(server, **query):
+    return server.get("/heatmap", Heatmap, {"workflow": "w", "since": "all"} | query)
+
+
+def test_cells_are_time_weighted_and_unknown_stays_null(database, server):
+    status = HostStatus(
+        version="1", gpus=[GpuStatus("a", 1, "H100", "gpm"), GpuStatus("b", 0, "H100", "gpm")]
+    )
+    uses = [
+        use("w", 0.25, gpu="a", sm_active=0.2),
+        use("w", 0.75, at=START + 15, gpu="a", sm_active=1.0),
+        use("w", 1, at=START + 60, gpu="a", gpu_util=0.5),
+        use("w", 1, at=START + 180, gpu="a", sm_active=0.8),
+        use("w", 4, gpu="b", sm_active=0.0),
+        use("w", 4, gpu="c", sm_active=0.1, job="another"),
+        use("other", 4, gpu="d", sm_active=1.0),
+    ]
+    send(server, batch(*uses, status=status))
+    found = heat(server)
+    rows = {row.gpu: (row.index, row.values, row.lagging) for row in found.rows}
+    assert rows == {
+        "a": (1, [0.8, None, None, 0.8], False),
+        "b": (0, [0] * 4, True),
+        "c": (None, [0.1] * 4, False),
+    }
+    assert (found.step_s, found.times[0].timestamp(), found.origins) == (60, START, ["live"])
+    assert [row.values for row in heat(server, by="host", job="w-1").rows] == [[0.4, 0, 0, 0.4]]
+    assert heat(server, figure="gpu_util").rows[-1].values == [None, 0.5, None, None]
+    assert heat(server, since=START + 86400).rows == []
+
+
+def test_a_large_job_shows_its_latest_stretch_and_keeps_its_idle_ranks(server, monkeypatch):
+    send(server, batch(*(use("w", 180, gpu=str(n), sm_active=0.9 * (n != 7)) for n in range(8))))
+    monkeypatch.setattr(heatmap, "MOST_ROWS", 3)
+    monkeypatch.setattr(heatmap, "MOST_GPU_MINUTES", 8 * 90)
+    found = heat(server)
+    assert (found.total, [row.gpu for row in found.rows]) == (8, ["0", "1", "7"])
+    assert (found.since.timestamp(), found.until.timestamp()) == (START + 90 * 60, START + 180 * 60)
+    assert [row.values for row in heat(server, by="host").rows] == [[0.7875] * 3]
+
+
+def test_refusals(server):
+    with pytest.raises(BadInput, match="one workflow or job"):
+        heat(server, workflow=None)
+    with pytest.raises(NotFound, match="no workflow 'w'"):
+        heat(server)

@@ -1,0 +1,58 @@
+import gzip
+
+from tests.support.block_traces import request, text_of
+from tests.support.pages import figures_of, visitor_of
+from tests.support.traces import training
+from tests.support.tracing import PlayedDaemon, ended, target, upload
+from warpwatch.core.access import NewToken
+from warpwatch.core.tracing import Trace
+from warpwatch.dashboards import perfetto
+
+
+def test_ranks_io_and_failed_parts(server, tmp_path):
+    admin = visitor_of(server)
+    daemon = PlayedDaemon(server, "node1", *(target(10 + rank, rank=rank) for rank in range(3)))
+    started = server.post("/traces", Trace, {"workflow": "train", "io": True})
+    assert 'data-state="queued" aria-current' in admin.page(f"/traces/{started.id}")
+    (events := tmp_path / "io").write_bytes(
+        gzip.compress(text_of(request(0, 0) + request(500, 4096)).encode())
+    )
+    for order in daemon.claim():
+        if order.pid == 10:
+            daemon.deliver(order, reason="the job ended", remedy="trace another")
+        else:
+            trace = training(loader_us=8000 * (order.pid == 12))
+            daemon.deliver(order, trace.write(tmp_path / "t.json") if order.pid else events)
+    ended(server, started.id)
+    text, page = admin.text(f"/traces/{started.id}"), admin.page(f"/traces/{started.id}")
+    assert "1 of the trace's parts failed" in text and "The job ended. Trace another." in text
+    assert "CPU-bound" in text and "Top kernels rank 2, node1, pid 12, GPU 0" in text
+    assert "Top kernels rank 1, node1, pid 11, GPU 0" in admin.text(f"/traces/{started.id}", gpu=0)
+    assert "captures/1/timeline" in page and "captures/0/timeline" not in page
+    cells = [cell for row in figures_of(page)["LBA"]["data"][0]["z"] for cell in row if cell is not None]
+    assert cells == [0, 0] and {"Bandwidth", "Queue", "Request"} < set(figures_of(page))
+    assert "no timeline" in admin.page(f"/api/v1/traces/{started.id}/captures/0/timeline", 404)
+
+
+def test_who_sees_a_trace(server, tmp_path, monkeypatch):
+    trace = upload(server, training().write(tmp_path / "t.json"), workflow="w")
+    for wanted in ({"role": "viewer"}, {"role": "user", "subject": "bob"}):
+        other = visitor_of(server.with_token(server.post("/tokens", NewToken, wanted).token))
+        assert trace.id not in other.page("/traces")
+        for path in ("/traces/{}", "/traces/{}/perfetto", "/api/v1/traces/{}/captures/0/timeline"):
+            other.page(path.format(trace.id), 403)
+    admin = visitor_of(server)
+    assert trace.id in admin.page("/traces") and trace.id in admin.page("/workflow", workflow="w")
+    assert "sm80_xmma_gemm" in admin.text("/kernels") and "sm80_xmma_gemm" in admin.page(
+        "/kernels", format="csv"
+    )
+    monkeypatch.setattr(perfetto, "folder", lambda: None)
+    assert "install the perfetto extra" in admin.text(f"/traces/{trace.id}")
+    assert "perfetto extra" in admin.text(f"/traces/{trace.id}/perfetto", 503)
+
+
+def test_a_failed_trace_gives_its_reason(server, tmp_path):
+    (file := tmp_path / "notes.txt").write_text("not a trace")
+    trace = upload(server, file)
+    assert "The trace failed" in (text := visitor_of(server).text(f"/traces/{trace.id}"))
+    assert trace.remedy.replace("`", "").split()[-1].rstrip(".") in text
