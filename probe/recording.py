@@ -114,7 +114,7 @@ class Recording:
         with suppress(TypeError):
             return config(profile_all_threads=True)
         self._notes.append(
-            f"torch {self._torch.__version__} gives only GPU activity: 2.6 adds the CPU's operators"
+            f"torch {self._torch.__version__} gives only GPU activity: 2.7 adds the CPU's operators"
         )
         return config()
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 import json
 import os
+import re
 import socket
 import struct
 import sys
@@ -90,10 +91,18 @@ def _send_trace(
     connection: socket.socket, summary: wire.Message, annotations: bytes, trace: IO[bytes]
 ) -> None:
     sizes = {"annotation_bytes": len(annotations), "trace_bytes": os.fstat(trace.fileno()).st_size}
-    wire.send(connection, {"type": "trace", **summary, **sizes})
+    wire.send(connection, {"type": "trace", "base_ns": _base_time_ns(trace), **summary, **sizes})
     # Large blocking sends, because this thread must win the GIL back from the job after each.
     connection.setblocking(True)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", SEND_TIMEOUT_S, 0))
     connection.sendall(annotations, socket.MSG_NOSIGNAL)
     while piece := trace.read(4 << 20):
         connection.sendall(piece, socket.MSG_NOSIGNAL)
+
+
+def _base_time_ns(trace: IO[bytes]) -> int:
+    """Where the file's clock starts. Kineto writes that before or after the events, by version."""
+    tail = max(os.fstat(trace.fileno()).st_size - 4096, 0)
+    ends = os.pread(trace.fileno(), 4096, tail) + os.pread(trace.fileno(), 4 << 20, 0)
+    found = re.search(rb'"baseTimeNanoseconds"\s*:\s*(\d+)', ends)
+    return int(found[1]) if found else 0

@@ -16,7 +16,6 @@ MAX_STORED_BYTES = 256 << 20
 Event = dict[str, Any]  # "ts" is in Unix nanoseconds until it is written
 
 _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
-_BASE_TIME = re.compile(rb'"baseTimeNanoseconds"\s*:\s*(\d{1,19})')
 
 
 def too_large(limit: int) -> CaptureFailed:
@@ -35,7 +34,7 @@ def write_gzip(file: IO[bytes], chunks: Iterable[bytes]) -> None:
 
 
 def with_additions(
-    trace: Iterator[bytes], window: dict[str, int], events: Iterable[Event]
+    trace: Iterator[bytes], base_ns: int, window: dict[str, int], events: Iterable[Event]
 ) -> Iterator[bytes]:
     """Kineto's file with our key and events put in ahead of its own events, none of which is parsed."""
     head = b""
@@ -43,8 +42,6 @@ def with_additions(
         if len(head) > MAX_HEAD_BYTES or not (chunk := next(trace, b"")):
             raise CaptureFailed("the job sent something that is not a torch.profiler trace", "trace again")
         head += chunk
-    base = _BASE_TIME.search(head, 0, found.start())
-    base_ns = int(base[1]) if base else 0
     yield head[: found.start()] + b'"warpwatch": ' + msgspec.json.encode(window) + b",\n" + found[0]
     for event in events:
         yield b"\n  " + msgspec.json.encode(event | {"ts": (event["ts"] - base_ns) / 1000}) + b","

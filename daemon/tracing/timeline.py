@@ -34,6 +34,7 @@ class _Stopping(Struct, tag="stopping"):
 
 
 class _Header(Struct, tag="trace"):
+    base_ns: Nanoseconds
     start_ns: Nanoseconds
     end_ns: Nanoseconds
     pid: int  # as the job sees it
@@ -94,7 +95,9 @@ def _receive_trace(connection: socket.socket, header: _Header, series: Series, f
     window = {"window_start_ns": header.start_ns, "window_end_ns": header.end_ns}
     window |= {"steps": header.steps} if header.steps else {}
     trace = _chunks(connection, header.trace_bytes, deadline)
-    write_gzip(file, with_additions(trace, window, _added_events(header, annotations, series)))
+    write_gzip(
+        file, with_additions(trace, header.base_ns, window, _added_events(header, annotations, series))
+    )
 
 
 def _chunks(connection: socket.socket, size: int, deadline: float) -> Iterator[bytes]:

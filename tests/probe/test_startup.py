@@ -15,6 +15,7 @@ from tests.support.tracing import RUN
 from tests.support.waiting import wait_for
 from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.daemon.tracing.publish import publish_probe
+from warpwatch.probe.tracer import _base_time_ns
 
 REPORT = "from {}.link import report_regularly as report\n"
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -154,3 +155,14 @@ def test_no_code_is_put_where_anyone_could_change_it(tmp_path):
     tmp_path.chmod(0o1777)
     with pytest.raises(PermissionError):
         publish_probe(tmp_path / "probe.sock")
+
+
+@pytest.mark.parametrize(
+    "layout", ['{{{base}, "traceEvents": [{events}]}}', '{{"traceEvents": [{events}], {base}}}']
+)
+def test_the_traces_clock_is_found_in_old_and_new_layouts(tmp_path, layout):
+    (path := tmp_path / "trace.json").write_text(
+        layout.format(base='"baseTimeNanoseconds": 17', events=" " * (5 << 20))
+    )
+    with path.open("rb") as file:
+        assert _base_time_ns(file) == 17

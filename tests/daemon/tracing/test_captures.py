@@ -29,6 +29,7 @@ from warpwatch.probe import wire
 KINETO = b'{"baseTimeNanoseconds": 5000, "traceEvents" : [\n {"name": "theirs"}], "traceName": "x"}'
 HEADER = {
     "type": "trace",
+    "base_ns": 0,
     "start_ns": 1,
     "end_ns": 2,
     "pid": 1,
@@ -41,7 +42,7 @@ HEADER = {
 @given(st.integers(1, len(KINETO)), st.text())
 def test_events_are_added_wherever_the_chunks_end(size, name):
     chunks = (KINETO[start : start + size] for start in range(0, len(KINETO), size))
-    merged = json.loads(b"".join(with_additions(chunks, {"steps": 2}, [{"name": name, "ts": 7500}])))
+    merged = json.loads(b"".join(with_additions(chunks, 5000, {"steps": 2}, [{"name": name, "ts": 7500}])))
     assert merged["traceEvents"] == [{"name": name, "ts": 2.5}, {"name": "theirs"}]
     assert merged["warpwatch"] == {"steps": 2}
 
