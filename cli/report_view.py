@@ -1,101 +1,66 @@
 """A trace's report on one screen, verdict first."""
 
-import os
-import shutil
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
+from ..analysis.trace.wording import share, time
 from ..core import display
-from ..core.report import TITLES, Change, Comparison, Device, Finding, Kernel, Report
+from ..core.report import TITLES, Device, Finding, Kernel, Report
 from .output import print_table, say
+from .screen import fit, paragraph, print_notes, shorten
 
-WIDEST = 120
-TALL = 36  # a terminal with fewer lines gets a shorter report
-MOST_NOTES = 4
 
-_TIME_LABELS = {
-    "exposed_communication": "exposed communication",
-    "exposed_copy": "exposed copies",
-    "stall": "host stalls",
-    "launch_gap": "launch gaps",
-    "other_idle": "other idle",
-    "outside_span": "outside the GPU's span",
-}
+class _Layout(NamedTuple):
+    findings_in_full: int
+    findings_placed: int  # the rest get only their saving
+    gpus: int
+    kernels: int
+
+
+_LAYOUTS = [_Layout(*most) for most in ((2, 7, 4, 5), (1, 7, 4, 5), (1, 7, 2, 3), (1, 1, 1, 2), (1, 1, 1, 0))]
 
 
 def print_report(report: Report) -> None:
-    _paragraph(f"{TITLES[report.verdict]}. {report.summary}")
-    tall = shutil.get_terminal_size((WIDEST, TALL)).lines >= TALL
-    findings_in_full, most_gpus, most_kernels = (2, 4, 5) if tall else (1, 2, 3)
+    fit(lambda layout: _draw(report, layout), _LAYOUTS)
+
+
+def _draw(report: Report, layout: _Layout) -> None:
+    paragraph(f"{TITLES[report.verdict]}. {report.summary}")
     patterns = defaultdict(list)
     for finding in report.findings:
         patterns[finding.pattern].append(finding)
     for number, findings in enumerate(patterns.values(), 1):
-        _print_finding(report, number, findings, in_full=number <= findings_in_full)
+        _print_finding(report, number, findings, layout)
     say()
     if report.devices:
         gpus = _worst_first(report)
-        _print_gpus(report, gpus, most_gpus)
-        say()
-        _print_kernels(gpus[0], most_kernels)
+        _print_gpus(report, gpus, layout.gpus)
+        if layout.kernels and gpus[0].top_kernels:
+            say()
+            _print_kernels(gpus[0], layout.kernels)
     else:
         _print_operators(report)
     say()
-    _paragraph(_coverage(report))
-    _print_notes(report.notes)
+    paragraph(_coverage(report))
+    print_notes(report.notes)
 
 
-def _time(microseconds: float | None) -> str:
-    return display.duration(None if microseconds is None else microseconds / 1e6)
-
-
-def _share(part: float, whole: float) -> str:
-    return display.percent(part / whole if whole else None)
-
-
-def _width() -> int:
-    return max(40, min(WIDEST, shutil.get_terminal_size((WIDEST, 0)).columns))
-
-
-def _paragraph(text: str, first: str = "", rest: str = "") -> None:
-    for line in textwrap.wrap(
-        text, _width(), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
-    ):
-        say(line)
-
-
-def _cut(name: str, most: int) -> str:
-    """Related kernels often differ only at the end."""
-    tail = most // 3
-    return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
-
-
-def _place(report: Report, trace: int, device: int | None) -> str:
-    recording, parts = report.traces[trace], []
-    if len(report.traces) > 1:
-        by_rank = recording.rank is not None and sum(t.rank == recording.rank for t in report.traces) == 1
-        parts.append(f"rank {recording.rank}" if by_rank else _cut(os.path.basename(recording.file), 24))
-    return " ".join(parts if device is None else [*parts, f"GPU {device}"])
-
-
-def _print_finding(report: Report, number: int, findings: list[Finding], in_full: bool) -> None:
+def _print_finding(report: Report, number: int, findings: list[Finding], layout: _Layout) -> None:
     """The worst of one pattern's findings."""
     worst = findings[0]
-    place = (
-        f" on {_place(report, worst.trace, worst.device)}" if report.devices[1:] or report.traces[1:] else ""
-    )
+    place = f" on {shorten(name, 32)}" if (name := report.place(worst.trace, worst.device)) else ""
     others = f" and {len(findings) - 1} more" if len(findings) > 1 else ""
-    saving = f"saves up to {_time(worst.max_saving_us)} ({display.percent(worst.max_saving_share)})"
+    saving = f"saves up to {time(worst.max_saving_us)} ({display.percent(worst.max_saving_share)})"
     heading = f"{number}. {worst.pattern}{place}{others}: {saving}"
-    where = f"{_cut(worst.blame, 120)}, at {worst.start_us / 1000:,.2f} to {worst.end_us / 1000:,.2f} ms"
-    if not in_full:
-        _paragraph(f"{heading}; see {where}", rest="   ")
+    where = f"{shorten(worst.blame, 120)}, at {worst.start_us / 1000:,.2f} to {worst.end_us / 1000:,.2f} ms"
+    if number > layout.findings_in_full:
+        paragraph(heading if number > layout.findings_placed else f"{heading}; see {where}", rest="   ")
         return
     say()
-    say(heading)
+    paragraph(heading, rest="   ")
     for text in (worst.evidence, f"Where: {where}", f"Fix: {worst.fix}"):
-        _paragraph(text, "   ", "   ")
+        paragraph(text, "   ", "   ")
 
 
 def _worst_first(report: Report) -> list[Device]:
@@ -119,30 +84,16 @@ def _print_gpus(report: Report, gpus: list[Device], most: int) -> None:
         idle = (use.stall_us, use.launch_gap_us, use.other_idle_us)
         rows.append(
             [
-                _place(report, gpu.trace, gpu.device),
-                _time(use.span_us),
-                *(_share(time, use.span_us) for time in (*times, *idle)),
+                shorten(report.place(gpu.trace, gpu.device), 24) or f"GPU {gpu.device}",
+                time(use.span_us),
+                *(share(part, use.span_us) for part in (*times, *idle)),
                 _measured_or_estimated(use.measured_sm_efficiency, use.sm_efficiency, display.percent),
                 _measured_or_estimated(use.measured_active_warps, use.active_warps, display.number),
             ]
         )
     stretch = ">Window" if all(trace.captured for trace in report.traces) else ">Span"
-    print_table(
-        [
-            "",
-            stretch,
-            ">Busy",
-            ">Compute",
-            ">Comm",
-            ">Copy",
-            ">Stall",
-            ">Gaps",
-            ">Other",
-            ">SM eff",
-            ">Warps",
-        ],
-        rows,
-    )
+    shares = [">Busy", ">Compute", ">Comm", ">Copy", ">Stall", ">Gaps", ">Other"]
+    print_table(["", stretch, *shares, ">SM eff", ">Warps"], rows)
     if len(gpus) > most:
         say(f"and {len(gpus) - most} more GPUs, which --json lists")
 
@@ -161,12 +112,12 @@ def _print_kernels(gpu: Device, most: int) -> None:
 
     def row(kernel: Kernel) -> list[str]:
         return [
-            _cut(kernel.short_name, 48),
-            _time(kernel.total_us),
+            shorten(kernel.short_name, 48),
+            time(kernel.total_us),
             f"{kernel.count:,}",
             _measured_or_estimated(None, kernel.occupancy, display.percent),
             *[display.percent(kernel.measured_sm_efficiency)] * measured,
-            _cut(kernel.operator or display.DASH, 32),
+            shorten(kernel.operator or display.DASH, 32),
         ]
 
     print_table(
@@ -179,10 +130,10 @@ def _print_operators(report: Report) -> None:
     trace = report.traces[report.findings[0].trace if report.findings else 0]
     rows = [
         [
-            _cut(op.name, 70),
-            _time(op.self_us),
-            _share(op.self_us, trace.window_us),
-            _time(op.total_us),
+            shorten(op.name, 70),
+            time(op.self_us),
+            share(op.self_us, trace.window_us),
+            time(op.total_us),
             f"{op.count:,}",
         ]
         for op in trace.top_operators[:10]
@@ -193,53 +144,9 @@ def _print_operators(report: Report) -> None:
 def _coverage(report: Report) -> str:
     gpu = _worst_first(report)[0] if report.devices else None
     trace = report.traces[gpu.trace if gpu else 0]
-    text = f"Recorded {_time(trace.window_us)}"
+    text = f"Recorded {time(trace.window_us)}"
     if trace.steps:
-        text += f", {round(trace.steps, 1):g} step{'' if trace.steps == 1 else 's'} of {_time(trace.step_us)}"
+        text += f", {round(trace.steps, 1):g} step{'' if trace.steps == 1 else 's'} of {time(trace.step_us)}"
     if gpu:
-        text += (
-            f"; the {gpu.name or 'GPU'} was busy for {_share(gpu.window.busy_us, trace.window_us)} of that"
-        )
+        text += f"; the {gpu.name or 'GPU'} was busy for {share(gpu.window.busy_us, trace.window_us)} of that"
     return f"{text}. ~ marks an estimate." if gpu and gpu.sm_efficiency is not None else f"{text}."
-
-
-def _print_notes(notes: list[str]) -> None:
-    for note in notes[:MOST_NOTES]:
-        _paragraph(note, "Note: ", "      ")
-    if len(notes) > MOST_NOTES:
-        say(f"and {len(notes) - MOST_NOTES} more notes, which --json lists")
-
-
-def print_comparison(comparison: Comparison) -> None:
-    before, after = comparison.before, comparison.after
-    _paragraph(comparison.summary)
-    changes = {"Fixed": comparison.fixed, "Remaining": comparison.remaining, "New": comparison.introduced}
-    listed = "".join(f" {title}: {', '.join(patterns)}." for title, patterns in changes.items() if patterns)
-    _paragraph(f"Verdict: {before.verdict or 'none'} before, {after.verdict or 'none'} after.{listed}")
-    say()
-    times = [
-        [_TIME_LABELS.get(t.name, t.name), *_change(t)] for t in comparison.times if t.before_us or t.after_us
-    ]
-    print_table([f"Per {comparison.per}", ">Before", ">After", ">Change"], times)
-    say()
-    rows = [
-        [_cut(k.short_name, 56), *_change(k), display.number(k.before_count), display.number(k.after_count)]
-        for k in comparison.kernels[:8]
-    ]
-    title = "Kernel" if before.devices or after.devices else "Operator"
-    print_table([title, ">Before", ">After", ">Change", ">Runs before", ">Runs after"], rows)
-    _print_notes(
-        [
-            f"{side}: {note}"
-            for side, report in (("Before", before), ("After", after))
-            for note in report.notes
-        ]
-    )
-
-
-def _change(change: Change) -> list[str]:
-    old, new = change.before_us, change.after_us
-    difference = (
-        display.DASH if old is None or new is None else f"{'+' if new > old else ''}{_time(new - old)}"
-    )
-    return [_time(old), _time(new), difference]

@@ -4,6 +4,8 @@ Times are microseconds. A `start_us` or `end_us` counts from the start of its tr
 Fractions run from 0 to 1, and what a trace cannot tell is None.
 """
 
+import os
+
 from msgspec import Struct
 
 TITLES = {
@@ -137,6 +139,19 @@ class Report(Struct, kw_only=True):
     def judged(self, device: Device) -> Usage:
         """The stretch of a GPU's time that the findings speak of."""
         return device.window if self.traces[device.trace].captured else device
+
+    def place(self, trace: int, device: int | None) -> str:
+        """What tells a GPU from the report's others, such as "rank 3". Empty if there is just one."""
+        recording, parts = self.traces[trace], []
+        if len(self.traces) > 1:
+            if recording.rank is not None and sum(t.rank == recording.rank for t in self.traces) == 1:
+                parts.append(f"rank {recording.rank}")
+            else:
+                shared = os.path.commonprefix([t.file for t in self.traces])
+                parts.append(recording.file[shared.rfind("/") + 1 :])
+        if device is not None and sum(gpu.trace == trace for gpu in self.devices) > 1:
+            parts.append(f"GPU {device}")
+        return " ".join(parts)
 
 
 class Change(Struct, kw_only=True):

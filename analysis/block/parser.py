@@ -214,9 +214,9 @@ def _ftrace_lines(
 
 
 def _blkparse_lines(words: Words, first: Array, last: Array) -> _Lines:
-    lines = _Lines(first, last, first + 5, first).where(
-        (words.initial(first) - ord("0") < 10) & (last > first + 5)
-    )
+    lines = _Lines(first, last, first + 5, first).where(last > first + 5)
+    for number in (0, 1, 3):  # device, CPU and time, unlike an ftrace line from a task such as 7z
+        lines = lines.where(words.initial(lines.first + number) - ord("0") < 10)
     kind = np.full(len(lines.first), -1)
     action = np.where(
         words.end(lines.anchor) - words.start(lines.anchor) == 1, words.initial(lines.anchor), 0

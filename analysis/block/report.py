@@ -1,6 +1,5 @@
 """From a trace file to its report, in memory that does not grow with the file."""
 
-import codecs
 import os
 from collections.abc import Iterable, Iterator
 
@@ -11,19 +10,16 @@ from ...core.io_report import DeviceIo, IoReport
 from ...core.text import clean_name
 from ..compressed import ExpandedFile, Progress
 from .device import Device
+from .lines import EXPECTED, line_blocks
 from .parser import Parser
 from .remarks import Remarks
 from .table import ISSUE, SECTOR_BYTES, Events
 
 MAX_BYTES = 256 * 2**30
 MAX_PREAMBLE_BYTES = 256 * 2**20
-BLOCK_BYTES = 2**20  # small enough to stay in the CPU's cache
 BATCH_EVENTS = 2**17
 MAX_DISORDER_NS = 10**9
 BLOCK_SIZES = [SECTOR_BYTES << shift for shift in range(8)]
-
-_EXPECTED = "give ftrace text with block_rq_* or nvme_* events, or the text that blkparse prints"
-_BLKTRACE_MAGIC = b"tae"  # after the version byte
 
 
 def characterize(
@@ -44,41 +40,15 @@ def characterize(
         raise BadInput(f"{lba_bytes} is not a block size: give a power of two from 512, usually 512 or 4096")
     file = ExpandedFile(path, max_bytes, progress)
     trace = _Trace(file.path, round(slice_s * 1e9), persistence, lba_bytes)
-    for batch in trace.batches(_blocks(file)):
+    for batch in trace.batches(line_blocks(file)):
         trace.add(batch)
     return trace.report(file.cut_short)
 
 
-def _blocks(file: ExpandedFile) -> Iterator[bytes]:
-    """Whole lines, about `BLOCK_BYTES` at a time."""
-    parts, size = [], 0
-    for number, chunk in enumerate(file):
-        parts.append(chunk if number else _first_chunk(file.path, chunk))
-        if (size := size + len(chunk)) >= BLOCK_BYTES:
-            lines, found, rest = b"".join(parts).rpartition(b"\n")
-            if not found:
-                raise BadInput(f"{file.path} has a line longer than 1 MiB: {_EXPECTED}")
-            yield lines
-            parts, size = [rest], 0
-    yield b"".join(parts)
-
-
-def _first_chunk(path: str, chunk: bytes) -> bytes:
-    if chunk[1:4] == _BLKTRACE_MAGIC:
-        raise BadInput(f"{path} is blktrace's binary output: convert it with `blkparse -i FILE`")
-    if b"\0" in chunk[:64]:
-        raise BadInput(f"{path} is binary or UTF-16, not plain text: {_EXPECTED}")
-    return chunk.removeprefix(codecs.BOM_UTF8)
-
-
 class _Trace:
     def __init__(self, path: str, slice_ns: int, persistence: int, lba_bytes: int | None) -> None:
-        self._path, self._slice_ns, self._persistence, self._lba_bytes = (
-            path,
-            slice_ns,
-            persistence,
-            lba_bytes,
-        )
+        self._path = path
+        self._slice_ns, self._persistence, self._lba_bytes = slice_ns, persistence, lba_bytes
         self._parser = Parser()
         self._remarks = Remarks()
         self._devices: dict[int, Device] = {}
@@ -94,7 +64,7 @@ class _Trace:
                 self._remarks.read(line.decode(errors="replace"))
             self._events += len(events)
             if not self._events and (searched := searched + len(block)) > MAX_PREAMBLE_BYTES:
-                raise BadInput(f"{self._path} has no block events in its first 256 MiB: {_EXPECTED}")
+                raise BadInput(f"{self._path} has no block events in its first 256 MiB: {EXPECTED}")
             parts.append(events)
             if (count := count + len(events)) >= BATCH_EVENTS:
                 batch, parts, count = Events.join(parts), [Events.empty()], 0
@@ -147,7 +117,7 @@ class _Trace:
 
     def report(self, cut_short: bool) -> IoReport:
         if not (self._events or (self._remarks.is_trace and not self._parser.unreadable_lines)):
-            raise BadInput(f"{self._path} has no block events that can be read: {_EXPECTED}")
+            raise BadInput(f"{self._path} has no block events that can be read: {EXPECTED}")
         report = IoReport(
             file=clean_name(os.path.basename(self._path)),
             events=self._events,

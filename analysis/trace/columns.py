@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .events import NO_ARGS, Event
 from .model import ANNOTATION, KERNEL, MEMCPY, MEMSET, OPERATOR, PYTHON, RUNTIME, Column
-from .stream import NO_ARGS, Event
 
 COUNTERS = ("SM efficiency", "Active warps")
 _LONGEST_US = 1e16  # centuries: a larger time is damage

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
 
 from ...core.report import Change, Comparison, KernelChange, Report
 from .verdict import main_devices
@@ -27,7 +26,8 @@ class _Side:
     def __init__(self, report: Report, per_step: bool) -> None:
         self.report, self.gpus = report, main_devices(report)
         self.steps = [(trace.steps or 1) if per_step else 1 for trace in report.traces]
-        self.length = fmean((trace.step_us or 0) if per_step else trace.window_us for trace in report.traces)
+        lengths = [(trace.step_us or 0) if per_step else trace.window_us for trace in report.traces]
+        self.length = sum(lengths) / len(lengths)
         self.totals, self.counts, self.short_names = defaultdict(float), defaultdict(float), {}
         for name, short_name, total, count, weight in self._work():
             self.totals[name] += total * weight
@@ -47,7 +47,7 @@ class _Side:
 
     def time(self, name: str) -> float | None:
         times = [getattr(self.report.judged(gpu), f"{name}_us") / self.steps[gpu.trace] for gpu in self.gpus]
-        return round(fmean(times), 3) if times else None
+        return round(sum(times) / len(times), 3) if times else None
 
     def outside_span(self) -> float | None:
         span = self.time("span")

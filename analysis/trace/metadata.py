@@ -7,8 +7,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
+from .repair import repair
+
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
+_LONGEST_SALVAGED = 2**22
 _LOG_LINE = re.compile(r"^[ \t]*(?:[A-Za-z]{1,9}[:\d]|\[[A-Z\d]+[ :\-]).*$", re.MULTILINE)
 _scan_value = json.JSONDecoder(strict=False).raw_decode
 
@@ -76,10 +79,14 @@ def _salvage(text: str) -> dict[str, Any]:
     text, keys = _LOG_LINE.sub("", text), {}
     for key in ("deviceProperties", "distributedInfo", "warpwatch", "baseTimeNanoseconds"):
         if found := re.search(rf'"{key}"\s*:\s*', text):
-            try:
-                value, end = _scan_value(text, found.end())
-            except (ValueError, RecursionError):
-                continue
-            if end < len(text):  # or else a number may have lost digits
-                keys[key] = value
+            rest = text[found.end() : found.end() + _LONGEST_SALVAGED]
+            keys[key] = _first_value(rest) or _first_value(repair(rest.encode()))
     return keys
+
+
+def _first_value(text: str) -> Any:
+    try:
+        value, end = _scan_value(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if end < len(text) else None  # a number at the very end may have lost digits

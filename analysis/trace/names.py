@@ -8,9 +8,9 @@ LONGEST_SHORT_NAME = 72
 
 _COMMUNICATION = re.compile("nccl|rccl|cross_device_reduce|deep_ep|multimem_all_reduce", re.IGNORECASE)
 _TUNED = re.compile(
-    r"(?<!fb)gem[mv]|matmul|(?<![a-z])(?:add|b|badd)?b?mm(?![a-z])|[hxw]mma|cutlass|cublas|nvjet|marlin|machete"
-    r"|cudnn|conv(?!er)|[wd]grad|fprop|winograd|fft|cusolver|cusparse|magma|triton_tem|fused_moe"
-    r"|attention|attn|flash|fmha|sdpa|cijk_|miopen|rocblas|hipblas|aiter|(?<![a-z])ck(?:::|_tile)"
+    r"(?<!fb)gem[mv]|matmul|(?<![a-z])(?:add|b|badd)?b?mm(?![a-z])|[hxw]mma|cutlass(?!::\w+_t\b)|cublas|nvjet"
+    r"|marlin|machete|cudnn|conv(?!er)|[wd]grad|fprop|winograd|fft|cusolver|cusparse|magma|triton_tem"
+    r"|fused_moe|attention|attn|flash|fmha|sdpa|cijk_|miopen|rocblas|hipblas|aiter|(?<![a-z])ck(?:::|_tile)"
     r"|^(?:void )?(?:maxwell|pascal|volta|turing|ampere|hopper|sm\d+)_",
     re.IGNORECASE,
 )

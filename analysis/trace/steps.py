@@ -45,7 +45,6 @@ def _repeats(trace: Trace) -> tuple[float, float] | None:
         ]
         if ends[-1] > ends[0]:
             period = float(ends[-1] - ends[0]) / (len(ends) - 1)
-            return round(trace.recording.window_us / period, 3) if trace.recording.captured else len(
-                ends
-            ), us(period)
+            steps = round(trace.recording.window_us / period, 3) if trace.recording.captured else len(ends)
+            return steps, us(period)
     return None

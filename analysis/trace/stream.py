@@ -4,23 +4,25 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from math import nan
-from typing import Any
 
 import msgspec
 
 from ...core import display
 from ...core.errors import BadInput, TooLarge
 from ..compressed import ExpandedFile
-from .repair import repair
+from .events import Event
+from .repair import repair, without_arguments
 
 MAX_VALUE_BYTES = 32 * 2**20  # for one event, and for the metadata on either side of the events
-_JUNK_BYTES = 2**20  # this much without one event is not a trace
+MAX_JUNK = 20_000  # unreadable values in a row
+_JUNK_BYTES, _JUNK_VALUES = 2**20, 1000  # this much before the first event is not a trace
+_NEAR_BYTES = 2**16
 
 _NEXT_EVENT = rb'\s*+,?\s*+\{\s*+(?:"[^"]{1,40}"\s*:|\})'
 _ARRAY_END = rb'\s*+,?\s*+\]\s*+(?:,\s*"|\}?\s*\Z)'
 _BETWEEN_EVENTS = re.compile(rb"\}(?=%b)" % _NEXT_EVENT)
 _EVENT_END = re.compile(rb"\}(?=%b|%b)" % (_NEXT_EVENT, _ARRAY_END))
+_OBJECT = re.compile(rb'\{\s*+"')
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _SEPARATOR = re.compile(rb"[\s,]*")
 
@@ -28,39 +30,6 @@ _SEPARATOR = re.compile(rb"[\s,]*")
 class NotATrace(BadInput):
     def __init__(self, path: str, reason: str) -> None:
         super().__init__(f"{path} is not a PyTorch trace ({reason}): give a file from export_chrome_trace")
-
-
-class Args(msgspec.Struct, frozen=True, gc=False):
-    """Any type may turn up here, since users' own annotations share these keys."""
-
-    correlation: Any = nan
-    external_id: Any = msgspec.field(default=0, name="External id")
-    old_external_id: Any = msgspec.field(default=nan, name="external id")
-    device: Any = None
-    stream: Any = None
-    registers: Any = msgspec.field(default=nan, name="registers per thread")
-    shared_memory: Any = msgspec.field(default=nan, name="shared memory")
-    blocks_per_sm: Any = msgspec.field(default=nan, name="blocks per SM")
-    warps_per_sm: Any = msgspec.field(default=nan, name="warps per SM")
-    grid: Any = None
-    block: Any = None
-    bytes: Any = nan
-    name: Any = None
-    value: Any = None
-
-
-NO_ARGS = Args()
-
-
-class Event(msgspec.Struct, gc=False):
-    ph: str
-    cat: str | None = None
-    name: str = ""
-    pid: int | float | str | None = None
-    tid: int | float | str | None = None
-    ts: float | None = None
-    dur: float | None = None
-    args: Args | None = None
 
 
 _decode_one = msgspec.json.Decoder(Event, strict=False).decode
@@ -77,6 +46,7 @@ class EventStream:
         self.before = self.after = b""
         self.closed = False
         self.count = self.repaired = self.dropped = self.dropped_bytes = 0
+        self._junk_in_a_row = 0
         self._chunks = iter(file)
         self._buffer = b""
 
@@ -141,7 +111,7 @@ class EventStream:
             events = _decode_many(b"".join((b"[", memoryview(buffer)[_skip(buffer, 0) : cut.end()], b"]")))
         except _UNREADABLE:
             return []
-        self._buffer = buffer[cut.end() :]
+        self._buffer, self._junk_in_a_row = buffer[cut.end() :], 0
         return events
 
     def _take_carefully(self, at_end: bool) -> list[Event]:
@@ -166,6 +136,8 @@ class EventStream:
         if not (guess or at_end):
             return None
         limit = guess.end() if guess else len(self._buffer)
+        if not self._buffer.startswith(b"{", start):
+            return self._drop_junk(start, limit, events)
         text = self._buffer[start:].decode("latin-1")  # one character a byte, so that offsets agree
         try:
             end = start + _scan_value(text)[1]
@@ -173,35 +145,49 @@ class EventStream:
             if _ran_out(error) and not at_end:
                 return None
             end = limit
-        if not self._keep(self._buffer[start:end], events):
+        if not self._keep(event := self._buffer[start:end], events):
+            if (bare := without_arguments(event)) and self._keep(bare, events, repaired=True):
+                return end
             self._drop(start, end, events)
         rest = _skip(self._buffer, end)
         if rest < limit and not self._buffer.startswith(b"]", rest):
-            self._drop(rest, limit, events)  # at once, so that junk is not searched again for each piece
-            return limit
+            return self._drop_junk(rest, limit, events)
         return end
 
-    def _keep(self, text: bytes, events: list[Event]) -> bool:
+    def _drop_junk(self, start: int, limit: int, events: list[Event]) -> int:
+        """Up to the next object. A long stretch goes at once, so that it is not searched for each piece."""
+        following = limit - start < _NEAR_BYTES and _OBJECT.search(self._buffer, start, limit)
+        end = following.start() if following else limit
+        if end > start:
+            self._drop(start, end, events)
+        return end
+
+    def _keep(self, text: bytes, events: list[Event], repaired: bool = False) -> bool:
         try:
-            events.append(_decode_one(text))
+            event = _decode_one(text)
         except _UNREADABLE:
             try:
-                event = _decode_one(repair(text))
+                event, repaired = _decode_one(repair(text)), True
             except _UNREADABLE:
                 return False
             if '"' in f"{event.ph}{event.cat}":
                 return False  # the repair took broken keys for part of a string
-            events.append(event)
-            self.repaired += 1
+        events.append(event)
+        self.repaired += repaired
+        self._junk_in_a_row = 0
         return True
 
     def _drop(self, start: int, end: int, events: list[Event]) -> None:
-        if self._buffer[start:end] == b"{}":
-            return  # some writers end the array with one
-        self.dropped += 1
-        self.dropped_bytes += end - start
-        if self.dropped > 1000 and not (self.count or events):
+        self._junk_in_a_row += 1
+        if self._junk_in_a_row > _JUNK_VALUES and not (self.count or events):
             raise NotATrace(self.file.path, "it holds no whole trace event")
+        if self._junk_in_a_row > MAX_JUNK:
+            raise TooLarge(
+                f"{self.file.path} has over {MAX_JUNK:,} values in a row that are not events: export it again"
+            )
+        if self._buffer[start:end] != b"{}":  # some writers end the array with one
+            self.dropped += 1
+            self.dropped_bytes += end - start
 
 
 def _skip(buffer: bytes, position: int) -> int:

@@ -24,7 +24,7 @@ def main_devices(report: Report) -> list[Device]:
 def conclude(report: Report) -> tuple[str | None, str]:
     if report.findings:
         worst = report.findings[0]
-        where = f" on rank {worst.rank}" if len(report.traces) > 1 and worst.rank is not None else ""
+        where = f" on {place}" if (place := report.place(worst.trace, worst.device)) else ""
         saving = f"{time(worst.max_saving_us)}, {share(worst.max_saving_share)} of the time"
         return worst.pattern, f"Look at {worst.blame}{where}. A fix can save up to {saving}."
     if not report.devices:
@@ -58,9 +58,7 @@ def _seen_us(report: Report, gpu: Device) -> float:
 def _doubt(report: Report, gpu: Device) -> str | None:
     """Why a GPU without findings still cannot be called healthy."""
     use, window = report.judged(gpu), gpu.window
-    who = "The GPU" if len(report.devices) == 1 else f"GPU {gpu.device}"
-    if len(report.traces) > 1 and gpu.rank is not None:
-        who += f" of rank {gpu.rank}"
+    who = f"On {place}, the GPU" if (place := report.place(gpu.trace, gpu.device)) else "The GPU"
     if use.span_us < SHORTEST_US:
         return f"{who} has only {time(use.span_us)} of activity, too little to judge: record for longer."
     if window.host_late_us - use.host_late_us > MOST_LATE_AT_EDGES * window.span_us:

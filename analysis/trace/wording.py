@@ -3,8 +3,8 @@
 from ...core import display
 
 
-def time(microseconds: float) -> str:
-    return display.duration(microseconds / 1e6)
+def time(microseconds: float | None) -> str:
+    return display.duration(None if microseconds is None else microseconds / 1e6)
 
 
 def share(part: float, whole: float = 1) -> str:

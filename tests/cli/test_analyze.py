@@ -37,14 +37,17 @@ def test_the_report_leads_with_the_verdict(warpwatch, tmp_path):
     assert report["findings"][0]["max_saving_us"] == 24_015
 
 
-def test_many_ranks_and_findings_fit_one_screen(tmp_path, capsys):
+@pytest.mark.parametrize(("columns", "lines"), [(80, 24), (100, 30), (120, 37)])
+def test_many_ranks_and_findings_fit_one_screen(tmp_path, capsys, monkeypatch, columns, lines):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setenv("LINES", str(lines))
     for rank in range(16):
         trace = training(loader_us=20_000, all_reduce_us=20_000, rank=rank, world_size=16)
         trace.run(f"void shop::\x1b[2Jscan<{'float, ' * 500}int>(float*)", 30_000, blocks=2)
         trace.write(tmp_path / f"{rank}.json")
     print_report(analyze(tmp_path))
     text = capsys.readouterr().out
-    assert len(text.splitlines()) <= 36 and max(map(len, text.splitlines())) <= 120
+    assert len(text.splitlines()) < lines and max(map(len, text.splitlines())) <= columns
     assert "few_blocks" in text and "and 15 more" in text and "\x1b" not in text
 
 
@@ -53,6 +56,13 @@ def test_compare(warpwatch, tmp_path):
     after = training(steps=6).write(tmp_path / "after.json")
     text = warpwatch("analyze", before, "--compare", after).stdout
     assert "2.00 times faster" in text and "Fixed: cpu_bound" in text and "sm80_xmma_gemm" in text
+
+
+def test_compare_takes_every_file_that_follows_it(warpwatch, tmp_path):
+    a, b, c = (training(steps=steps).write(tmp_path / f"{steps}.json") for steps in (1, 2, 3))
+    for arguments, expected in (((a, "--compare", b, c), [1, 2]), (("--compare", a, b, c), [2, 1])):
+        change = json.loads(warpwatch("analyze", *arguments, "--json").stdout)
+        assert [len(change[side]["traces"]) for side in ("before", "after")] == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +85,8 @@ def test_bad_input_gets_one_line(warpwatch, tmp_path, content, options, reason):
 def test_progress_shows_on_a_terminal(tmp_path):
     path = TraceBuilder().write(tmp_path / "long.json")
     terminal, stderr = pty.openpty()
-    command = [sys.executable, "-m", "warpwatch.cli", "analyze", path]
+    at_once = "from warpwatch.cli import main, output; output.PROGRESS_AFTER_S = 0; main.main()"
+    command = [sys.executable, "-c", at_once, "analyze", path]
     subprocess.run(
         command, stdout=subprocess.DEVNULL, stderr=stderr, env=os.environ | {"TERM": "xterm"}, check=True
     )

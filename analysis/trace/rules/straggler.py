@@ -6,7 +6,6 @@ lengths needs neither synchronised clocks nor windows that line up.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median_high, median_low
 from typing import NamedTuple
 
 from ....core.report import Finding, Kernel, Operator, Report
@@ -59,10 +58,12 @@ def check(report: Report) -> list[Finding]:
         for name, total in member.work.items():
             work[name].append(total / member.calls)
     # Each median leans to the side of the ranks that are on time, in case half are late.
-    usual_mean = {name: median_high(times) for name, times in means.items() if len(times) > len(members) / 2}
-    usual_work = {name: median_low(times + [0] * (len(members) - len(times))) for name, times in work.items()}
-    usual_own = median_low(member.own_us_per_call for member in members)
-    usual_exposed = median_high([member.exposed_us / member.calls for member in members])
+    usual_mean = {name: _high_median(times) for name, times in means.items() if len(times) > len(members) / 2}
+    usual_work = {
+        name: _low_median(times + [0] * (len(members) - len(times))) for name, times in work.items()
+    }
+    usual_own = _low_median([member.own_us_per_call for member in members])
+    usual_exposed = _high_median([member.exposed_us / member.calls for member in members])
     findings = []
     for member in members:
         shared = [(c, usual_mean[name]) for name, c in member.collectives.items() if name in usual_mean]
@@ -74,6 +75,14 @@ def check(report: Report) -> list[Finding]:
             excess = {name: total - usual_work[name] * member.calls for name, total in member.work.items()}
             findings.append(_finding(report, member, mine, theirs, wait, excess))
     return findings
+
+
+def _low_median(times: list[float]) -> float:
+    return sorted(times)[(len(times) - 1) // 2]
+
+
+def _high_median(times: list[float]) -> float:
+    return sorted(times)[len(times) // 2]
 
 
 def _members(report: Report) -> Iterator[Member]:
@@ -108,20 +117,18 @@ def _finding(
         ):
             blame, start, end = own.blame, own.start_us, own.end_us
             break
-    who = f"Rank {member.rank}" if member.rank is not None else report.traces[member.trace].file
-    if sum(gpu.trace == member.trace for gpu in report.devices) > 1:
-        who += f", GPU {member.device},"
     return Finding(
         pattern="straggler",
-        evidence=f"{who} reaches the collectives last: they take {time(mine)} there and {time(theirs)} "
-        f"on the other ranks, which wait for {share(wait, member.window_us)} of the recording.",
+        evidence=f"The last to reach the collectives is {report.place(member.trace, member.device)}: they "
+        f"take {time(mine)} there and {time(theirs)} on the other ranks, which wait for "
+        f"{share(wait, member.window_us)} of the recording.",
         figures={"collective_us": round(mine, 3), "others_collective_us": round(theirs, 3)},
         blame=blame,
         start_us=start,
         end_us=end,
         fix=FIX,
         max_saving_us=round(wait, 3),
-        max_saving_share=round(min(1, wait / member.span_us), 6),
+        max_saving_share=round(wait / (member.span_us if wait <= member.span_us else member.window_us), 6),
         device=member.device,
         trace=member.trace,
         rank=member.rank,

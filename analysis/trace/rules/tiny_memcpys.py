@@ -6,7 +6,7 @@ from ....core.report import Finding
 from ....core.text import clean_name
 from .. import intervals
 from ..activity import STALL_US, Activity
-from ..host import UNTRACED, blame_launches
+from ..blame import UNTRACED, blame_launches
 from ..model import MEMCPY
 from ..wording import share, time
 
@@ -29,8 +29,11 @@ def check(activity: Activity) -> Finding | None:
     copies = int(tiny.sum())
     if copies < LEAST_COPIES:
         return None
-    in_a_loop = np.append(False, tiny[:-1]) & (gap < STALL_US)
-    idle = np.where(in_a_loop, gap, gap.clip(max=ISSUE_US)) * tiny
+    in_a_loop = tiny & np.append(False, tiny[:-1]) & (gap < STALL_US)
+    idle = np.where(in_a_loop, gap, gap.clip(max=ISSUE_US))
+    # The host waits for a copy to itself, as in .item(), so the GPU also runs dry after one.
+    drains = tiny & activity.trace.named("DtoH", "DeviceToHost")[events.name]
+    idle = idle * tiny + np.append((idle * ~tiny)[1:], 0) * drains
     cost = idle.sum() + activity.usage.busy_us - activity.union(~tiny)
     if cost < LEAST_COST * activity.span:
         return None
@@ -38,7 +41,7 @@ def check(activity: Activity) -> Finding | None:
     blame = blame_launches(activity.trace, events.operator[tiny], weights[tiny])
     kind = clean_name(activity.trace.names[np.bincount(events.name[tiny]).argmax()])
     evidence = (
-        f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time before "
+        f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time around "
         f"them ({share(cost, activity.span)} of the time)."
     )
     blame = kind if blame == UNTRACED else blame

@@ -4,7 +4,8 @@ import numpy as np
 
 from ....core.report import Finding
 from ..activity import STALL_US, Activity
-from ..host import UNTRACED, blame_launches, values
+from ..blame import UNTRACED, blame_launches
+from ..host import values
 from ..kernels import label, rank_kernels
 from ..wording import share, time
 from .few_blocks import LONG_US
@@ -28,9 +29,8 @@ def check(activity: Activity) -> Finding | None:
         return None
     mean, fill = activity.length[compute].mean(), activity.weighted_mean(events.sm_fill, compute)
     launch_us = values(host.end, events.launch, 0) - values(host.start, events.launch, 0)
-    own_launch = (
-        values(np.bincount(events.launch + 1)[1:], events.launch, 0) == 1
-    )  # a graph's kernels share one
+    # A graph's kernels share one launch.
+    own_launch = values(np.bincount(events.launch + 1)[1:], events.launch, 0) == 1
     quicker = ((activity.length < launch_us) & own_launch)[compute].mean()
     short = compute & (activity.length < LONG_US)
     unfilled = activity.unfilled(short).sum()

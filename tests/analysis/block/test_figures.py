@@ -19,7 +19,7 @@ def analyse(tmp_path_factory):
         path.write_text(text_of(events))
         lines = path.read_bytes().splitlines(keepends=True)
         blocks = [b"".join(lines[at : at + batch_lines]) for at in range(0, len(lines), batch_lines)]
-        with mock.patch.multiple(report, _blocks=lambda _: blocks, BATCH_EVENTS=1):
+        with mock.patch.multiple(report, line_blocks=lambda _: blocks, BATCH_EVENTS=1):
             return characterize(path, **options)
 
     return run

@@ -50,6 +50,11 @@ def test_every_form_gives_the_same_report(read, form):
     assert processes == [(100, "loader", 2), (7, "a [b]: c/0-1", 1)]
 
 
+def test_a_task_whose_name_starts_with_a_digit_is_not_blkparse(read):
+    result = read(FORMS["trace-cmd"].replace("loader", "7z"))
+    assert (result.devices[0].processes[0].name, result.unreadable_lines) == ("7z", 0)
+
+
 def test_a_passed_through_command_moves_no_data(read):
     line = ftrace_line(Event(300, "D", 0, 0, "N")).replace("()", "(12 00 00 00 24 00)")
     result = read(TEXT + line)

@@ -85,6 +85,8 @@ def test_begin_and_end_events(file_of):
         (b'"caf\xe9"', "caf\ufffd"),
         (b'"pg", "Process Group Description": , "Ranks": "[0]"', "pg"),
         (b'"fast", "bandwidth": inf', "fast"),
+        (b'"scalars", "Inputs": [1, inf, -nan, NaN]', "scalars"),
+        (rb'"caf\udce9 \ud83d\ude00"', r"caf\udce9 " + "\U0001f600"),
         (b'"dims", "Inputs": ["a\\d", "b\tc"]', "dims"),
     ],
 )
@@ -108,6 +110,32 @@ def test_an_unreadable_event_is_dropped_and_counted(file_of, clean):
     report = analyze(file_of(TEXT.replace(b'"cat": "kernel",', b'"cat" "kernel" [', 2)))
     assert report.devices[0].kernel_count == clean.devices[0].kernel_count - 2
     assert report.notes[0].startswith("Dropped 2 unreadable events")
+
+
+def test_an_event_outlives_arguments_beyond_repair(file_of, clean):
+    report = analyze(file_of(TEXT.replace(b'"args": {}', b'"args": {"Inputs": ["", ""linear""]}')))
+    assert report.traces[0].repaired_events == TEXT.count(b'"args": {}') > 0
+    assert report.findings == clean.findings
+
+
+@pytest.mark.parametrize("junk", [b"\nWARNING: buffer full\n", b"null,", b"7, [1],"])
+def test_junk_between_events_costs_no_event(file_of, clean, junk):
+    report = analyze(file_of(TEXT.replace(b"\n  },", b"\n  }," + junk, 5)))
+    assert (report.traces[0].events, report.traces[0].dropped_events) == (clean.traces[0].events, 5)
+
+
+@pytest.mark.parametrize("junk", [b",{}", b',{"id": 1}'])
+def test_endless_junk_after_the_events_is_refused(file_of, monkeypatch, junk):
+    monkeypatch.setattr(stream, "MAX_JUNK", 100)
+    with pytest.raises(TooLarge, match="in a row"):
+        analyze(file_of(TEXT[: TEXT.rindex(b"\n ]")] + junk * 200))
+
+
+@pytest.mark.parametrize("fault", [b'"Process Group Description": ,', b'"name": "a "b" \\d",'])
+def test_invalid_metadata_keeps_the_rank(file_of, fault):
+    text = json.dumps(training(rank=3, world_size=4).document()).encode()
+    [recording] = analyze(file_of(text.replace(b'"rank"', fault + b'"rank"'))).traces
+    assert (recording.rank, recording.damaged_metadata) == (3, True)
 
 
 def test_impossible_times_are_dropped_and_odd_arguments_ignored(report_of):
@@ -167,10 +195,11 @@ def test_damage_costs_only_the_events_that_it_touches(file_of, place, noise, rem
         (b"[]", "no whole trace event"),
         (b"[" + b"1," * 10**6 + b"1]", "no whole trace event"),
         (b"[" + b'{"id": 1},' * 10**5 + b"{}]", "no whole trace event"),
+        (b"[" + b"{}," * 10**6, "no whole trace event"),
         (b"[" * 10**6, "no whole trace event"),
         (b"\x1f\x8b" + b"junk" * 9, "damaged gzip"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_not_a_trace_is_refused(file_of, content, reason):
     with pytest.raises(BadInput, match=reason):

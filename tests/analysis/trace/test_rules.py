@@ -59,6 +59,34 @@ def test_a_stall_without_events_says_so(report_of):
     assert report_of(trace).findings[0].blame == "untraced host code"
 
 
+@pytest.mark.parametrize("step_category", ["user_annotation", "Operator"])
+@pytest.mark.parametrize(
+    ("name", "category", "calls", "length"),
+    [
+        ("aten::select", "cpu_op", 300, 30),
+        ("aten::sort", "cpu_op", 1, 700),
+        ("parse", "user_annotation", 1, 700),
+    ],
+    ids=["a stall of small operators", "an operator in each gap", "an annotation in each gap"],
+)
+def test_host_work_is_blamed_and_not_the_launch_after_it(
+    report_of, step_category, name, category, calls, length
+):
+    trace = TraceBuilder()
+    with trace.within("ProfilerStep#1", step_category):
+        for _ in range(10):
+            for _ in range(calls):
+                trace.host(name, length, category)
+            trace.run(GEMM, 200, operator="aten::mm")
+    [finding] = report_of(trace).findings
+    assert finding.blame == name and "to the GPU" in finding.fix
+
+
+def test_slow_launches_are_blamed_on_their_operator(report_of):
+    [finding] = report_of(repeated(20, GEMM, 200, launch=500, operator="aten::mm")).findings
+    assert finding.blame == "aten::mm" and "Launch less often" in finding.fix
+
+
 def test_idle_time_with_a_punctual_host_is_inconclusive(report_of):
     trace = repeated(10, GEMM, 1000)
     for number, event in enumerate(e for e in trace.events if e["cat"] == "kernel"):
@@ -75,6 +103,14 @@ def test_waiting_for_another_gpu_is_not_cpu_bound(report_of):
         trace.synchronize()
     report = report_of(trace)
     assert (report.verdict, [gpu.kernel_count for gpu in report.devices]) == ("inconclusive", [5, 5])
+
+
+def test_the_summary_names_the_gpu_or_file_at_fault(report_of):
+    trace = TraceBuilder(gpus=2)
+    trace.run(GEMM, 9000)
+    trace.run(GATHER, 9000, blocks=2, device=1)
+    assert " on GPU 1." in report_of(trace).summary
+    assert " on 2.json." in report_of(training(), training(loader_us=8000)).summary
 
 
 def test_a_gpu_that_is_merely_touched_raises_nothing(report_of):
@@ -96,6 +132,16 @@ def test_a_loop_of_tiny_copies(report_of, size):
     assert (report.verdict, finding.blame) == ("tiny_memcpys", "aten::copy_ in split_features")
     assert finding.figures["copies"] == 500
     assert finding.max_saving_us == pytest.approx(500 * 85, rel=0.01)
+
+
+def test_item_in_a_loop_is_tiny_copies(report_of):
+    trace = TraceBuilder()
+    for _ in range(200):
+        trace.run(ADD, 6, launch=20, operator="aten::add")
+        trace.copy(4, name="Memcpy DtoH (Device -> Pageable)", operator="aten::item", launch=10)
+        trace.synchronize()
+    report = report_of(trace)
+    assert (report.verdict, report.findings[0].blame) == ("tiny_memcpys", "aten::item")
 
 
 def test_many_tiny_copies_that_cost_little_are_fine(report_of):
@@ -133,6 +179,8 @@ def test_few_blocks_beside_other_work_lose_nothing(report_of):
         (GATHER, "shop::gather", ["dominant_kernel"]),
         ("void fbgemm_gpu::permute_kernel<float>(float*)", "fbgemm::permute", ["dominant_kernel"]),
         ("void convert_layout(float*)", "aten::to", ["dominant_kernel"]),
+        ("void gather<cutlass::half_t>(cutlass::half_t*)", "lookup", ["dominant_kernel"]),
+        ("void cutlass::Kernel2<Tile>(Params)", "project", []),
         ("void flash::flash_fwd_kernel<T>(Params)", "attend", []),
         ("Cijk_Alik_Bljk_BBS_BH", "project", []),
         ("vendor_special", "aten::addmm", []),

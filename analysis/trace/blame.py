@@ -1,0 +1,118 @@
+"""Which operator or annotation on the host to blame for a GPU's lost time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.text import clean_name
+from . import intervals
+from .host import STEP_MARK, nearest, values
+from .model import ANNOTATION, OPERATOR, PYTHON, RUNTIME, Column, HostEvents, Trace
+
+UNTRACED = "untraced host code"
+_DEEPEST_SEARCH = 500  # Python frames whose return was missed can nest without end
+
+
+class HostWork(NamedTuple):
+    blame: str
+    time: float
+    launches: bool  # GPU work, as opposed to computing on the host
+    traced: float  # the time in all operators, this one included
+
+
+def blame_stall(trace: Trace, thread: int, start: float, end: float) -> str:
+    """The shortest event that covers half of a stall, on the launching thread if it has one."""
+    chain = _covering(trace, thread, start, end)
+    if not chain:
+        others = (_covering(trace, other, start, end) for other in range(min(len(trace.threads), 64)))
+        working = [rows for rows in others if rows and trace.host.kind[rows[0]] != PYTHON]
+        chain = min(working, key=lambda rows: trace.host.end[rows[0]] - trace.host.start[rows[0]], default=[])
+    loaders = [row for row in chain if "enumerate(DataLoader)" in _name_of(trace, row)]
+    return _describe(trace, (loaders or chain)[0]) if chain else UNTRACED
+
+
+def _covering(trace: Trace, thread: int, start: float, end: float) -> list[int]:
+    events = trace.host
+    row = int(events.position.searchsorted(thread * trace.thread_stride + (start + end) / 2, "right")) - 1
+    if row < 0 or events.thread[row] != thread:
+        return []
+    return [
+        row
+        for row in _outwards(events, row)
+        if min(events.end[row], end) - max(events.start[row], start) >= (end - start) / 2
+        and not _name_of(trace, row).startswith((STEP_MARK, "<built-in"))
+    ]
+
+
+def blame_launches(trace: Trace, operators: Column, weights: Column) -> str:
+    """The operator, as the user called it, behind most of the weight."""
+    row, _ = _heaviest(trace, values(_outermost(trace), operators, -1), weights)
+    return _describe(trace, row) if row >= 0 else UNTRACED
+
+
+def busiest_during(trace: Trace, thread: Column, start: Column, length: Column) -> HostWork:
+    """What the threads ran most during these stretches, however short each of its calls was."""
+    events, outermost = trace.host, _outermost(trace)
+    marked = events.kind <= ANNOTATION
+    holds_others = np.zeros(len(marked) + 1, dtype=bool)
+    holds_others[nearest(events, marked)[marked]] = True
+    wanted = (events.kind == OPERATOR) | (marked & ~holds_others[:-1])
+    rows = np.flatnonzero(wanted & (outermost == np.arange(len(marked))))
+    since = start + thread * trace.thread_stride
+    order, position = np.argsort(since), events.position[rows]
+    times = intervals.overlap(
+        since[order], (since + length)[order], position, position + events.end[rows] - events.start[rows]
+    )
+    times *= ~trace.named(STEP_MARK)[events.name[rows]]
+    busiest, time = _heaviest(trace, rows[times > 0], times[times > 0])
+    if busiest < 0:
+        return HostWork(UNTRACED, 0, launches=False, traced=0)
+    launchers = np.concatenate([values(outermost, gpu.operator, -1) for gpu in trace.gpus.values()])
+    launches = (values(events.name, launchers, -1) == events.name[busiest]).any()
+    return HostWork(_describe(trace, busiest), time, bool(launches), times.sum())
+
+
+def _heaviest(trace: Trace, rows: Column, weights: Column) -> tuple[int, float]:
+    """A typical row of the name that weighs most, or -1, and that name's weight."""
+    names = values(trace.host.name, rows, -1)
+    known = ~values(trace.named(STEP_MARK), names, True)
+    if not known.any():
+        return -1, 0
+    mine = names == np.bincount(names[known], weights[known] + 1e-9).argmax()
+    so_far = np.cumsum(weights[mine])
+    return int(rows[mine][so_far.searchsorted(so_far[-1] / 2)]), float(so_far[-1])
+
+
+def _outermost(trace: Trace) -> Column:
+    """For each event, the furthest operator around it, or else itself. Older traces call a step one."""
+    events = trace.host
+    above = nearest(events, (events.kind == OPERATOR) & ~trace.named(STEP_MARK)[events.name])
+    found = np.where(above >= 0, above, np.arange(len(above), dtype=np.int32))
+    while ((further := found[found]) != found).any():
+        found = further
+    return found
+
+
+def _name_of(trace: Trace, row: int) -> str:
+    return trace.names[trace.host.name[row]]
+
+
+def _describe(trace: Trace, row: int) -> str:
+    """An event's name and, unless it is an annotation itself, the annotation that places it."""
+    name, kinds = clean_name(_name_of(trace, row)), trace.host.kind
+    if kinds[row] == ANNOTATION or "enumerate(DataLoader)" in name:
+        return name
+    places = (ANNOTATION, OPERATOR) if kinds[row] == RUNTIME else (ANNOTATION,)
+    for outer in _outwards(trace.host, row):
+        if kinds[outer] in places and not _name_of(trace, outer).startswith(STEP_MARK):
+            return f"{name} in {clean_name(_name_of(trace, outer))}"
+    return name
+
+
+def _outwards(events: HostEvents, row: int) -> Iterator[int]:
+    for _ in range(_DEEPEST_SEARCH):
+        if row < 0:
+            return
+        yield row
+        row = int(events.parent[row])
