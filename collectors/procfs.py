@@ -55,7 +55,7 @@ class Procfs:
     def pids(self) -> list[int]:
         return [int(name) for name in list_folder(self.path) if name.isdecimal()]
 
-    def read(self, pid: int, name: str) -> str:
+    def read(self, pid: int | str, name: str) -> str:
         return read_text(f"{self.path}/{pid}/{name}")
 
     def stat(self, pid: int) -> Stat | None:
@@ -88,7 +88,7 @@ class Procfs:
         uids = self.status(pid).get("Uid", "").split()
         return int(uids[0]) if uids and uids[0].isdecimal() else None
 
-    def cgroups(self, pid: int) -> tuple[str, ...]:
+    def cgroups(self, pid: int | str) -> tuple[str, ...]:
         """The process's distinct paths, over all hierarchies."""
         lines = self.read(pid, "cgroup").split("\n")
         return tuple(dict.fromkeys(line.split(":", 2)[-1] for line in lines if line))

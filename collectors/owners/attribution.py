@@ -40,7 +40,6 @@ class Attribution:
         self._host = Host(settings)
         self._registry = Registry(self._host)
         self._allocations = Allocations(self._host, self._registry)
-        self._last: dict[str, list[Holder]] = {}
         self._listed: dict[str, list[tuple[int, int]]] = {}  # each GPU's pids and their start times
         self._unattributed = (-math.inf, "")
         self._failure = ""
@@ -58,7 +57,6 @@ class Attribution:
             self._failure = f"GPU time is unattributed after {error!r}: see the daemon's log"
             holders = {s.gpu.uuid: [Holder(UNATTRIBUTED)] for s in samples if s.processes or _busy(s)}
         self._watch_unattributed(samples, holders)
-        self._last = holders
         self._duration_ms = (time.perf_counter() - started) * 1000
         return holders
 
@@ -106,6 +104,9 @@ class Attribution:
             p: self._registry.enrol(p, s, not s.is_service) for p, s in sightings.items() if p not in services
         }
         allocations = self._allocations.update([sample.gpu for sample in samples], set(jobs.values()), look)
+        # A process that has just ended may still be listed, and its GPU still read busy. That is no stranger.
+        ended = {pid for listed in self._listed.values() for pid, _ in listed} - sightings.keys()
+        was_used = {uuid for uuid, listed in self._listed.items() if listed}
         self._listed = {
             uuid: [(p.pid, sightings[p.pid].stat.start) for p in listed if p.pid in jobs]
             for uuid, listed in processes.items()
@@ -116,9 +117,9 @@ class Attribution:
             owners = {pid: job.charge(sightings[pid].claim.overrides) for pid, job in jobs.items()}
             for sample in samples:
                 uuid = sample.gpu.uuid
-                listed = (process for process in processes[uuid] if process.pid not in services)
+                listed = (p for p in processes[uuid] if p.pid not in services and p.pid not in ended)
                 tenants = [Tenant(p, jobs.get(p.pid), owners.get(p.pid, UNATTRIBUTED)) for p in listed]
-                if found := split(tenants, allocations.get(uuid, ()), _busy(sample)):
+                if found := split(tenants, allocations.get(uuid, ()), _busy(sample) and uuid not in was_used):
                     holders[uuid] = found
         return holders
 
@@ -153,11 +154,7 @@ class Attribution:
 
     def _watch_unattributed(self, samples: Sequence[GpuSample], holders: dict[str, list[Holder]]) -> None:
         for sample in samples:
-            uuid = sample.gpu.uuid
-            # A GPU reads busy for one more sample after its process ends, which is no fault.
-            if any(holder.owner is UNATTRIBUTED for holder in holders.get(uuid, ())) and (
-                uuid not in self._last or any(holder.owner is UNATTRIBUTED for holder in self._last[uuid])
-            ):
+            if any(holder.owner is UNATTRIBUTED for holder in holders.get(sample.gpu.uuid, ())):
                 self._unattributed = (
                     time.monotonic(),
                     f"GPU {sample.gpu.index} is in use with no visible owner, so its time is unattributed: "

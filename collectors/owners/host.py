@@ -50,6 +50,7 @@ class Host:
         self.proc = Procfs(self.root)
         self.boot_id = self.proc.boot_id()
         self.boot_time = self.proc.boot_time()
+        self.own_cgroups = self.proc.cgroups("self")
         self.background = Background()
         self.pods = PodList(settings) if settings.kubernetes_api else None
 

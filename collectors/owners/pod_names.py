@@ -21,6 +21,9 @@ _POD_OF_JOB = [
 ]
 _RAY_WORKER = re.compile(rf"(.+?)-(?:[a-z0-9]+-group|[a-z0-9]+)-worker{_SUFFIX}")
 _POD_SUFFIX = re.compile(rf"(?:-{_RANDOM}{{8,10}}{_SUFFIX}|-\d{{1,4}})$")  # Deployment, StatefulSet
+# A longer name is cut to make room for its last five characters, and loses the dash before them.
+_LONGEST_GENERATED = 63
+_CUT_SUFFIX = re.compile(rf"(?:-{_RANDOM}{{0,10}})?{_RANDOM}{{5}}$")
 # generateName, a CronJob's minute or a timestamp, and what RayJob adds.
 _RUN_SUFFIX = re.compile(rf"(?:(?:-raycluster)?{_SUFFIX}|-\d{{8,}}(?:-\d{{4,6}})?)+$")
 
@@ -42,7 +45,8 @@ def names_from_pod(pod: str, ray_cluster: str = "", runs_ray: bool = False) -> t
     for pattern in (*_POD_OF_JOB, _RAY_WORKER) if runs_ray else _POD_OF_JOB:
         if found := pattern.fullmatch(pod):
             return found[1], _recurring(found[1])
-    return pod, _recurring(_POD_SUFFIX.sub("", pod))
+    cut_short = len(pod) == _LONGEST_GENERATED and not _POD_SUFFIX.search(pod)
+    return pod, _recurring((_CUT_SUFFIX if cut_short else _POD_SUFFIX).sub("", pod))
 
 
 def names_from_api(pod: Metadata) -> tuple[str, str, str]:

@@ -43,6 +43,8 @@ def _genuine(place: Place, path: str) -> Place | None:
 
 def claim_of(process: Process, look: Look) -> Claim:
     place = locate(process.cgroups)
+    if place and place.scheduler not in BATCH and place == locate(look.host.own_cgroups):
+        place = None  # seen from inside, a container, pod or service is the whole host
     evidence = f"cgroup {place.cgroup or place.job}" if place else ""
     if not place or not place.job:
         place, evidence = _outside_job_cgroups(process, look, place.scheduler if place else "")

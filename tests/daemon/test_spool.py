@@ -1,9 +1,11 @@
 """The spool and the sender, against a real server."""
 
+import errno
 import os
 import shutil
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -136,3 +138,30 @@ def test_a_lost_acknowledgement_doubles_nothing(spool, server):
     wait_for(lambda: not spool.waiting)
     sender.close(60)
     assert (client.calls, stored_minutes(server)) == (2, 1)
+
+
+def test_a_renamed_host_is_not_taken_for_a_restore(spool, server, caplog):
+    for number, host in enumerate(["old", "new"]):
+        spool.put(minute(number, host))
+        deliver(spool, server, host)
+    assert (stored_minutes(server), "restore" in caplog.text) == (2, False)
+
+
+def test_running_out_of_descriptors_sets_nothing_aside(spool, server, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    spool.put(minute(0))
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", refuse)
+        deliver(spool, server)
+    deliver(spool, server)
+    assert (stored_minutes(server), spool.health().state) == (1, "ok")
+
+
+def test_only_a_full_disk_costs_the_batches_kept_for_a_restore(spool, tmp_path, server):
+    spool.put(minute(0))
+    deliver(spool, server)
+    (tmp_path / "spool/draft").mkdir()
+    spool.put(minute(1))
+    assert (spool.health().state, len(os.listdir(tmp_path / "spool/sent"))) == ("warning", 1)

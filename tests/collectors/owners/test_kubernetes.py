@@ -29,6 +29,11 @@ def service_account(tmp_path, monkeypatch):
         ("nightly-29387520-3-m8z4t", "nightly-29387520", "nightly"),
         ("sft-x7k2p-master-0", "sft-x7k2p", "sft"),
         ("sft-20260102-1200-worker-1", "sft-20260102-1200", "sft"),
+        *(
+            (pod, pod, "a" * length)
+            for length in (48, 52, 57, 58)
+            for pod in [f"{'a' * length}-5d4f8b9c7-"[:58] + "zx2kq"]
+        ),
         ("llama-train", "llama-train", "llama-train"),
         ("resnet50", "resnet50", "resnet50"),
     ],

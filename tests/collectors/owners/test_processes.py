@@ -249,3 +249,21 @@ def test_no_secret_or_argument_is_kept(fake_host, attribution_for):
     assert "user1/train.py" in kept
     assert "s3cret" not in repr(attribution.identify(100))
     assert "WANDB_API_KEY" not in kept
+
+
+def test_a_copy_of_a_host_needs_no_stat_files(fake_host, attribution_for):
+    fake_host.spawn(99, "/", uid=0, argv=["slurmstepd: [48218.1]"])
+    fake_host.spawn(100, f"{SLUID}/step_1/user/task_0")
+    fake_host.write("/proc/100/status", "Uid:\t5101\t5101\t5101\t5101\nPPid:\t99\n")
+    for pid in (99, 100):
+        fake_host.path(f"/proc/{pid}/stat").unlink()
+    owner = attribution_for().explain(100, patience=30).owner
+    assert (owner.job, owner.workflow) == ("48218", "user1/train.py")
+
+
+def test_inside_its_own_container_the_daemon_tells_launches_apart(fake_host, attribution_for):
+    fake_host.spawn("self", f"/docker/{CONTAINER}")
+    for pid, script in ((100, "train.py"), (101, "serve.py")):
+        fake_host.spawn(pid, f"/docker/{CONTAINER}", argv=["python", script])
+    holders = attribution_for().holders(samples({"GPU-0": [100], "GPU-1": [101]}))
+    assert shares(holders, "workflow") == {"GPU-0": {"user1/train.py": 1}, "GPU-1": {"user1/serve.py": 1}}

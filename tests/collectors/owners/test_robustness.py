@@ -25,6 +25,8 @@ def test_a_reused_pid_is_read_again_and_a_vanished_one_is_unattributed(fake_host
         fake_host.slurm_job(100, job, start=start)
         assert shares(attribution.holders(running)) == {"GPU-0": {str(job): 1}}
     fake_host.end(100)
+    assert attribution.holders(running) == {}  # the sample in which it ended
+    assert attribution.health()[0].state == "ok"
     assert shares(attribution.holders(running), "workflow") == {"GPU-0": {"(unattributed)": 1}}
     assert attribution.identify(100) is None
     assert attribution.health()[0].state == "ok"  # one such sample is normal as a process ends

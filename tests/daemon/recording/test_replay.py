@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 from datetime import UTC, datetime
@@ -121,9 +122,10 @@ def test_a_file_saved_another_way_reads_the_same(batches, form):
         ("timestamp;gpu;memory_used_mib\n1;0;14.586\n", "decimal or a thousands"),
         ("timestamp,gpu,share\n1,0,2\n", "share '2'"),
         ("timestamp,gpu\n1,\n", "gpu '' is empty"),
+        (text() + "gpu,timestamp\n0,1\n", "line 18 is a header with other columns"),
         ("x" * 100_000, "longer than the limit"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_file_is_refused_with_its_cause(batches, content, message):
     with pytest.raises(BadInput, match=message):
@@ -186,3 +188,29 @@ def test_any_cells_load_or_are_refused(batches, rows):
         assert "\n" not in str(error)
     else:
         assert all(row.gpu_us > 0 for one in loaded for row in one.rows)
+
+
+def test_a_slow_gpu_among_many_fast_ones_has_no_gaps(batches, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_ROWS", 50)
+    rows = (f"{T + n},{gpu}\n" for n in range(601) for gpu in range(5) if gpu or not n % 60)
+    loaded = batches("timestamp,gpu\n" + "".join(rows))
+    assert sum(row.gpu_us for one in loaded for row in one.rows) == 5 * 600e6
+
+
+def test_daily_rows_of_a_much_shared_gpu_fit_the_servers_limits(load, server):
+    load(
+        "timestamp,gpu,workflow\n"
+        + "".join(f"{T + 86400 * day},0,w{n}\n" for day in (0, 1) for n in range(16))
+    )
+    assert seconds_by_workflow(server) == {f"w{n}": 5400 for n in range(16)}
+
+
+def test_a_sensor_that_reads_a_little_over_one_is_not_in_percent(load):
+    result = load(f"timestamp,gpu,sm_active\n{T},0,1\n{T + 1},0,1.29\n{T + 2},0,1\n")
+    assert result.dropped_values == {"sm_active": 1}
+
+
+def test_a_gzip_file_that_is_cut_short_is_refused(tmp_path, server):
+    (tmp_path / "r.csv.gz").write_bytes(gzip.compress(text().encode())[:-20])
+    with pytest.raises(BadInput, match="not a whole gzip file"):
+        replay(tmp_path / "r.csv.gz", server)
