@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,10 +13,11 @@ from ...core.answers import Grouping, RankedRow, Ranking, SortKey, Unjudged, fig
 from ...core.metrics import US_PER_HOUR, Totals
 from ...core.verdicts import LOW_WARP_FILL, Verdict, judge
 from .periods import Period
-from .sums import Selection, grouped_sums
+from .sums import STATEMENTS_KEPT, Selection, by_label_set, regroup, usage_rows
+from .tables import labelsets
 
 IDLE_HOLDERS_SHOWN = 3
-_FACTS = ("workflow", "user", "team", "model", "cause", "source", "origin", "shared")
+_BETWEEN = "\n"  # which no name holds
 _SHORTCUTS: dict[SortKey, Callable[[Totals], Any]] = {
     "gpu_hours": lambda totals: totals.gpu_us,
     "idle_gpu_hours": lambda totals: totals.idle_gpu_hours,
@@ -33,9 +35,11 @@ class RankingOptions(Struct, frozen=True, kw_only=True):
 
 
 class _Group:
+    __slots__ = ("rows", "totals", "uncounted")
+
     def __init__(self) -> None:
         self.totals = Totals()
-        self.facts: list[list[Any]] = []
+        self.rows: list[sa.Row] = []
         self.uncounted: list[tuple[str, str, int]] = []
 
     def is_below(self, threshold: float) -> bool:
@@ -43,20 +47,41 @@ class _Group:
         return bound is not None and bound < threshold
 
 
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _query(rows: sa.Subquery, by: Grouping) -> sa.Select[*tuple[Any, ...]]:
+    """A row or two for each group, however many label sets it has. Least and greatest tell if a name is the only one."""
+    # A host seldom has a label set for long, so summing by both first would save nothing.
+    summed, labels = rows if by == "host" else by_label_set(rows), labelsets.c
+    uncounted = summed.c.sm_occupancy.is_(None)
+    keys = [
+        (summed.c.host if by == "host" else labels[by]).label("name"),
+        (labels.workflow != sa.literal_column("''")).label("held"),
+        labels.origin,
+        *(sa.case((uncounted, labels[name])).label(f"uncounted_{name}") for name in ("model", "cause")),
+    ]
+    return regroup(
+        summed,
+        keys,
+        *(end(labels[name]) for name in ("user", "team") for end in (sa.func.min, sa.func.max)),
+        sa.func.max(labels.shared),
+        sa.func.aggregate_strings(labels.source, _BETWEEN),
+    )
+
+
 def rank(connection: sa.Connection, selection: Selection, period: Period, options: RankingOptions) -> Ranking:
     groups: dict[str, _Group] = defaultdict(_Group)
     held, all_us, origins = Totals(), 0, set()
-    for (name, *facts), gpu_us, sums, max_warps in grouped_sums(
-        connection, selection, period, (options.by, *_FACTS)
-    ):
-        workflow, _, _, model, cause, _, origin, _ = facts
+    stored = usage_rows(connection, selection, period, ["host"] if options.by == "host" else [])
+    for row in connection.execute(_query(stored, options.by)).all():
+        name, is_held, origin, model, cause = row[:5]
+        max_warps, gpu_us, *sums = row[-2 - metrics.RANKED :]
         all_us += gpu_us
         origins.add(origin)
-        if workflow:
+        if is_held:
             group = groups[name]
             group.totals.add(gpu_us, sums, max_warps)
-            group.facts.append(facts)
-            if sums[metrics.SM_OCCUPANCY] is None:
+            group.rows.append(row)
+            if model is not None:
                 group.uncounted.append((model, cause or "no_counters", gpu_us))
     for group in groups.values():
         held.merge(group.totals)
@@ -114,16 +139,18 @@ def _unjudged(groups: Iterable[_Group], threshold: float) -> list[Unjudged]:
 
 
 def _row(name: str, group: _Group, all_us: int) -> RankedRow:
-    _, users, teams, _, _, sources, origins, shared = map(set, zip(*group.facts, strict=True))
+    _, _, origins, _, _, min_users, max_users, min_teams, max_teams, shared, sources, *_ = zip(
+        *group.rows, strict=True
+    )
     return RankedRow(
         **figures(group.totals),
         name=name or None,
         gpu_hours_share=group.totals.gpu_us / all_us,
-        user=only(users),
-        team=only(teams),
+        user=only({*min_users, *max_users}),
+        team=only({*min_teams, *max_teams}),
         shared=any(shared),
-        sources=sorted(sources - {""}),
-        origins=sorted(origins),
+        sources=sorted(set(_BETWEEN.join(sources).split(_BETWEEN)) - {""}),
+        origins=sorted(set(origins)),
     )
 
 

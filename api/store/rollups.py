@@ -13,8 +13,10 @@ from .periods import Horizon
 from .tables import gpu_minutes, job_usage, usage
 from .upsert import ADD, upsert
 
-SPANS = {usage: (WEEK, DAY, HOUR), job_usage: (DAY, HOUR)}
+QUARTER_DAY = 6 * HOUR  # or a period that starts just after midnight would read 23 hours' rows
+SPANS = {usage: (WEEK, DAY, QUARTER_DAY, HOUR), job_usage: (DAY, HOUR)}
 
+_LASTING_SPANS = {table: [span for span in spans if span >= DAY] for table, spans in SPANS.items()}
 _MERGE = dict.fromkeys(("gpu_us", *NAMES), ADD)
 _RANKED_BITS = (1 << RANKED) - 1
 
@@ -84,10 +86,10 @@ def store_usage(connection: sa.Connection, batches: list[Batch], horizon: Horizo
 def _roll_up(job_hours: Groups, horizon: Horizon) -> tuple[Groups, Groups]:
     by_job, by_labels = Groups(), Groups()
     for (hour, labels, job, host, measured), amounts in job_hours.summed():
-        kept = None if hour >= horizon.hours else -1
-        for span in SPANS[job_usage][:kept]:
+        kept = SPANS if hour >= horizon.hours else _LASTING_SPANS
+        for span in kept[job_usage]:
             by_job[span, hour - hour % span, labels, job, host, measured].append(amounts)
         ranked = amounts[: 1 + RANKED]
-        for span in SPANS[usage][:kept]:
+        for span in kept[usage]:
             by_labels[span, hour - hour % span, labels, measured & _RANKED_BITS].append(ranked)
     return by_job, by_labels

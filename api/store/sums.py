@@ -1,6 +1,7 @@
 """The one query behind every figure: sums over a period, for a selection, grouped by some keys."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +14,15 @@ from .rollups import SPANS
 from .tables import gpu_minutes, job_usage, jobs, labelsets, usage
 
 LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")
+STATEMENTS_KEPT = 64  # building one takes as long as a small fleet takes to answer it
 _MOST_PROBES = 1500
+_AMOUNTS = frozenset(("gpu_us", *NAMES))
+_FIRST_AND_LAST_WEEK = sa.select(
+    *(
+        sa.select(end(usage.c.t)).where(usage.c.span == WEEK).scalar_subquery()
+        for end in (sa.func.min, sa.func.max)
+    )
+)
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -27,6 +36,10 @@ class Selection(Struct, frozen=True, kw_only=True):
     cluster: str | None = None
     host: str | None = None
     job: str | None = None  # its id or its alias
+
+    @property
+    def narrows_labels(self) -> bool:
+        return any(getattr(self, name) is not None for name in (*LABEL_FILTERS, "job"))
 
     def on_labels(self) -> list[sa.ColumnElement[bool]]:
         return [
@@ -69,13 +82,24 @@ def usage_rows(
 
     Keys may be `job`, `host`, `gpu` (from minute rows alone) and, with a step in seconds, `t`.
     """
+    period = _within_data(connection, period) if selection.narrows_labels else period
+    return _tiles(selection, period, tuple(keys), width, step, None if job_ids is None else tuple(job_ids))
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _tiles(
+    selection: Selection,
+    period: Period,
+    keys: tuple[str, ...],
+    width: int,
+    step: int | None,
+    job_ids: tuple[int, ...] | None,
+) -> sa.Subquery:
     by_job = {"job", "host"} & set(keys) or width > RANKED or (selection.host, selection.job) != (None, None)
     rollup = job_usage if by_job else usage
     spans = [span for span in SPANS[rollup] if "gpu" not in keys and (step or span) % span == 0]
-    narrow = selection.job is not None or bool(selection.on_labels())
-    start, end = _within_data(connection, period) if narrow else period
     pieces = []
-    for span, first, last in list(cover(start, end, [*spans, MINUTE])) or [(MINUTE, 0, 0)]:
+    for span, first, last in list(cover(*period, [*spans, MINUTE])) or [(MINUTE, 0, 0)]:
         table = gpu_minutes if span == MINUTE else rollup
         columns = [table.c.t - table.c.t % step if key == "t" else table.c[key] for key in keys]
         measured = table.c.measured.op("&")(sa.literal_column(str((1 << width) - 1)))
@@ -87,7 +111,7 @@ def usage_rows(
         ).where(*selection.on_rows(table))
         times = range(first, last, span)
         # Naming each time lets the primary key lead straight to the selected label sets.
-        probe = narrow and len(times) <= _MOST_PROBES
+        probe = selection.narrows_labels and len(times) <= _MOST_PROBES
         piece = piece.where(table.c.t.in_(times) if probe else table.c.t.between(first, last - 1))
         piece = piece if span == MINUTE else piece.where(table.c.span == span)
         pieces.append(piece if job_ids is None else piece.where(table.c.job.in_(job_ids)))
@@ -95,11 +119,7 @@ def usage_rows(
 
 
 def _within_data(connection: sa.Connection, period: Period) -> Period:
-    ends = (
-        sa.select(end(usage.c.t)).where(usage.c.span == WEEK).scalar_subquery()
-        for end in (sa.func.min, sa.func.max)
-    )
-    first, last = list(connection.execute(sa.select(*ends)).one())
+    first, last = list(connection.execute(_FIRST_AND_LAST_WEEK).one())
     return Period(max(period.start, first or 0), min(period.end, (last or 0) + WEEK))
 
 
@@ -119,28 +139,36 @@ def grouped_sums(
     """
     row_keys = [key for key in keys if key not in labelsets.c]
     rows = usage_rows(connection, selection, period, row_keys, width=width, step=step, job_ids=job_ids)
-    amounts = ("gpu_us", *NAMES[:width])
-    # Summing before the join leaves one row to join for each label set, not one for each hour.
-    groups = [rows.c[key] for key in ("labels", "measured", *row_keys)]
-    summed = (
-        sa.select(*groups, *(_total(rows.c[name]).label(name) for name in amounts))
-        .group_by(*groups)
-        .subquery()
-    )
-    groups = [summed.c[key] if key in row_keys else labelsets.c[key] for key in keys]
-    query = (
-        sa.select(*groups, labelsets.c.max_warps, *(_total(summed.c[name]) for name in amounts))
-        .join_from(summed, labelsets, summed.c.labels == labelsets.c.id)
-        .group_by(*groups, labelsets.c.max_warps, summed.c.measured)
-    )
     count = len(keys)
     return [
-        (row[:count], row[count + 1], row[count + 2 :], row[count]) for row in connection.execute(query).all()
+        (row[:count], row[count + 1], row[count + 2 :], row[count])
+        for row in connection.execute(_grouped(rows, tuple(keys))).all()
     ]
 
 
-def _total(column: sa.ColumnElement[Any]) -> sa.Cast[int]:
-    return sa.cast(sa.func.sum(column), sa.BigInteger)
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _grouped(rows: sa.Subquery, keys: tuple[str, ...]) -> sa.Select[*tuple[Any, ...]]:
+    summed = by_label_set(rows)
+    return regroup(summed, [summed.c[key] if key in summed.c else labelsets.c[key] for key in keys])
+
+
+def by_label_set(rows: sa.Subquery) -> sa.Subquery:
+    """Summing before the join leaves one row to join for each label set, not one for each hour."""
+    keys = [column for column in rows.c if column.name not in _AMOUNTS]
+    return sa.select(*keys, *_totals(rows)).group_by(*keys).subquery()
+
+
+def regroup(summed: sa.Subquery, keys: Sequence[Any], *facts: Any) -> sa.Select[*tuple[Any, ...]]:
+    """Selects the keys, the facts, max warps, GPU time and the sums. Keys and facts may use `labelsets`."""
+    return (
+        sa.select(*keys, *facts, labelsets.c.max_warps, *_totals(summed))
+        .join_from(summed, labelsets, summed.c.labels == labelsets.c.id)
+        .group_by(*keys, labelsets.c.max_warps, summed.c.measured)
+    )
+
+
+def _totals(rows: sa.Subquery) -> list[sa.Label[int]]:
+    return [sa.cast(sa.func.sum(c), sa.BigInteger).label(c.name) for c in rows.c if c.name in _AMOUNTS]
 
 
 def totals_by(
