@@ -1,14 +1,13 @@
-"""The disks behind a device name, or behind the files that a job has open."""
+"""The disks behind the files and devices that a job has open."""
 
 import os
 import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
 
-from ..core.errors import NotFound
 from .open_files import Mount, mounts, open_files, open_paths
 from .procfs import list_folder, read_bytes
 
@@ -30,16 +29,6 @@ class JobStorage(Struct):
     network_mounts: list[str]  # which block events cannot show
 
 
-def find_disks(host_root: Path, devices: Iterable[str]) -> list[Disk]:
-    """Takes `sda1`, `/dev/md0`, `/dev/mapper/data` or `259:0`, and gives the disks beneath."""
-    folders = set()
-    for device in devices:
-        if not (folder := _folder(host_root, device)):
-            raise NotFound(f"this host has no block device {device}: `lsblk` lists them")
-        folders.add(folder)
-    return _disks(host_root, folders)
-
-
 def job_storage(host_root: Path, pids: Collection[int]) -> JobStorage:
     """What these processes have open. Takes a tenth of a second."""
     proc = str(host_root / "proc")
@@ -52,15 +41,14 @@ def job_storage(host_root: Path, pids: Collection[int]) -> JobStorage:
             raw |= {path for _, path in open_paths(proc, pid) if path.startswith("/dev/")}
         time.sleep(LOOK_GAP_S)
     network = sorted({mount.point for mount in used if mount and mount.on_network})
-    folders = {_backing(host_root, mount) for mount in used if mount} | {
-        _folder(host_root, path) for path in raw
-    }
+    folders = {_backing(host_root, mount) for mount in used if mount}
+    folders |= {_folder(host_root, path) for path in raw}
     return JobStorage(_disks(host_root, {folder for folder in folders if folder}), network)
 
 
 def _folder(host_root: Path, device: str) -> Path | None:
-    if re.fullmatch(r"\d+[:,]\d+", device):
-        folder = host_root / "sys/dev/block" / device.replace(",", ":")
+    if re.fullmatch(r"\d+:\d+", device):
+        folder = host_root / "sys/dev/block" / device
     else:
         name = os.path.basename(os.path.realpath(host_root / "dev" / device.removeprefix("/dev/")))
         folder = host_root / "sys/class/block" / name

@@ -24,6 +24,9 @@ ACTIVE_CORES = 0.05
 PROCESSES_PER_INTERVAL = 10
 LISTED_PER_PROCESS = 50
 MOST_INTERVALS = 30
+# They also space out with age, since a job's last stretch goes uncounted and a long job can spare more.
+SETTLED_INTERVALS = 5
+SHARE_OF_AGE = 0.05
 
 
 def _uptime() -> float:
@@ -47,7 +50,8 @@ class JobLoads:
         for holder in holders:
             if holder.owner not in (NOBODY, UNATTRIBUTED) and (holder.pids or holder.cgroup):
                 held.setdefault(holder.owner, []).append(holder)
-        due = self._clock() >= self._due - self._interval / 2
+        idle = not held and self._health.state == "no_data"
+        due = not idle and self._clock() >= self._due - self._interval / 2
         if (due or held.keys() - self._jobs.keys()) and not (self._reader and self._reader.is_alive()):
             self._asked = self._clock()
             self._reader = threading.Thread(
@@ -82,14 +86,17 @@ class JobLoads:
     def _look(self, held: dict[Owner, list[Holder]], due: bool) -> None:
         """Between looks, a newcomer only has its starting counts taken."""
         now = self._clock()
-        jobs = {owner: self._jobs.get(owner) or _Job(self._root) for owner in held}
+        jobs = {owner: self._jobs.get(owner) or _Job(self._root, now) for owner in held}
         members = self._members(
             {owner: held[owner] for owner in held if due or owner not in self._jobs}, held
         )
         if due:
             listed = len(self._table) if any(not h.cgroup for group in held.values() for h in group) else 0
             work = sum(map(len, members.values())) + listed // LISTED_PER_PROCESS
-            self._due = now + self._interval * min(MOST_INTERVALS, 1 + work // PROCESSES_PER_INTERVAL)
+            youngest = now - max((job.first_seen for job in jobs.values()), default=now)
+            by_age = min(SETTLED_INTERVALS, youngest * SHARE_OF_AGE // self._interval)
+            by_size = min(MOST_INTERVALS, 1 + work // PROCESSES_PER_INTERVAL)
+            self._due = now + self._interval * max(by_age, by_size)
         for owner, pids in members.items():
             jobs[owner].look(held[owner], pids, now, self._due - now)
         self._jobs = jobs if due else self._jobs | jobs
@@ -155,8 +162,9 @@ class _Rate:
 
 
 class _Job:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, now: float) -> None:
         self._root = root
+        self.first_seen = now
         self._proc = str(root / "proc")
         self.meter = UsageMeter(self._proc)
         self.load: JobLoad | None = None

@@ -13,16 +13,16 @@ import pytest
 from tests.support.waiting import wait_for
 from warpwatch.analysis.block import characterize
 from warpwatch.collectors import block_trace, tracefs
-from warpwatch.collectors.block_devices import Disk, find_disks, job_storage
+from warpwatch.collectors.block_devices import Disk, job_storage
 from warpwatch.collectors.open_files import open_paths
-from warpwatch.core.errors import BadInput, NotFound, Unavailable
+from warpwatch.core.errors import BadInput, Unavailable
 
 RECORDER = """
 import sys
 from pathlib import Path
 from warpwatch.collectors import block_devices, block_trace
 root = Path(sys.argv[1])
-disks = block_devices.find_disks(root, [sys.argv[2]])
+disks = [block_devices.Disk("loop", sys.argv[2], {})]
 block_trace.record(root, disks, Path(sys.argv[3]), 120, on_start=lambda: print(flush=True))
 """
 
@@ -37,6 +37,19 @@ def fio(device, *options):
         return process.pid, json.load(process.stdout)["jobs"][0]
 
 
+def disks_of(device):
+    """Those of a job that has only this device open."""
+    quiet = subprocess.DEVNULL
+    with (
+        open(device, "rb") as file,
+        subprocess.Popen(["sleep", "60"], stdin=file, stdout=quiet, stderr=quiet) as job,
+    ):
+        disks = job_storage(Path("/"), [job.pid]).disks
+        job.kill()
+    assert [disk.name for disk in disks] == [Path(device).name]
+    return disks
+
+
 def record_during(action, root, device, path, **options):
     stop, results = threading.Event(), []
 
@@ -44,9 +57,7 @@ def record_during(action, root, device, path, **options):
         results.append(action())
         stop.set()
 
-    recorded = block_trace.record(
-        root, find_disks(root, [device]), path, 120, stop=stop, on_start=act, **options
-    )
+    recorded = block_trace.record(root, disks_of(device), path, 120, stop=stop, on_start=act, **options)
     return results[0], recorded
 
 
@@ -56,7 +67,8 @@ def instance_of(pid):
 
 @pytest.fixture
 def recorder(tracing_root, loop_device, tmp_path):
-    command = [sys.executable, "-c", RECORDER, tracing_root, loop_device, tmp_path / "trace.txt"]
+    [disk] = disks_of(loop_device)
+    command = [sys.executable, "-c", RECORDER, tracing_root, disk.number, tmp_path / "trace.txt"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline()
         yield process
@@ -96,7 +108,7 @@ def test_a_capture_stops_at_its_size_limit(tracing_root, loop_device, tmp_path):
 
 def test_a_capture_ends_on_time_and_removes_its_instance(tracing_root, loop_device, tmp_path):
     seen = []
-    disks = find_disks(tracing_root, [loop_device])
+    disks = disks_of(loop_device)
     recorded = block_trace.record(
         tracing_root,
         disks,
@@ -144,18 +156,6 @@ def test_without_rights_it_names_the_drop_in(tracing_root):
     assert b"block-io.conf" in subprocess.check_output([sys.executable, "-c", script], cwd=tracing_root)
 
 
-def test_a_jobs_disks_are_those_it_has_open(loop_device):
-    with open(loop_device, "rb") as disk:
-        job = subprocess.Popen(
-            ["sleep", "60"], stdin=disk, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-    try:
-        assert [disk.name for disk in job_storage(Path("/"), [job.pid]).disks] == [Path(loop_device).name]
-    finally:
-        job.kill()
-        job.wait()
-
-
 @pytest.fixture
 def stacked_host(tmp_path):
     """md0 over sda1 and a multipath NVMe namespace, under a container that also reads from NFS."""
@@ -193,9 +193,8 @@ def stacked_host(tmp_path):
 
 def test_stacked_devices_lead_to_the_disks_beneath(stacked_host):
     disks = [Disk("nvme0c3n1", "", {}), Disk("sda", "8,0", {"max_segments": 128})]
-    for name in ("md0", "/dev/md0", "9:0", "/dev/md/scratch"):
-        assert find_disks(stacked_host, [name]) == disks
     storage = job_storage(stacked_host, [7])
     assert (storage.disks, storage.network_mounts) == (disks, ["/data"])
-    with pytest.raises(NotFound, match="lsblk"):
-        find_disks(stacked_host, ["sdz"])
+    (stacked_host / "proc/8/fd").mkdir(parents=True)
+    (stacked_host / "proc/8/fd/3").symlink_to("/dev/md/scratch")
+    assert job_storage(stacked_host, [8]).disks == disks

@@ -143,6 +143,15 @@ def test_an_ended_workers_counts_are_kept(host, read, reaped, total):
     assert host.read_mib == total
 
 
+def test_an_old_job_is_looked_at_less_often_and_loses_nothing(host):
+    rates = []
+    for second in range(130):
+        host.process(10, read=min(second, 120) ** 2)
+        rates.append((load := host.tick()) and load.read_mib_s)
+    assert (len(set(rates[1:21])), len(set(rates[105:120])) <= 4) == (20, True)
+    assert host.read_mib == pytest.approx(120**2)
+
+
 def test_orphans_stay_in_the_job_and_reused_pids_do_not(host):
     for pid, parent in ((10, 1), (11, 10), (12, 11), (13, 10)):
         host.process(pid, parent)
