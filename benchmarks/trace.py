@@ -19,6 +19,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.measure import WARPWATCH, cpu_seconds, median_seconds, pss_mib, report, run
+from benchmarks.trace_peer import TUNED, seconds_to_file
 from warpwatch.api.store import captures, kernels, targets, tokens
 from warpwatch.api.store.database import Store, database_url
 from warpwatch.core.access import TokenRequest
@@ -69,6 +70,15 @@ def latency():
                 log.seek(0)
                 steps = [tuple(map(float, line.split())) for line in log if line.endswith("\n")]
             _report_latency(kind, traces, steps, before, after)
+            if kind == "transformer":
+                _report_peer(statistics.median(wait for wait, _ in traces), [sys.executable, JOB, kind])
+
+
+def _report_peer(ours_s, command):
+    waits = seconds_to_file(command, ["", TUNED] * 3)
+    for name, theirs in (("by default", waits[::2]), ("tuned", waits[1::2])):
+        report(f"  Kineto's daemon mode {name}, to the file alone, median", statistics.median(theirs), "s")
+        report("    times ours", statistics.median(theirs) / ours_s, "x", at_least=2)
 
 
 def _pause(seconds):

@@ -16,6 +16,9 @@ from ...core.tracing import SILENCE_S, Claim, Order, Outcome, State, TraceOption
 from .trace_tables import captures, traces
 
 Kind = Literal["timeline", "io"]
+_WITH_ORDERS = sa.select(captures.c.host).where(
+    captures.c.deadline >= sa.bindparam("now"), captures.c.state == "queued"
+)
 
 
 class Key(NamedTuple):
@@ -96,7 +99,7 @@ def open_traces(connection: sa.Connection, requested_by: str) -> int:
 
 
 def hosts_with_orders(connection: sa.Connection) -> set[str]:
-    return set(connection.scalars(sa.select(captures.c.host).where(is_open(), captures.c.state == "queued")))
+    return set(connection.scalars(_WITH_ORDERS, {"now": int(time.time())}))
 
 
 def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:

@@ -20,6 +20,7 @@ MAX_OPEN_TRACES = 32  # for each token
 # Time for every daemon to hear of a trace, through any server, before its ranks start together.
 FLEET_LEAD_S = 0.6
 HOST_LEAD_S = 0.1
+COUNTERS_LEAD_S = 1.0  # more, for each host to start sampling its GPUs
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,9 @@ def queue_job(
     parts = [NewCapture("timeline", process.host, process.pid, process.rank) for process in chosen]
     hosts = sorted({process.host for process in chosen})
     parts += [NewCapture("io", host) for host in hosts if options.io]
-    lead_s = FLEET_LEAD_S if len(hosts) > 1 else HOST_LEAD_S if len(parts) > 1 else 0
+    lead_s = HOST_LEAD_S if len(parts) > 1 else 0
+    if len(hosts) > 1:
+        lead_s = FLEET_LEAD_S + (COUNTERS_LEAD_S if job.gpus else 0)
     trace_id, owner = new_trace_id(), msgspec.structs.replace(job.owner, workflow=job.reported_workflow)
     create_trace(
         connection, trace_id, owner, parts, options, requested_by=requested_by, origin=origin, lead_s=lead_s

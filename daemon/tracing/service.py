@@ -25,7 +25,7 @@ from .probes import Probes
 from .publish import publish_probe
 from .targets import TargetFinder
 
-LOOK_EVERY_S = 1.0
+LOOK_EVERY_S = 2.0
 RESEND_EVERY_S = 900.0
 LONGEST_RETRY_S = 8.0  # so that an order is still taken in time
 LAST_WORD_S = 1.0
