@@ -88,7 +88,7 @@ class _Progress:
 
     def __call__(self, step: int, loss: Any) -> None:
         if self._scalars:
-            self._scalars.begin(step - step % SCALARS_EVERY)
+            self._scalars.begin(step + -step % SCALARS_EVERY)  # each interval is filed under its last step
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + PROGRESS_EVERY_S
             warn(f"step {step:,}: loss {loss.item():.4f}")

@@ -14,6 +14,7 @@ from ...probe import cache as telemetry
 from ...probe.reuse import ReuseSampler
 from .devices import CPU, pick_device
 from .index import index_for
+from .lru import Probe
 from .table import Table, as_keys
 from .tiers import CHUNK_ROWS, Lap, Level, Store, Tier, no_lap
 
@@ -113,36 +114,37 @@ class EmbeddingCache:
     def _serve(self, rows: np.ndarray, absent: int, out: torch.Tensor | None, lap: Lap) -> Lookup:
         l1 = self._l1
         with l1.lock:
-            distinct, missing = l1.probe(rows, lap)
-            hits = int(np.count_nonzero(distinct)) - len(missing)
-            misses = len(missing) + absent
+            probe = l1.probe(rows, lap)
+            hits = int(np.count_nonzero(probe.distinct)) - len(probe.missing)
+            misses = len(probe.missing) + absent
             l1.count(hits, misses)
             hit_rate = hits / (hits + misses) if misses else 1.0
             if self.curve is not None:
-                self.curve.observe(torch.from_numpy(rows[distinct]), distinct=True)
-            if self._threshold is not None and hit_rate >= self._threshold and self._insert_later(missing):
-                slots = l1.directory.slot_of.take(rows)
-                self._count_defaults(len(slots) - int(np.count_nonzero(slots)))
+                self.curve.observe(torch.from_numpy(rows[probe.distinct]), distinct=True)
+            if (
+                self._threshold is not None
+                and hit_rate >= self._threshold
+                and self._insert_later(probe.missing)
+            ):
+                self._count_defaults(len(probe.missed_at))
                 lap("default_fill")
-                out = l1.gather(slots, out)
+                out = l1.gather(probe.slots, out)
             else:
-                out = self._insert_now(rows, missing, out, lap)
+                out = self._insert_now(rows, probe, out, lap)
             lap("gather")
         return Lookup(out, hit_rate)
 
-    def _insert_now(
-        self, rows: np.ndarray, missing: np.ndarray, out: torch.Tensor | None, lap: Lap
-    ) -> torch.Tensor:
-        l1, values, held = self._l1, None, 0
+    def _insert_now(self, rows: np.ndarray, probe: Probe, out: torch.Tensor | None, lap: Lap) -> torch.Tensor:
+        l1, missing, values, held = self._l1, probe.missing, None, 0
         if len(missing):
             started = perf_counter()
             lap("database_start")
             values = l1.below.read(missing, lap)
             lap("database")
-            held = l1.insert(missing, values) if l1.admits else 0
+            held = l1.insert(probe, values) if l1.admits else 0
             self._meter.time("miss", perf_counter() - started)
         lap("insert")
-        slots = l1.directory.slot_of.take(rows)
+        slots = l1.directory.merge(rows, probe)
         lap("merge")
         out = l1.gather(slots, out)
         if values is not None and held < len(missing):
@@ -187,9 +189,8 @@ class EmbeddingCache:
         self.background_lap("database")
         with self._l1.lock, nullcontext() if stream is None else torch.cuda.stream(stream):
             if version == self._version:  # or else what was read may be stale
-                at = np.flatnonzero(self._l1.directory.slot_of.take(rows) == 0)
-                self._l1.directory.touch(rows[at])
-                self._l1.insert(rows[at], values[at])
+                probe = self._l1.probe(rows)
+                self._l1.insert(probe, values[probe.last_at])
 
     def add(self, keys: Any, deltas: torch.Tensor, scale: float = 1.0) -> None:
         """Add `scale * deltas` to the keys' rows; repeated keys add up. With `-lr` and gradients it is SGD."""

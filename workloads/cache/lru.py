@@ -1,65 +1,94 @@
 """Which rows a tier holds, and in which slots. It lives on the host, so a lookup never waits for a GPU."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 NO_SLOT = 0  # slots count from 1; slot 0 holds the default row
 EVICT_AHEAD = 128  # evict 1/128 of the slots at a time, since each eviction has a fixed cost
-_NONE = np.empty(0, np.int64)
+
+
+class Probe(NamedTuple):
+    """Where one batch of rows stands."""
+
+    slots: np.ndarray
+    distinct: np.ndarray  # a mask of each row's last use
+    missed_at: np.ndarray  # every position without a slot
+    missing: np.ndarray  # the distinct rows among those
+    last_at: np.ndarray  # and their last positions
 
 
 class Directory:
-    """Least recently used order over row numbers, a batch at a time. Costs 12 bytes a table row."""
+    """Least recently used order over row numbers, a batch at a time. Costs 4 bytes a table row."""
 
     def __init__(self, rows: int, capacity: int, before_evict: Callable[[np.ndarray], None]) -> None:
         self.capacity = capacity
-        self.slot_of = np.zeros(rows, np.int32)
+        self._slot_of = np.zeros(rows, np.int32)
         self.row_of = np.full(capacity + 1, -1, np.int64)
-        self._used_at = np.zeros(rows, np.int64)
+        self._used_at = np.zeros(capacity + 1, np.int64)
         self._before_evict = before_evict
         self._batch_start = self._clock = 1
         self._free = np.arange(1, capacity + 1)
-        # Rows by age, as of `_sorted_at`. One used since then is skipped when its turn comes.
-        self._oldest, self._sorted_at = _NONE, 0
+        # Slots by age, as of `_sorted_at`. One used since then is skipped when its turn comes.
+        self._oldest, self._sorted_at = np.empty(0, np.int64), 0
 
-    def touch(self, rows: np.ndarray) -> np.ndarray:
-        """Start a batch. Returns a mask that picks each distinct row once."""
+    def slots(self, rows: np.ndarray) -> np.ndarray:
+        return self._slot_of[rows].astype(np.int64)
+
+    def touch(self, rows: np.ndarray, slots: np.ndarray) -> Probe:
+        """Start a batch. Of several writes to one place the last stays, which finds distinct rows with no sort."""
         self._batch_start = self._clock
         self._clock += len(rows)
         ticks = np.arange(self._batch_start, self._clock)
-        self._used_at[rows] = ticks
-        return self._used_at.take(rows) == ticks
+        self._used_at[slots] = ticks
+        distinct = self._used_at[slots] == ticks
+        missed_at = (slots == NO_SLOT).nonzero()[0]
+        missed = rows[missed_at]
+        last_at = missed_at[self.positions(missed, missed_at, missed) == missed_at]
+        distinct[last_at] = True
+        return Probe(slots, distinct, missed_at, rows[last_at], last_at)
 
-    def admit(self, rows: np.ndarray) -> np.ndarray:
-        """Slots for as many of these missing rows as fit without evicting a row of this batch."""
+    def positions(self, missing: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """For each of `wanted`, what was `given` last for that row. Missing rows' entries are the scratch space."""
+        self._slot_of[missing] = given
+        found = self._slot_of[wanted]
+        self._slot_of[missing] = NO_SLOT
+        return found
+
+    def admit(self, probe: Probe) -> np.ndarray:
+        """Slots for as many of the batch's missing rows as fit without evicting another of its rows."""
+        rows, last_at = probe.missing, probe.last_at
         if len(rows) > len(self._free):
             self._evict(len(rows) - len(self._free) + self.capacity // EVICT_AHEAD)
-            rows = rows[: len(self._free)]
+            rows, last_at = rows[: len(self._free)], last_at[: len(self._free)]
         slots, self._free = self._free[: len(rows)], self._free[len(rows) :]
-        self.slot_of[rows] = slots
+        self._slot_of[rows] = slots
         self.row_of[slots] = rows
+        self._used_at[slots] = last_at + self._batch_start
         return slots
 
-    def held(self) -> np.ndarray:
-        return self.row_of[self.row_of >= 0]
+    def merge(self, rows: np.ndarray, probe: Probe) -> np.ndarray:
+        """The batch's slots, with those that `admit` gave."""
+        probe.slots[probe.missed_at] = self._slot_of[rows[probe.missed_at]]
+        return probe.slots
 
     def _evict(self, count: int) -> None:
-        while count > 0:
-            if not len(self._oldest) and not self._sort():
-                return
-            rows, self._oldest = self._oldest[:count], self._oldest[count:]
-            rows = rows[self._used_at.take(rows) < self._sorted_at]
-            slots = self.slot_of.take(rows).astype(np.int64)
+        while count > 0 and (len(self._oldest) or self._sort()):
+            slots, self._oldest = self._oldest[:count], self._oldest[count:]
+            slots = slots.compress(self._used_at[slots] < self._sorted_at)
             self._before_evict(slots)
-            self.slot_of[rows] = NO_SLOT
+            self._slot_of[self.row_of[slots]] = NO_SLOT
             self.row_of[slots] = -1
             self._free = np.concatenate((self._free, slots))
-            count -= len(rows)
+            count -= len(slots)
 
     def _sort(self) -> bool:
-        rows = self.held()
-        used_at = self._used_at.take(rows)
-        older = np.count_nonzero(used_at < self._batch_start)
-        self._oldest, self._sorted_at = rows[used_at.argsort()[:older]], self._batch_start
-        return bool(older)
+        """Sorts ages with the slots in their low bits, which is several times faster than an argsort."""
+        slots = np.flatnonzero((self.row_of >= 0) & (self._used_at < self._batch_start))
+        if len(slots):
+            ages, bits = self._used_at[slots] - self._batch_start, self.capacity.bit_length()
+            ages >>= max(0, int(ages.min()).bit_length() + bits - 63)  # coarser, if both would not fit
+            self._oldest = np.sort((ages << bits) | slots) & ((1 << bits) - 1)
+            self._sorted_at = self._batch_start
+        return bool(len(slots))

@@ -61,7 +61,7 @@ _STARTS_AFTER = {
     "workspace": "start",
     "session": "start",
     "lookup": "copy",
-    "insert": "query",
+    "insert": "dedup",
     "database": "database_start",
     "dram": "database_start",
     "dump": "refresh_start",

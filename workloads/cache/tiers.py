@@ -11,7 +11,7 @@ import torch
 
 from ...probe.cache import Meter
 from .devices import CPU
-from .lru import NO_SLOT, Directory
+from .lru import NO_SLOT, Directory, Probe
 from .table import Table
 
 # Told of the end of each stage. The profiler's version waits for the device and reads the clock.
@@ -121,23 +121,20 @@ class Tier(Level):
         """Hold the table's first rows. The very first count as used last, since hot keys tend to come first."""
         with self.lock:
             for end in range(min(count, self.directory.capacity), 0, -CHUNK_ROWS):
-                rows = np.arange(end - 1, max(0, end - CHUNK_ROWS) - 1, -1)
-                self.directory.touch(rows)
-                rows = rows[self.directory.slot_of.take(rows) == NO_SLOT]
-                self.insert(rows, self.below.peek(rows))
+                probe = self.probe(np.arange(end - 1, max(0, end - CHUNK_ROWS) - 1, -1))
+                self.insert(probe, self.below.peek(probe.missing))
 
-    def probe(self, rows: np.ndarray, lap: Lap = no_lap) -> tuple[np.ndarray, np.ndarray]:
-        """Count a batch. Returns a mask of its distinct rows, and those that are missing."""
-        distinct = self.directory.touch(rows)
-        lap("dedup")
-        missing = rows.compress(distinct > self.directory.slot_of.take(rows).astype(bool))
+    def probe(self, rows: np.ndarray, lap: Lap = no_lap) -> Probe:
+        slots = self.directory.slots(rows)
         lap("query")
-        return distinct, missing
+        probe = self.directory.touch(rows, slots)
+        lap("dedup")
+        return probe
 
-    def insert(self, rows: np.ndarray, values: torch.Tensor) -> int:
-        """Hold as many of these missing rows as fit, and say how many."""
-        slots = self.directory.admit(rows)
-        if len(slots) < len(rows):
+    def insert(self, probe: Probe, values: torch.Tensor) -> int:
+        """Hold as many of the latest probe's missing rows as fit, and say how many."""
+        slots = self.directory.admit(probe)
+        if len(slots) < len(probe.missing):
             values = values[: len(slots)]
         self._values.index_copy_(0, self._put(slots), self._move(values))
         return len(slots)
@@ -147,39 +144,34 @@ class Tier(Level):
 
     def patch(self, out: torch.Tensor, rows: np.ndarray, unheld: np.ndarray, values: torch.Tensor) -> None:
         """Write `values` over the default rows that `gather` gave for the distinct rows `unheld`."""
-        slot_of = self.directory.slot_of
-        at = np.flatnonzero(slot_of.take(rows) == NO_SLOT)
-        slot_of[unheld] = np.arange(len(unheld))  # borrowed as scratch space
-        source = slot_of.take(rows[at])
-        slot_of[unheld] = NO_SLOT
+        at = np.flatnonzero(self.directory.slots(rows) == NO_SLOT)
+        source = self.directory.positions(unheld, np.arange(len(unheld)), rows[at])
         out.index_copy_(0, self._put(at), self._move(values).index_select(0, self._put(source)))
 
     def read(self, rows: np.ndarray, lap: Lap = no_lap) -> torch.Tensor:
         with self.lock:
-            self.directory.touch(rows)
-            slots = self.directory.slot_of.take(rows)
-            at = np.flatnonzero(slots == NO_SLOT)
-            self.count(len(rows) - len(at), len(at))
-            out = self.gather(slots)
+            probe = self.probe(rows)
+            self.count(len(rows) - len(probe.missing), len(probe.missing))
+            out = self.gather(probe.slots)
             lap("dram")
-            if len(at):
-                values = self.below.read(rows[at])
-                out.index_copy_(0, self._put(at), self._move(values))
+            if len(probe.missing):
+                values = self.below.read(probe.missing)
+                out.index_copy_(0, self._put(probe.last_at), self._move(values))
                 lap("ssd")
                 if self.admits:
-                    self.insert(rows[at], values)
+                    self.insert(probe, values)
                     lap("promote")
             return out
 
     def peek(self, rows: np.ndarray) -> torch.Tensor:
         with self.lock:
-            slots = self.directory.slot_of.take(rows)
+            slots = self.directory.slots(rows)
             at = np.flatnonzero(slots == NO_SLOT)
             return self.gather(slots).index_copy_(0, self._put(at), self._move(self.below.peek(rows[at])))
 
     def write(self, rows: np.ndarray, values: torch.Tensor) -> None:
         with self.lock:
-            slots = self.directory.slot_of.take(rows).astype(np.int64)
+            slots = self.directory.slots(rows)
             values = self._move(values)
             if not slots.all():
                 held, unheld = np.flatnonzero(slots), np.flatnonzero(slots == NO_SLOT)
@@ -191,7 +183,7 @@ class Tier(Level):
     def add(self, rows: np.ndarray, deltas: torch.Tensor, scale: float) -> None:
         """Add to rows, which may repeat."""
         with self.lock:
-            slots = self.directory.slot_of.take(rows).astype(np.int64)
+            slots = self.directory.slots(rows)
             if slots.all():
                 self._values.index_add_(0, self._put(slots), deltas, alpha=scale)
                 self._dirty[slots] = True

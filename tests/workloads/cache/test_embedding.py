@@ -142,7 +142,7 @@ def test_a_background_insert_never_undoes_an_update(monkeypatch):
     cache = EmbeddingCache(numbered(10), 8, hit_rate_threshold=0, device="cpu")
     has_read, may_go, read = threading.Event(), threading.Event(), cache._l1.below.read
     monkeypatch.setattr(
-        cache._l1.below, "read", lambda rows: (read(rows), has_read.set(), may_go.wait(60))[0]
+        cache._l1.below, "read", lambda *given: (read(*given), has_read.set(), may_go.wait(60))[0]
     )
     cache.lookup([3])
     has_read.wait(60)
