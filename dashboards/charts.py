@@ -41,7 +41,8 @@ def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: int, **
 def lines(traces: list[Figure], xaxis: Figure, yaxis: Figure, **layout: Any) -> Figure | None:
     """None when nothing is known."""
     known = [trace for trace in traces if any(value is not None for value in trace["y"])]
-    axes = {"xaxis": xaxis, "yaxis": {"rangemode": "tozero", "fixedrange": True} | yaxis}
+    most = max((value for trace in known for value in trace["y"] if value), default=1)
+    axes = {"xaxis": xaxis, "yaxis": {"range": [-0.02 * most, 1.2 * most], "fixedrange": True} | yaxis}
     return (
         {"data": known, "layout": {"hovermode": "x unified", "showlegend": len(traces) > 1} | axes | layout}
         if known

@@ -53,6 +53,12 @@ def _ago(when: datetime | None) -> str:
     return f"{display.duration(max(1, time.time() - when.timestamp()) // 1)} ago" if when else display.DASH
 
 
+def _sentence(text: str) -> str:
+    """A message that starts with a file's or a host's name keeps its case."""
+    first = text[:1].upper() if text.partition(" ")[0].rstrip(":").isalpha() else text[:1]
+    return f"{first}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}"
+
+
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -76,7 +82,7 @@ _templates.filters.update(
     moment=_moment,
     ago=_ago,
     json=_json,
-    sentence=lambda text: f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}",
+    sentence=_sentence,
 )
 _globals: dict[str, Any] = _templates.globals
 _globals.update(

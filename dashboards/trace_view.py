@@ -40,8 +40,8 @@ class TraceView:
 
     def place(self, source: int, device: int | None) -> str:
         parts = [
-            len(self.captures) > 1 and self.process(self.captures[source]),
-            device is not None and f"GPU {device}",
+            self.process(self.captures[source]) if len(self.captures) > 1 else "",
+            "" if device is None else f"GPU {device}",
         ]
         return ", ".join(filter(None, parts))
 

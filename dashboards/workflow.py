@@ -115,8 +115,15 @@ def _gather(
 
 
 def _traces(connection: sa.Connection, caller: Caller, selection: Selection, job: str | None) -> Traces:
-    whose = {"workflow": selection.workflow, "job": job, "user": selection.user}
-    return list_traces(connection, caller, Period(), limit=TRACES_SHOWN, **whose)
+    return list_traces(
+        connection,
+        caller,
+        Period(),
+        limit=TRACES_SHOWN,
+        workflow=selection.workflow,
+        job=job,
+        user=selection.user,
+    )
 
 
 def _usage(connection: sa.Connection, selection: Selection, period: Period, view: _View) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -77,9 +77,8 @@ def heatmap(
     )
     cells: dict[tuple, dict[int, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
     in_jobs: dict[int, dict[tuple, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
-    for t, job, host, unit, amount, gpu_us in connection.execute(
-        sa.select(*keys, *sums).group_by(*keys, stored.c.measured)
-    ).all():
+    query: sa.Select[*tuple[Any, ...]] = sa.select(*keys, *sums).group_by(*keys, stored.c.measured)
+    for t, job, host, unit, amount, gpu_us in connection.execute(query).all():
         cells[host, unit][t].add(amount, gpu_us)
         in_jobs[job][host, unit].add(amount, gpu_us)
     seen = {t for row in cells.values() for t in row}

@@ -70,7 +70,8 @@ export function paintRuler(canvas, range, marks) {
   const step = [1, 2, 5, 10].map((n) => n * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
   for (let n = Math.ceil(range.start / step); n * step < range.end; n++) {
     fill(context, "--muted");
-    context.fillText(n ? duration(n * step, 11) : "0", x(n * step) + 4, 9);
+    const text = n ? duration(n * step, 11) : "0";
+    if (x(n * step) + LETTER_WIDTH * text.length < width) context.fillText(text, x(n * step) + 4, 9);
     fill(context, "--line");
     context.fillRect(x(n * step), 0, 1, height);
   }

@@ -4,7 +4,7 @@ import html
 import json
 import re
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlencode
 
 import urllib3
@@ -60,7 +60,10 @@ def chromium():
 
     with sync_playwright() as playwright:
         rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+        with closing(
+            playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[rules])
+        ) as browser:
+            yield browser
 
 
 def sign_in(page, client):
