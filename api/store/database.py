@@ -3,15 +3,19 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from sqlalchemy import event, exc
 
 from ...core.errors import BadInput, Unavailable
 from ...core.settings import Settings
 from .migrate import is_current, migrate
+
+STATEMENTS_KEPT = 64  # building one takes as long as a small fleet takes to answer it
 
 
 class Store:
@@ -67,6 +71,22 @@ def database_url(settings: Settings) -> sa.URL:
 
 def is_postgres(connection: sa.Connection) -> bool:
     return connection.dialect.name == "postgresql"
+
+
+def fetch_all(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[tuple]:
+    """Rows of integers and text, in no order.
+
+    SQLite's driver queues for the GIL after every row, which on a busy server takes many times as long as
+    the query. So they come as one value.
+    """
+    if is_postgres(connection):
+        return list(map(tuple, connection.execute(query).all()))
+    return msgspec.json.decode(connection.execute(_as_json(query)).scalar_one(), type=list[tuple])
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _as_json(query: sa.Select[*tuple[Any, ...]]) -> sa.Select[Any]:
+    return sa.select(sa.func.json_group_array(sa.func.json_array(*query.subquery().c)))
 
 
 def reason(error: exc.DBAPIError) -> str:

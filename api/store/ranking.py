@@ -12,8 +12,9 @@ from ...core import metrics
 from ...core.answers import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
 from ...core.metrics import US_PER_HOUR, Totals
 from ...core.verdicts import LOW_WARP_FILL, Verdict, judge
+from .database import STATEMENTS_KEPT, fetch_all
 from .periods import Period
-from .sums import STATEMENTS_KEPT, Selection, by_label_set, regroup, usage_rows
+from .sums import Selection, by_label_set, regroup, usage_rows
 from .tables import labelsets
 
 IDLE_HOLDERS_SHOWN = 3
@@ -39,7 +40,7 @@ class _Group:
 
     def __init__(self) -> None:
         self.totals = Totals()
-        self.rows: list[sa.Row] = []
+        self.rows: list[tuple] = []
         self.uncounted: list[tuple[str, str, int]] = []
 
     def is_below(self, threshold: float) -> bool:
@@ -49,7 +50,7 @@ class _Group:
 
 @lru_cache(maxsize=STATEMENTS_KEPT)
 def _query(rows: sa.Subquery, by: Grouping) -> sa.Select[*tuple[Any, ...]]:
-    """A row or two for each group, however many label sets it has. Least and greatest tell if a name is the only one."""
+    """A row or two for each group, however many label sets it has. A name is the only one if min equals max."""
     # A host seldom has a label set for long, so summing by both first would save nothing.
     summed, labels = rows if by == "host" else by_label_set(rows), labelsets.c
     uncounted = summed.c.sm_occupancy.is_(None)
@@ -72,7 +73,7 @@ def rank(connection: sa.Connection, selection: Selection, period: Period, option
     groups: dict[str, _Group] = defaultdict(_Group)
     held, all_us, origins = Totals(), 0, set()
     stored = usage_rows(connection, selection, period, ["host"] if options.by == "host" else [])
-    for row in connection.execute(_query(stored, options.by)).all():
+    for row in fetch_all(connection, _query(stored, options.by)):
         name, is_held, origin, model, cause = row[:5]
         max_warps, gpu_us, *sums = row[-2 - metrics.RANKED :]
         all_us += gpu_us

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from ...core.metrics import NAMES, RANKED, Totals
 from ...core.times import MINUTE, WEEK
+from .database import STATEMENTS_KEPT, fetch_all
 from .periods import Period, cover
 from .rollups import SPANS
 from .tables import gpu_minutes, job_usage, jobs, labelsets, usage
 
 LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")
-STATEMENTS_KEPT = 64  # building one takes as long as a small fleet takes to answer it
 _MOST_PROBES = 1500
 _AMOUNTS = frozenset(("gpu_us", *NAMES))
 _FIRST_AND_LAST_WEEK = sa.select(
@@ -142,7 +142,7 @@ def grouped_sums(
     count = len(keys)
     return [
         (row[:count], row[count + 1], row[count + 2 :], row[count])
-        for row in connection.execute(_grouped(rows, tuple(keys))).all()
+        for row in fetch_all(connection, _grouped(rows, tuple(keys)))
     ]
 
 
