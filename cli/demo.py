@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Option
 
-from ..core import lifecycle
 from ..core.settings import load_settings
 from . import options
 from .command import new_app
@@ -21,7 +20,6 @@ def demo(
 ) -> None:
     """Explore a week of a simulated fleet, beside this host's real GPUs and jobs. Nothing is kept."""
     settings = load_settings(port=port, bind=bind)
-    stop = lifecycle.begin()
     from .demo_server import run_demo  # after the options, so that --help is quick
 
-    run_demo(settings, gpus, jobs, stop)
+    run_demo(settings, gpus, jobs)

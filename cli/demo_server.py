@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from ..api.store.database import Store, database_url
 from ..api.writer import Writer
+from ..core import lifecycle
 from ..core.batch import Receipt, Upload
 from ..core.client import Client
 from ..core.errors import Unavailable, WarpwatchError
@@ -31,12 +32,12 @@ from .hosting import hosting
 from .output import say
 
 FLUSH_S = 5.0
-MINUTE_ROWS = 100_000
+MINUTE_ROWS = 48_000  # which is most of the time that the demo takes to start
 
 log = logging.getLogger(__name__)
 
 
-def run_demo(given: Settings, gpus: int, with_jobs: bool, stop: threading.Event) -> None:
+def run_demo(given: Settings, gpus: int, with_jobs: bool) -> None:
     beside_another = running_server(replace(given, server="")) is not None
     with ExitStack() as stack:
         folder = stack.enter_context(_emptied(given.make_home() / "demo"))
@@ -46,6 +47,7 @@ def run_demo(given: Settings, gpus: int, with_jobs: bool, stop: threading.Event)
         store = stack.enter_context(closing(Store(database_url(server))))
         fleet = Fleet(gpus)
         load_history(store, fleet, minutes_for=min(6 * HOUR, MINUTE_ROWS // gpus * MINUTE))
+        stop = lifecycle.begin()  # until now, a signal has nothing to wait for
         address = stack.enter_context(hosting(server, [sys.modules[__name__]], link=True))
         client = address.client(admin_token(server))
         add_traces(store, client, fleet)
@@ -66,11 +68,17 @@ def run_demo(given: Settings, gpus: int, with_jobs: bool, stop: threading.Event)
 
 @contextmanager
 def _emptied(folder: Path) -> Iterator[Path]:
-    with folder.with_suffix(".lock").open("a") as lock:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    mark = folder / "demo.lock"
+    if not mark.exists() and any(folder.iterdir()):
+        raise Unavailable(
+            f"the demo empties {folder}, which holds other files: move it, or set WARPWATCH_HOME"
+        )
+    with mark.open("a") as lock:
         if not try_lock(lock.fileno()):
             raise Unavailable(f"a demo already runs from {folder.parent}: stop it, or set WARPWATCH_HOME")
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(mode=0o700)
+        for path in set(folder.iterdir()) - {mark}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
         yield folder
 
 

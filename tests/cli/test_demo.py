@@ -14,6 +14,7 @@ from warpwatch.core.answers import Ranking, WorkflowDetail
 from warpwatch.core.cache_answers import Caches
 from warpwatch.core.client import Client
 from warpwatch.core.errors import NotFound, Unavailable
+from warpwatch.core.settings import load_settings
 from warpwatch.core.tracing import Kernels, Trace, Traces
 from warpwatch.workloads.fleet import Fleet, catalog, traces
 
@@ -72,6 +73,7 @@ def test_it_samples_real_gpus_and_never_mixes_with_real_data(nvml, gpu_job, star
     nvml[0].set(pids=[gpu_job(WARPWATCH_WORKFLOW="mine").pid], gpu_util=0.9, sm_active=0.5, sm_occupancy=0.05)
     real = {"WARPWATCH_DATABASE": str(tmp_path / "real.db"), "WARPWATCH_TRACE_DIR": str(tmp_path / "real")}
     (home / "demo").mkdir(parents=True)
+    (home / "demo/demo.lock").touch()
     (home / "demo/warpwatch.db").write_text("left by an earlier run")
     demo = start("demo", "--port", 0, "--gpus", 8, "--no-jobs", env=real)
     client = client_of(demo, home)
@@ -82,6 +84,14 @@ def test_it_samples_real_gpus_and_never_mixes_with_real_data(nvml, gpu_job, star
     assert "a demo already runs" in warpwatch("demo", "--port", 0, check=False).stderr
     demo.stop()
     assert not any(Path(path).exists() for path in (*real.values(), home / "warpwatch.db", home / "spool"))
+
+
+def test_a_folder_that_is_not_the_demos_is_left_alone(home):
+    (home / "demo").mkdir(parents=True)
+    (home / "demo/slides.txt").write_text("mine")
+    with pytest.raises(Unavailable, match="holds other files"):
+        demo_server.run_demo(load_settings(port=0), 8, with_jobs=False)
+    assert [path.name for path in (home / "demo").iterdir()] == ["slides.txt"]
 
 
 def test_the_fleet_catches_up_with_the_clock(server):

@@ -91,7 +91,12 @@ def _events(step: list[Op], rng: Random) -> Iterator[dict[str, Any]]:
 
 def _launch(op: Op, call: int, host: float, gpu: float, us: float) -> Iterator[dict[str, Any]]:
     copy = op.kernel.startswith("Memcpy")
-    geometry = {"grid": [op.blocks, 1, 1], "block": [256, 1, 1], "registers per thread": op.registers}
+    geometry = {
+        "grid": [op.blocks, 1, 1],
+        "block": [256, 1, 1],
+        "registers per thread": op.registers,
+        "shared memory": 0,
+    }
     facts = {"device": 0, "stream": 7, "correlation": call} | ({"bytes": 512} if copy else geometry)
     yield _event("cpu_op", op.name, host, LAUNCH_US + 3)
     api = "cudaMemcpyAsync" if copy else "cudaLaunchKernel"
