@@ -147,8 +147,8 @@ class Report(Struct, kw_only=True):
             if recording.rank is not None and sum(t.rank == recording.rank for t in self.traces) == 1:
                 parts.append(f"rank {recording.rank}")
             else:
-                shared = os.path.commonprefix([t.file for t in self.traces])
-                parts.append(recording.file[shared.rfind("/") + 1 :])
+                one_folder = len({os.path.dirname(t.file) for t in self.traces}) == 1
+                parts.append(os.path.basename(recording.file) if one_folder else recording.file)
         if device is not None and sum(gpu.trace == trace for gpu in self.devices) > 1:
             parts.append(f"GPU {device}")
         return " ".join(parts)

@@ -6,7 +6,7 @@ from ...core.text import printable
 
 LONGEST_SHORT_NAME = 72
 
-_COMMUNICATION = re.compile("nccl|rccl|cross_device_reduce|deep_ep|multimem_all_reduce", re.IGNORECASE)
+_COMMUNICATION = ("nccl", "rccl", "cross_device_reduce", "deep_ep", "multimem_all_reduce")
 _TUNED = re.compile(
     r"(?<!fb)gem[mv]|matmul|(?<![a-z])(?:add|b|badd)?b?mm(?![a-z])|[hxw]mma|cutlass(?!::\w+_t\b)|cublas|nvjet"
     r"|marlin|machete|cudnn|conv(?!er)|[wd]grad|fprop|winograd|fft|cusolver|cusparse|magma|triton_tem"
@@ -24,7 +24,8 @@ _WRAPPER = re.compile(r"^(?:gpu_kernel|[AB]Unary|Binary(?:Op)?Functor$|Reduce(?:
 
 
 def is_communication(name: str) -> bool:
-    return _COMMUNICATION.search(name) is not None
+    name = name.lower()
+    return any(part in name for part in _COMMUNICATION)
 
 
 def is_tuned(name: str) -> bool:
