@@ -51,8 +51,9 @@ def hosts(
 
 
 def _cells(host: Host) -> list[str]:
-    models = Counter(gpu.model for gpu in host.gpus)
-    sources = sorted({f"{gpu.source} ({gpu.cause})" if gpu.cause else gpu.source for gpu in host.gpus})
+    models = Counter({gpu.index: gpu.model for gpu in host.gpus}.values())  # MIG instances share an index
+    usable = [gpu for gpu in host.gpus if not gpu.uuid.endswith("/unpartitioned")]
+    sources = sorted({f"{gpu.source} ({gpu.cause})" if gpu.cause else gpu.source for gpu in usable})
     return [
         host.host + " (simulated)" * (host.origin == "simulated"),
         host.state,

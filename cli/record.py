@@ -43,6 +43,7 @@ def record(
             timer = threading.Timer(seconds, stop.set)
             timer.daemon = True
             timer.start()
-        with file.open("w", encoding="utf-8", newline="") as output:
+        # One write for each tick, so that a replay of the growing file sees all of a shared GPU's rows or none.
+        with file.open("w", buffering=1 << 20, encoding="utf-8", newline="") as output:
             rows = write_recording(output, settings.host, chain([first], stream))
     say(f"Wrote {rows:,} rows to {file}.")

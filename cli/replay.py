@@ -56,7 +56,7 @@ def _recordings(given: Path) -> list[Path]:
 def _print(result: Replayed) -> None:
     say(f"{result.file}: {result.rows:,} rows, {display.hours(result.gpu_hours)} GPU hours loaded.")
     hours = {
-        "were already stored, and are skipped": result.skipped_gpu_hours,
+        "were already stored for their host, and are skipped": result.skipped_gpu_hours,
         "fall in gaps, and are charged to nobody": result.gap_gpu_hours,
         "name no job or workflow, so they are not ranked (see --workflow)": result.unheld_gpu_hours,
     }
@@ -70,5 +70,7 @@ def _print(result: Replayed) -> None:
         *[f"Lines that are not samples: {result.skipped_lines:,}."] * bool(result.skipped_lines),
         *["The last line is incomplete, and is left for the next replay."] * result.last_line_incomplete,
     ]
+    if result.rows and not (result.gpu_hours or any(hours.values())):
+        notes.append("A GPU's first row only opens its series: join the files of one series, as with `cat`.")
     for note in notes:
         say(f"  {note}")

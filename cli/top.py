@@ -45,9 +45,9 @@ def top(
     filters = {"workflow": workflow, "team": team, "user": user, "package": package}
     filters |= {"model": model, "host": host, "cluster": cluster, "since": since, "until": until}
     order = {
-        "by": by,
-        "verdict": verdict,
-        "sort": sort,
+        "by": by.lower(),
+        "verdict": [word for given in verdict or () for word in given.lower().replace(",", " ").split()],
+        "sort": sort.lower(),
         "reverse": reverse,
         "all": everything,
         "below": below,
@@ -71,6 +71,8 @@ def _print(ranking: Ranking, offset: int) -> None:
     if ranking.rows:
         hours, *others = views.FIGURE_HEADERS
         print_table([ranking.by.upper(), hours, ">SHARE", *others], map(_cells, ranking.rows))
+    elif ranking.total:
+        say(f"--offset {offset} is past the last of {ranking.total:,} rows.")
     else:
         threshold = f" under {display.percent(ranking.below, 1)} warp fill: --all drops the threshold"
         say(f"No {ranking.by} matches{threshold if ranking.below else ''}.")

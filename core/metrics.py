@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
 from operator import add, is_, is_not, mul, ne
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .records import JobLoad, Reading
 
@@ -41,6 +41,7 @@ assert Reading.__struct_fields__ + JobLoad.__struct_fields__ == NAMES
 GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, DRAM_ACTIVE, POWER = range(6)
 RANKED = POWER + 1  # the ranking needs only this many
 
+T = TypeVar("T")
 Values = tuple[float | None, ...]
 Sums = Sequence[int | None]
 
@@ -58,7 +59,7 @@ def fold(
         if 0 < count < len(column):
             for test in (is_not, is_):
                 chosen = list(map(test, column, repeat(None)))
-                yield from fold(*(list(compress(part, chosen)) for part in (minutes, weights_us, samples)))
+                yield from fold(_only(minutes, chosen), _only(weights_us, chosen), _only(samples, chosen))
             return
     while unknown and unknown[-1]:
         unknown.pop()
@@ -76,8 +77,12 @@ def fold(
         yield minutes[start], gpu_us, row
 
 
+def _only(items: Sequence[T], chosen: list[bool]) -> list[T]:
+    return list(compress(items, chosen))
+
+
 def _scaled(amounts: Iterable[float], scale: float) -> Iterator[int]:
-    return map(float.__round__, map(mul, amounts, repeat(float(scale))))
+    return map(float.__round__, map(mul, amounts, repeat(float(scale))))  # twice as fast as `round`
 
 
 class Totals:
@@ -114,6 +119,11 @@ class Totals:
     def mean(self, index: int) -> float | None:
         measured_us = self.measured_us[index]
         return self.sums[index] / METRICS[index].scale / measured_us if measured_us else None
+
+    def level(self, index: int) -> float | None:
+        """A fraction's mean, for a threshold: the rounding of sums must not put a steady 0.5 under 0.5."""
+        measured_us = self.measured_us[index]
+        return round(self.sums[index] / measured_us, 6) if measured_us else None
 
     def integral(self, index: int) -> float | None:
         """Value × GPU-seconds, over the time it was measured: MiB for a rate, joules for power."""
@@ -152,5 +162,5 @@ class Totals:
         """Warp fill, or else the tightest known figure that it cannot exceed."""
         for index in (SM_OCCUPANCY, SM_ACTIVE, GPU_UTIL):
             if self.measured_us[index]:
-                return self.mean(index)
+                return self.level(index)
         return None

@@ -17,12 +17,11 @@ def judge(totals: Totals) -> Verdict:
     bound = totals.warp_fill_bound
     if bound is None:
         return "unmeasured"
-    gpu_util, sm_efficiency = totals.mean(GPU_UTIL), totals.mean(SM_ACTIVE)
+    gpu_util, sm_efficiency = totals.level(GPU_UTIL), totals.level(SM_ACTIVE)
     if max(gpu_util or 0, sm_efficiency or 0, bound) < IDLE and (gpu_util, sm_efficiency) != (None, None):
         return "idle"
-    if (totals.mean(TENSOR_ACTIVE) or 0) >= TENSOR_SATURATED or (
-        totals.mean(DRAM_ACTIVE) or 0
-    ) >= DRAM_SATURATED:
+    tensor, dram = totals.level(TENSOR_ACTIVE) or 0, totals.level(DRAM_ACTIVE) or 0
+    if tensor >= TENSOR_SATURATED or dram >= DRAM_SATURATED:
         return "saturated"
     if sm_efficiency is not None and sm_efficiency < UNDERFED:
         return "underfed"

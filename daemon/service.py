@@ -106,7 +106,8 @@ class Daemon:
 
     def _announce(self, tick: Tick) -> None:
         if tick.samples:
-            log.info("sampling %d GPUs as host %s", len(tick.samples), self._settings.host)
+            count = len({sample.gpu.index for sample in tick.samples})
+            log.info("sampling %d GPUs as host %s", count, self._settings.host)
         else:
             log.warning(self._sampler.why_no_gpus())
         notify("READY=1")

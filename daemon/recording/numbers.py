@@ -41,7 +41,9 @@ def parse_numbers(cells: Sequence[str], mark: str, *, percent: bool = False) -> 
     if not percent:
         try:
             if mark == ".":
-                return [float(cell) if cell else None for cell in cells]
+                return (
+                    [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]
+                )
             if mark == "," and "." not in "".join(cells):
                 return [float(cell.replace(",", ".")) if cell else None for cell in cells]
         except ValueError:

@@ -96,3 +96,8 @@ def test_mistakes_get_one_line_with_the_remedy(warpwatch, home, tmp_path):
 
 def test_help_lists_every_command(warpwatch):
     assert set(MODULES) <= set(warpwatch("--help").stdout.split())
+
+
+def test_top_takes_options_as_typed_and_says_when_a_page_is_past_the_end(fleet, warpwatch):
+    printed = warpwatch("top", "--since", "all", "--by", "User", "--verdict", "IDLE, underfed", "--offset", 5)
+    assert "past the last of 1 rows" in printed.stdout

@@ -85,3 +85,9 @@ def test_folding_keeps_all_time_and_each_metrics_own_mean(samples):
         assert totals.sums[index] == pytest.approx(
             sum(weight * value for weight, value in known), abs=len(samples)
         )
+
+
+def test_rounding_never_moves_a_steady_value_across_its_threshold():
+    totals = Totals()
+    totals.add(19_999_993, [None, 9_999_996, 2_499_999, None, None, None], 64)
+    assert (totals.warp_fill_bound, figures(totals)["verdict"]) == (0.125, "healthy")

@@ -13,6 +13,7 @@ from warpwatch.collectors.gpu.monitor import GpuMonitor
 from warpwatch.collectors.job_load import JobLoads
 from warpwatch.core.answers import Hosts, Ranking
 from warpwatch.core.settings import load_settings
+from warpwatch.daemon import service
 from warpwatch.daemon.cache_counters import CacheCounters
 from warpwatch.daemon.sampler import Sampler
 from warpwatch.daemon.service import Daemon
@@ -103,3 +104,17 @@ def test_a_hangup_flushes_and_root_leaves_nothing_of_its_own_in_a_users_home(nvm
     up.send_signal(signal.SIGHUP)
     assert up.wait(60) == 0
     assert {path.name for path in home.rglob("*") if not path.stat().st_uid} == {"link", "hard"}
+
+
+def test_a_long_flush_still_spools_each_minute(nvml, server, home, monkeypatch):
+    monkeypatch.setattr(service, "MINUTE_US", 100_000)
+    stop = threading.Event()
+    thread = threading.Thread(
+        target=Daemon(load_settings(interval="100ms", flush="1h"), server).run, args=[stop]
+    )
+    thread.start()
+    try:
+        wait_for(lambda: len(os.listdir(home / "spool/waiting")) > 3)
+    finally:
+        stop.set()
+        thread.join()

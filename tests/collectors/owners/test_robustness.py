@@ -29,7 +29,7 @@ def test_a_reused_pid_is_read_again_and_a_vanished_one_is_unattributed(fake_host
     assert attribution.health()[0].state == "ok"
     assert shares(attribution.holders(running), "workflow") == {"GPU-0": {"(unattributed)": 1}}
     assert attribution.identify(100) is None
-    assert attribution.health()[0].state == "ok"  # one such sample is normal as a process ends
+    assert attribution.health()[0].state == "warning"
 
 
 @pytest.mark.parametrize(
