@@ -13,7 +13,7 @@ from ...daemon.recording.writer import write_recording
 from ...daemon.sampler import Sampler, Tick
 from ...workloads.calibration.cases import IDLE, Case, Figures, cases
 from ...workloads.calibration.launcher import LOADS
-from ...workloads.calibration.verdict import Accuracy, Report, Run, compare_runs, wrong_figures
+from ...workloads.calibration.verdict import Accuracy, Report, Run, wrong_figures
 from .rig import Rig
 
 ROUNDS = (False, True, True, False) * 2  # sampling off and on, in an order that cancels drift
@@ -49,7 +49,10 @@ def measure(rig: Rig, sampler: Sampler, case: Case, ticks: list[Tick]) -> Figure
 
 
 def check_overhead(rig: Rig, source: Source, report: Report) -> None:
-    runs: dict[tuple[str, bool], list[Run]] = {(load, on): [] for load in LOADS for on in (False, True)}
+    """Called again, it adds pairs to the loads that were inconclusive."""
+    earlier = {row.load: row for row in report.overhead if row.source == source}
+    loads = [load for load in LOADS if load not in earlier or earlier[load].verdict == "inconclusive"]
+    runs: dict[tuple[str, bool], list[Run]] = {(load, on): [] for load in loads for on in (False, True)}
     rig.kernels.hold(IDLE)
     with ExitStack() as sampling, closing(_Gauges(rig)) as gauges:
         sampler = None
@@ -58,9 +61,10 @@ def check_overhead(rig: Rig, source: Source, report: Report) -> None:
             if not on:
                 sampling.close()
             sampler = (sampler or sampling.enter_context(rig.sampling(source))) if on else None
-            for load in LOADS:
+            for load in loads:
                 runs[load, on].append(_run(rig, load, sampler, gauges))
-    report.overhead += [compare_runs(source, load, runs[load, False], runs[load, True]) for load in LOADS]
+    for load in loads:
+        report.add_runs(source, load, runs[load, False], runs[load, True])
 
 
 def _run(rig: Rig, load: str, sampler: Sampler | None, gauges: "_Gauges") -> Run:

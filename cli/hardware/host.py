@@ -8,12 +8,12 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from ...collectors.gpu import permission, pm_process
+from ...collectors.gpu.counters import LASTING
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...collectors.gpu.monitor import GpuMonitor
 from ...collectors.gpu.nvml import driver_version
 from ...collectors.gpu.profilers import MONITORS, PROFILERS, Programs
-from ...collectors.gpu.sensor import LASTING
 from ...core.records import GpuSample
 from ...core.settings import Settings
 from .diagnosis import Check
@@ -26,7 +26,7 @@ def check_host(settings: Settings) -> Iterator[Check]:
     with closing(GpuMonitor(settings, passive=True)) as monitor:
         samples = monitor.sample()
         for _ in range(LASTING if samples else 0):  # long enough for a lasting fault to show
-            time.sleep(SHORTEST_INTERVAL_S)
+            time.sleep(2 * SHORTEST_INTERVAL_S)  # at the limit itself, two readings can be the same one
             samples = monitor.sample()
         driver, *others = monitor.health()
         gpus = [sample for sample in samples if not sample.gpu.uuid.endswith(REMAINDER)]

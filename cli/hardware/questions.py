@@ -6,16 +6,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...collectors.gpu import pm_process
+from ...collectors.gpu.counters import Refusal
 from ...collectors.gpu.pm_messages import Answer, Target
 from ...collectors.gpu.pm_process import Child
-from ...core.errors import Unavailable
-from ...daemon.sampler import Sampler
 from ...workloads.calibration.cases import Figures, half
 from ...workloads.calibration.verdict import wrong_figures
 from .checks import measure
@@ -34,7 +33,7 @@ for tick in range(200):
     [sample] = [sample for sample in monitor.sample() if sample.gpu.uuid == uuid]
     if tick == 1:
         print("yes" if not sample.cause else f"no: {monitor.refusal(uuid)}", flush=True)
-    time.sleep(0.11)
+    time.sleep(0.2)
 """
 
 
@@ -77,13 +76,13 @@ class Questions:
 
     def context(self) -> str:
         lines, rig = [], self._rig
-        with self._child() as child, closing(Sampler(replace(rig.settings, source="nvml"))) as sampler:
-            for context, label in (("never", "cuInit alone"), ("always", "with a context")):
-                answer = self._read(child, replace(self._target, context=context))
-                listed = " (listed as a GPU process)" if rig.strangers(sampler.tick()) else ""
-                lines.append(f"{label}: {self._judge(answer)}{listed}")
-                if context == "never" and self._judge(answer) != "right":
-                    self._target = replace(self._target, context="always")
+        for context, label in (("never", "cuInit alone"), ("always", "with a context")):
+            with self._child() as child:
+                verdict = self._judge(self._read(child, replace(self._target, context=context)))
+                listed = " (listed as a GPU process)" if rig.strangers(rig.glance()) else ""
+            lines.append(f"{label}: {verdict}{listed}")
+            if context == "never" and verdict != "right":
+                self._target = replace(self._target, context="always")
         return "; ".join(lines)
 
     def warps(self) -> str:
@@ -118,7 +117,7 @@ class Questions:
     def rival_reader(self) -> str:
         with self._rig.sampling("gpm") as sampler, self._gpm_reader(os.geteuid()):
             figures = measure(self._rig, sampler, self._case, [])
-        return f"beside a reader at 9 Hz it reads {self._judge_figures(figures)}"
+        return f"beside a reader at 5 Hz it reads {self._judge_figures(figures)}"
 
     def kill(self) -> str:
         before = self._speed()
@@ -169,11 +168,14 @@ class Questions:
         return self._ask(child, target)
 
     def _ask(self, child: Child, target: Target) -> Answer:
+        """A failure is an answer too, so that the next alternative is still tried."""
         self._rig.check_time()
-        child.ask({self._rig.gpu.uuid: target})
-        for answer in child.listen(self._rig.pace.start_s):
-            return answer
-        raise Unavailable(f"the sampler {'crashed' if child.ended else 'hung'}")
+        if not child.awaited:
+            child.ask({self._rig.gpu.uuid: target})
+            for answer in child.listen(self._rig.patience_s):
+                return answer
+        refusal = Refusal("gpu_error", f"the sampler {'crashed' if child.ended else 'hung'}")
+        return Answer(uuid=self._rig.gpu.uuid, refusal=refusal)
 
     def _working(self, child: Child) -> None:
         if refusal := self._read(child, self._target).refusal:

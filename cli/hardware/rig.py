@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...core.errors import BadInput, Unavailable, WarpwatchError
 from ...core.records import Gpu, GpuSample, Source
@@ -16,15 +17,16 @@ from ...core.times import HOUR
 from ...daemon.sampler import Sampler, Tick
 from ...workloads.calibration import launcher
 
-_IDLE_UTIL, _IDLE_MIB = 0.05, 1024
+_IDLE_UTIL, _IDLE_MIB = 0.05, 256  # the smallest CUDA context takes more
 
 
 class Pace(Struct, frozen=True):
     settle_s: float = 1.0  # NVML's utilisation looks back up to a second
     window_s: float = 1.0
     load_s: float = 0.5
-    start_s: float = 10.0
+    start_s: float = 20.0
     total_s: float = 105.0  # no step starts after this, so that the whole stays under two minutes
+    repeat_s: float = 80.0  # nor does a repeat of an inconclusive timing after this
 
 
 PACE = Pace()
@@ -41,11 +43,14 @@ class Intruded(WarpwatchError):
 class Rig:
     def __init__(self, settings: Settings, wanted: str | None) -> None:
         self.settings, self.pace = settings, PACE
-        self.started = time.monotonic()
+        self._started = time.monotonic()
         with closing(Sampler(replace(settings, source="nvml"))) as sampler:
             tick = sampler.tick()
             if not tick.samples:
                 raise Unavailable(f"nothing to test: {sampler.why_no_gpus()}")
+            if any(_busy_unseen(sample) for sample in tick.samples):
+                time.sleep(2 * self.pace.settle_s)  # a waking GPU scrubs its memory, and reads as busy
+                tick = sampler.tick()
             caller = sampler.attribution.identify(os.getpid())
             self.gpu = _choose(tick, wanted, caller.owner.user if caller else "")
             self._others = [sample.gpu.uuid for sample in tick.samples if sample.gpu != self.gpu]
@@ -56,16 +61,26 @@ class Rig:
             listed = {process.pid for process in self.sample_of(sampler.tick()).processes or ()}
         self._ours = listed if len(listed) == 1 else {self.kernels.process.pid}
 
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def patience_s(self) -> float:
+        """How long a sampler may take to start."""
+        return min(self.pace.start_s, max(self.pace.total_s - self.elapsed_s, 0) + 5)
+
     @contextmanager
     def sampling(self, source: Source) -> Iterator[Sampler]:
         """A sampler of this GPU's counters alone, once they give values."""
         with closing(Sampler(replace(self.settings, source=source))) as sampler:
             sampler.monitor.pause(HOUR, self._others)
-            deadline = time.monotonic() + self.pace.start_s
+            patience_s = self.patience_s
+            deadline = time.monotonic() + patience_s
             while (cause := self.sample_of(self.tick(sampler)).cause) == "starting":
                 if time.monotonic() > deadline:
-                    raise Unavailable(f"no values after {self.pace.start_s:g} s")
-                time.sleep(0.11)
+                    raise Unavailable(f"no values after {patience_s:.0f} s")
+                time.sleep(2 * SHORTEST_INTERVAL_S)
             if source != "nvml" and cause not in ("", "suspect"):
                 why = sampler.monitor.refusal(self.gpu.uuid) or "it lacks SM occupancy"
                 if cause == "counters_busy":
@@ -75,10 +90,12 @@ class Rig:
 
     def tick(self, sampler: Sampler, after_s: float = 0.0) -> Tick:
         time.sleep(after_s)
-        tick = sampler.tick()
-        if others := self.strangers(tick):
-            raise Intruded(f"pid {min(others)} began to use GPU {self.gpu.index}, so the self-test stopped")
-        return tick
+        return self.check_alone(sampler.tick())
+
+    def glance(self) -> Tick:
+        """One tick that takes no counters."""
+        with closing(Sampler(replace(self.settings, source="nvml"))) as sampler:
+            return sampler.tick()
 
     def strangers(self, tick: Tick) -> set[int]:
         return {process.pid for process in self.sample_of(tick).processes or ()} - self._ours
@@ -89,12 +106,13 @@ class Rig:
                 return sample
         raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}: look for an Xid in `dmesg`")
 
-    def check_alone(self) -> None:
-        with closing(Sampler(replace(self.settings, source="nvml"))) as sampler:
-            self.tick(sampler)
+    def check_alone(self, tick: Tick) -> Tick:
+        if others := self.strangers(tick):
+            raise Intruded(f"pid {min(others)} began to use GPU {self.gpu.index}, so the self-test stopped")
+        return tick
 
     def check_time(self) -> None:
-        if time.monotonic() - self.started > self.pace.total_s:
+        if self.elapsed_s > self.pace.total_s:
             raise Unavailable("no time was left")
 
     def close(self) -> None:
@@ -115,12 +133,16 @@ def _choose(tick: Tick, wanted: str | None, user: str) -> Gpu:
     return samples[reasons.index("")].gpu
 
 
+def _busy_unseen(sample: GpuSample) -> bool:
+    return not sample.processes and (sample.reading.gpu_util or 0) > _IDLE_UTIL
+
+
 def _taken(sample: GpuSample, tick: Tick, user: str) -> str:
-    if sample.processes is None:
+    if sample.processes is None and sample.reading.memory_used_mib is None:
         return "does not say who uses it"
     if sample.processes:
         return f"is in use by pid {sample.processes[0].pid}"
-    if (sample.reading.gpu_util or 0) > _IDLE_UTIL or (sample.reading.memory_used_mib or 0) > _IDLE_MIB:
+    if _busy_unseen(sample) or (sample.reading.memory_used_mib or 0) > _IDLE_MIB:
         return "is in use by a process that is not visible from here"
     owners = [holder.owner for holder in tick.holders.get(sample.gpu.uuid, ())]
     return next((f"is allocated to {o.workflow or o.job}" for o in owners if not user or o.user != user), "")

@@ -1,7 +1,6 @@
 """The self-test's steps in order. One that fails never hides the rest."""
 
 import platform
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,8 @@ from ...workloads.calibration.verdict import Finding, Report
 from .checks import check_accuracy, check_overhead
 from .questions import Questions
 from .rig import Intruded, NoCounters, Rig
+
+_REPEATS = 2
 
 
 def run(rig: Rig, output: Path | None, kill: bool, announce: Callable[[str], None]) -> Report:
@@ -33,51 +34,72 @@ def run(rig: Rig, output: Path | None, kill: bool, announce: Callable[[str], Non
         report.errors.append(
             f"an SM holds {geometry.max_warps} warps, but warpwatch assumes {rig.gpu.max_warps}"
         )
+    steps = _Steps(rig, report, output, announce)
     try:
-        _check_sources(rig, report, output, announce)
-        for question, experiment in Questions(rig, output).all(kill).items():
-            announce(question)
-            report.findings.append(Finding(question, _answer(rig, experiment)))
+        steps.check_sources()
+        steps.repeat_timings()
+        steps.ask_questions(kill)
     except Intruded as error:
         report.errors.append(str(error))
-    report.seconds = time.monotonic() - rig.started
+    report.seconds = rig.elapsed_s
     report.conclude()
     return report
 
 
-def _check_sources(rig: Rig, report: Report, output: Path | None, announce: Callable[[str], None]) -> None:
-    def step(source: Source, title: str, check: Callable[[], None]) -> bool:
-        announce(f"{source}: {title}")
+class _Steps:
+    def __init__(
+        self, rig: Rig, report: Report, output: Path | None, announce: Callable[[str], None]
+    ) -> None:
+        self._rig, self._report, self._output, self._announce = rig, report, output, announce
+        self._timed: list[Source] = []
+
+    def check_sources(self) -> None:
+        # As in the daemon, a configured exporter keeps its counters.
+        sources: list[Source] = ["gpm", "dcgm" if self._rig.settings.dcgm_url else "cupti"]
+        working: list[Source] = [source for source in sources if self._read(source)]
+        if any(row.wrong for row in self._report.accuracy if row.source == "dcgm"):
+            self._report.errors.append("dcgm: if the exporter lags, start it with `--collect-interval 1000`")
+        if not self._report.accuracy:
+            self._read("nvml")
+        self._timed = [source for source in working if self._time(source)]
+
+    def ask_questions(self, kill: bool) -> None:
+        for question, experiment in Questions(self._rig, self._output).all(kill).items():
+            self._announce(question)
+            self._report.findings.append(Finding(question, _answer(self._rig, experiment)))
+
+    def repeat_timings(self) -> None:
+        """A host's own noise can exceed the limit, and more pairs tell it from a slowdown."""
+        for source in self._timed * _REPEATS:
+            if self._report.inconclusive(source) and self._rig.elapsed_s < self._rig.pace.repeat_s:
+                self._time(source)
+
+    def _read(self, source: Source) -> bool:
+        check = partial(check_accuracy, self._rig, source, self._report, self._output)
+        return self._step(source, "known kernels", check)
+
+    def _time(self, source: Source) -> bool:
+        return self._step(source, "slowdown", partial(check_overhead, self._rig, source, self._report))
+
+    def _step(self, source: Source, title: str, check: Callable[[], None]) -> bool:
+        self._announce(f"{source}: {title}")
         try:
             check()
         except Intruded:
             raise
         except NoCounters as error:
-            report.unavailable[source] = str(error)
+            self._report.unavailable[source] = str(error)
         except Exception as error:
-            report.errors.append(f"{source}, {title}: {_words(error)}")
+            self._report.errors.append(f"{source}, {title}: {_words(error)}")
         else:
             return True
         return False
-
-    def read(source: Source) -> bool:
-        return step(source, "known kernels", partial(check_accuracy, rig, source, report, output))
-
-    # As in the daemon, a configured exporter keeps its counters.
-    sources: list[Source] = ["gpm", "dcgm" if rig.settings.dcgm_url else "cupti"]
-    working: list[Source] = [source for source in sources if read(source)]
-    if any(row.wrong for row in report.accuracy if row.source == "dcgm"):
-        report.errors.append("dcgm: if the exporter lags, start it with `--collect-interval 1000`")
-    if not report.accuracy:
-        read("nvml")
-    for source in working:
-        step(source, "slowdown", partial(check_overhead, rig, source, report))
 
 
 def _answer(rig: Rig, experiment: Callable[[], str]) -> str:
     try:
         rig.check_time()
-        rig.check_alone()
+        rig.check_alone(rig.glance())
         return experiment()
     except Intruded:
         raise

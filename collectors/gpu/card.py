@@ -36,7 +36,8 @@ class Raw(Struct, kw_only=True):
     processes: tuple[GpuProcess, ...] | None = None
     throttle_reasons: tuple[str, ...] = ()
     xids: tuple[int, ...] = ()
-    capability: tuple[int, int] = (0, 0)
+    capability: tuple[int, int] = layout.UNKNOWN_CAPABILITY
+    top_clock_mhz: int | None = None
     exclusive: bool = True  # a context of ours would lock a job out
     failed: bool = False
 
@@ -112,18 +113,21 @@ class Card:
         self.close()  # MIG reuses instance ids, so no old sample may outlive a change
         handles = {card.uuid: handle} if mig is None else mig
         self._parts = [_Part(gpu, handles.get(gpu.uuid), handle, self._proc) for gpu in gpus]
-        self._handle, self._identity, self.gpus = handle, identity, gpus
         self._board, self._xids = nvml.Board(handle), Xids(handle)
+        self._handle, self._identity, self.gpus = handle, identity, gpus
 
     def _read_part(self, part: _Part, board: Values, orders: Orders) -> Raw:
         if part.handle is None:
             return Raw(gpu=part.gpu, values=dict(board), gpm=_EMPTY, processes=())
+        counters = self._read_gpm(part, orders)
+        values = board | nvml.memory(part.handle) | nvml.utilization(part.handle)
         return Raw(
             gpu=part.gpu,
-            gpm=self._read_gpm(part, orders),
-            values=board | nvml.memory(part.handle) | nvml.utilization(part.handle),
-            processes=part.processes.read(orders.ours),
+            gpm=counters,
+            values=values,
+            processes=part.processes.read(orders.ours, values.get("memory_used_mib")),
             capability=self._capability,
+            top_clock_mhz=self._board.top_clock_mhz,
         )
 
     def _read_gpm(self, part: _Part, orders: Orders) -> Values | Refusal:

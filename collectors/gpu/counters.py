@@ -7,6 +7,7 @@ from msgspec import Struct
 from ...core.records import Cause
 
 Values = dict[str, float]  # keyed by `Reading`'s field names
+LASTING = 5  # ticks after which a fault is no passing one
 
 
 class Refusal(Struct, frozen=True):

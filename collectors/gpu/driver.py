@@ -15,9 +15,11 @@ from .worker import Crew
 
 ANSWER_S = 1.0
 OPEN_S = 5.0  # without persistence mode, a GPU takes seconds to wake
+_LOAD_S = 20.0  # and the library wakes all of them in turn
 _MOST_GPUS = 64
 _LIBRARY = "library"  # the key of calls that belong to no card
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_ALLOW = "give this process access to /dev/nvidia*"
 _REMEDY = "look for an Xid in `dmesg`; `warpwatch pause 10m` frees the driver for a reset"
 
 
@@ -32,12 +34,13 @@ class Driver:
         self._reload.fail()
         self._problem: Health | None = None
         self._card_problems: dict[int, str] = {}
+        self._forbidden: set[int] = set()  # cards that a cgroup or a file mode keeps from this process
         self._most_cards = 0
 
     def connect(self) -> bool:
         """Open the library if need be."""
         if not self._open and self._retry.due:
-            self._follow(self._crew.run({_LIBRARY: self._count}, OPEN_S)[_LIBRARY])
+            self._follow(self._crew.run({_LIBRARY: self._count}, _LOAD_S)[_LIBRARY])
         return self._open
 
     def read(self, orders: Orders) -> list[Raw]:
@@ -48,7 +51,10 @@ class Driver:
         answers = self._crew.run(calls, ANSWER_S if self._woken else OPEN_S)
         self._woken = True
         raws: dict[str, Raw] = {}
+        self._forbidden = {card.index for card in self._cards if _is_forbidden(card, answers[card])}
         for card in self._cards:
+            if card.index in self._forbidden:
+                continue
             if isinstance(answer := answers[card], Exception):
                 answer = self._fail(card, answer)
             else:
@@ -82,6 +88,10 @@ class Driver:
         if count < self._most_cards:
             detail = f"the driver lists {count} of the {self._most_cards} GPUs seen earlier: {_REMEDY}"
             summary = Health(collector="nvml", state="warning", detail=detail)
+        elif self._forbidden:
+            detail = f"{len(self._forbidden)} of {count} GPUs may not be opened: {_ALLOW}"
+            state = "warning" if len(self._forbidden) < count else "failed"
+            summary = Health(collector="nvml", state=state, detail=detail)
         elif count:
             summary = Health(collector="nvml", state="ok", detail=f"{count} GPU{'s' * (count > 1)}")
         else:
@@ -141,6 +151,11 @@ class Driver:
             self.release()
 
 
+def _is_forbidden(card: Card, answer: object) -> bool:
+    refused = isinstance(answer, pynvml.NVMLError) and code(answer) == pynvml.NVML_ERROR_NO_PERMISSION
+    return refused and not card.gpus
+
+
 def _silent(card: Card, why: Refusal) -> list[Raw]:
     return [Raw(gpu=gpu, values={}, gpm=why, failed=True) for gpu in card.gpus]
 
@@ -152,7 +167,7 @@ def _explain(error: Exception, had_gpus: bool) -> Health:
         return Health(collector="nvml", state="no_data", detail=detail)
     remedies = {
         pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reload the driver or reboot, then restart warpwatch",
-        pynvml.NVML_ERROR_NO_PERMISSION: "give this process access to /dev/nvidia*",
+        pynvml.NVML_ERROR_NO_PERMISSION: _ALLOW,
     }
     remedy = remedies.get(number or 0, "check that `nvidia-smi` works")
     return Health(collector="nvml", state="failed", detail=f"the NVIDIA driver failed ({error}): {remedy}")

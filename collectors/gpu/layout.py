@@ -6,9 +6,10 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.records import Gpu
-from .nvml import code, optional
+from .nvml import ABSENT, code, optional
 
 REMAINDER = "/unpartitioned"
+UNKNOWN_CAPABILITY = (0, 0)
 
 
 def max_warps(capability: tuple[int, int]) -> int:
@@ -18,9 +19,9 @@ def max_warps(capability: tuple[int, int]) -> int:
 
 
 def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
-    """The whole card, and its compute capability. A guess at that would skew every warp count."""
-    capability: tuple[int, int] = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle)
+    """The whole card, and its compute capability."""
+    capability = _capability(handle)
+    cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle) if capability != UNKNOWN_CAPABILITY else None
     cores_per_sm = 64 if capability == (6, 0) or (7, 0) <= capability <= (8, 0) else 128
     gpu = Gpu(
         uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -31,6 +32,16 @@ def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
         sm_count=(cores or 0) // cores_per_sm or None,
     )
     return gpu, capability
+
+
+def _capability(handle: Any) -> tuple[int, int]:
+    """A passing failure raises, since a guess would skew every warp count."""
+    try:
+        return pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+    except pynvml.NVMLError as error:
+        if code(error) in ABSENT:
+            return UNKNOWN_CAPABILITY
+        raise
 
 
 def instances(handle: Any) -> dict[str, Any] | None:
@@ -52,12 +63,11 @@ def instances(handle: Any) -> dict[str, Any] | None:
 def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
     """The instances, then whatever they leave of the card. The shares sum to one."""
     sizes = [pynvml.nvmlDeviceGetAttributes(instance) for instance in mig.values()]
-    if card.sm_count:
-        weights, whole = [size.multiprocessorCount for size in sizes], card.sm_count
-    else:
-        weights = [size.computeInstanceSliceCount for size in sizes]
-        whole = pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)
-    whole = max(whole, sum(weights), 1)
+    covered = sum(size.multiprocessorCount for size in sizes)
+    # In MIG mode most drivers hide the card's size, which then follows from the slices in use.
+    slices = sum(size.computeInstanceSliceCount for size in sizes)
+    estimate = slices and round(covered * pynvml.nvmlDeviceGetMaxMigDeviceCount(handle) / slices)
+    whole = max(card.sm_count or estimate, covered, 1)
     parts = [
         replace(
             card,
@@ -65,11 +75,11 @@ def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
             parent=card.uuid,
             instance=pynvml.nvmlDeviceGetGpuInstanceId(instance),
             sm_count=size.multiprocessorCount,
-            share=weight / whole,
+            share=size.multiprocessorCount / whole,
         )
-        for (uuid, instance), size, weight in zip(mig.items(), sizes, weights, strict=True)
+        for (uuid, instance), size in zip(mig.items(), sizes, strict=True)
     ]
-    if rest := whole - sum(weights):
+    if rest := whole - covered:
         sms = rest if card.sm_count else None
         parts.append(
             replace(card, uuid=card.uuid + REMAINDER, parent=card.uuid, sm_count=sms, share=rest / whole)

@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager
 from ...core.records import Gpu, GpuSample, Health, Source
 from ...core.settings import Settings
 from .card import Orders, Raw
-from .counters import PAUSED, Refusal, Values
+from .counters import LASTING, PAUSED, Refusal, Values
 from .cupti import Cupti
 from .driver import Driver
 from .layout import REMAINDER
 from .pm_messages import Point, Target
-from .sensor import LASTING, Sensor
+from .sensor import Sensor
 
 Answers = dict[Source, Values | Refusal]
 _PLAIN = Refusal("unsupported", "chosen by the `source` setting, and has no SM counters")
@@ -138,7 +138,7 @@ class GpuMonitor:
                 answers[uuid]["dcgm"] = answer
         else:
             for raw in rest:
-                if why := _cupti_refusal(raw):
+                if why := self._cupti_refusal(raw):
                     answers[raw.gpu.uuid]["cupti"] = why
                 else:
                     wanted.append(raw.gpu.uuid)
@@ -178,8 +178,15 @@ class GpuMonitor:
                 generation=self._restarts[raw.gpu.uuid],
             )
             for raw in raws
-            if not (raw.failed or raw.gpm is PAUSED or raw.gpu.uuid in exported or _cupti_refusal(raw))
+            if not (raw.failed or raw.gpm is PAUSED or raw.gpu.uuid in exported or self._cupti_refusal(raw))
         }
+
+    def _cupti_refusal(self, raw: Raw) -> Refusal | None:
+        if raw.gpu.parent:
+            return _NO_MIG
+        if raw.capability < (7, 5):
+            return _TOO_OLD
+        return self._sensors[raw.gpu.uuid].clock_check.refusal if self._choice == "auto" else None
 
     def _counter_health(self) -> list[Health]:
         """One entry for the sources in use, and one for the GPUs' own troubles."""
@@ -201,10 +208,6 @@ class GpuMonitor:
         if warnings:
             found.append(Health(collector="sensors", state="warning", detail=_join(warnings)))
         return found
-
-
-def _cupti_refusal(raw: Raw) -> Refusal | None:
-    return _NO_MIG if raw.gpu.parent else _TOO_OLD if raw.capability < (7, 5) else None
 
 
 def _join(lines: dict[str, list[int]]) -> str:

@@ -21,6 +21,11 @@ _THROTTLES = {
     0x80: "power_brake",
 }
 _POWER_OR_HEAT = 0xEC
+_CLOCK_EVENTS = (
+    pynvml.nvmlDeviceGetCurrentClocksEventReasons,
+    pynvml.nvmlDeviceGetCurrentClocksThrottleReasons,
+)
+_TEMPERATURE = (pynvml.nvmlDeviceGetTemperature, pynvml.nvmlDeviceGetTemperatureV)
 
 
 def code(error: pynvml.NVMLError) -> int:
@@ -37,6 +42,14 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
     except UnicodeDecodeError:  # some drivers garble the model's name
         return None
+
+
+def first_answer(functions: tuple[Callable[..., Any], ...], *arguments: Any) -> Any:
+    """Try each version of a function in turn."""
+    for function in functions:
+        if (answer := optional(function, *arguments)) is not None:
+            return answer
+    return None
 
 
 def driver_version() -> str:
@@ -67,18 +80,19 @@ class Board:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self._energy: int | None = None
+        self.top_clock_mhz: int | None = optional(
+            pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM
+        )
+        self._energy: Any = None
         self._energy_at = 0.0
 
     def read(self) -> tuple[Values, tuple[str, ...]]:
         """The values, and the reasons that the clocks are held down."""
         handle = self._handle
-        events = optional(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-        if events is None:
-            events = optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+        events = first_answer(_CLOCK_EVENTS, handle)
         values = {
             "power_w": self._power(),
-            "temperature_c": optional(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+            "temperature_c": first_answer(_TEMPERATURE, handle, pynvml.NVML_TEMPERATURE_GPU),
             "sm_clock_mhz": optional(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
             "throttled": None if events is None else float(events & _POWER_OR_HEAT > 0),
         }
@@ -91,7 +105,8 @@ class Board:
         self._energy = optional(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
         self._energy_at = time.monotonic()
         seconds = self._energy_at - before_at
-        if before and self._energy is not None and seconds >= _SHORTEST_ENERGY_INTERVAL_S:
+        # No GPU draws nothing, so a counter that stands still is broken.
+        if before and self._energy not in (None, before) and seconds >= _SHORTEST_ENERGY_INTERVAL_S:
             return (self._energy - before) / seconds / 1000  # a fall is negative, and is dropped
         milliwatts = optional(pynvml.nvmlDeviceGetPowerUsage, self._handle)
         return None if milliwatts is None else milliwatts / 1000

@@ -3,21 +3,16 @@
 import re
 from pathlib import Path
 
+from ..procfs import read_text
+
 _CAPABILITIES = 1 << 21 | 1 << 38  # CAP_SYS_ADMIN, CAP_PERFMON
 REMEDY = "grant CAP_PERFMON or CAP_SYS_ADMIN, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
 
 
 def may_profile(proc: Path = Path("/proc")) -> bool:
-    if re.search(r"^RmProfilingAdminOnly:\s*0\b", _text(proc / "driver/nvidia/params"), re.MULTILINE):
+    if re.search(r"^RmProfilingAdminOnly:\s*0\b", read_text(proc / "driver/nvidia/params"), re.MULTILINE):
         return True
-    held = re.search(r"^CapEff:\s*([0-9a-f]+)", _text(proc / "self/status"), re.MULTILINE)
+    held = re.search(r"^CapEff:\s*([0-9a-f]+)", read_text(proc / "self/status"), re.MULTILINE)
     # Capabilities count only in the first user namespace, which maps every uid.
-    first_namespace = _text(proc / "self/uid_map").split() in ([], ["0", "0", "4294967295"])
+    first_namespace = read_text(proc / "self/uid_map").split() in ([], ["0", "0", "4294967295"])
     return bool(held and int(held[1], 16) & _CAPABILITIES and first_namespace)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

@@ -4,7 +4,8 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -17,7 +18,9 @@ from .pm_metrics import to_values
 from .pm_process import library_folders
 from .validity import drop_impossible
 
-_DRAIN_S = 2.0  # keeps the GPU's buffer from filling when requests are far apart
+SILENT_S = 5.0
+_SLOW_DRAIN_S, _FAST_DRAIN_S = 2.0, 0.25  # well before a counter image would be full
+_REPEATS_NS = 10 * 10**9  # a sample from further back means that the clock was set
 _LONGEST_SAMPLE = 20  # intervals; an idle GPU's clock stretches a cycle-triggered one
 
 
@@ -39,15 +42,11 @@ class Stream:
         self._mean, self._series, self._dropped = Mean(), list[Point](), set[str]()
         self._sampler: Sampler | None = None
         self.refusal: Refusal | None = None
-        self._has_context = target.context == "always"
+        self._may_add_context = target.context == "if_needed"
+        # A later generation follows one whose counters stayed at zero.
+        self._has_context = target.context == "always" or (self._may_add_context and target.generation > 0)
         self._open()
-        if (
-            self.refusal
-            and self.refusal.cause in ("gpu_error", "unsupported")
-            and target.context == "if_needed"
-        ):
-            self._has_context = True
-            self._open()
+        self._try_with_context()
 
     def drain(self) -> None:
         try:
@@ -59,6 +58,12 @@ class Stream:
             self.refusal = refused.refusal
             if self._ended_at is not None:
                 self._open()
+            else:
+                self._try_with_context()
+        if self._sampler and time.monotonic() - self._heard_at > SILENT_S:
+            self.close()
+            self._has_context |= self._may_add_context and self._ended_at is None
+            self._open()
 
     def answer(self) -> Answer:
         self.drain()
@@ -71,8 +76,6 @@ class Stream:
             values=dict.fromkeys(dropped, -1.0) | mean.values(),
             series=series,
             refusal=self.refusal,
-            metric_set=self._sampler.metric_set if self._sampler else "",
-            has_context=self._has_context,
         )
 
     def close(self) -> None:
@@ -86,14 +89,23 @@ class Stream:
             self._sampler, self.refusal = self._open_sampler(self._uuid, self.target, self._has_context), None
         except Refused as refused:
             self.refusal = refused.refusal
+        self._heard_at = time.monotonic()
+
+    def _try_with_context(self) -> None:
+        cause = self.refusal and self.refusal.cause
+        if cause in ("gpu_error", "unsupported") and self._may_add_context and not self._has_context:
+            self._has_context = True
+            self._open()
 
     def _add(self, start_ns: int, end_ns: int, numbers: list[float]) -> None:
         assert self._sampler
+        self._heard_at = time.monotonic()
         if self._ended_at is None:  # the first sample's times can be invalid
             self._ended_at = 0
             return
         seconds = (end_ns - start_ns) / 1e9
-        if end_ns <= self._ended_at or not 0 < seconds <= _LONGEST_SAMPLE * self.target.interval_s:
+        repeated = self._ended_at - _REPEATS_NS < end_ns <= self._ended_at
+        if repeated or not 0 < seconds <= _LONGEST_SAMPLE * self.target.interval_s:
             return
         self._ended_at = end_ns
         values = to_values(self._sampler.metric_set, numbers, self.target.max_warps)
@@ -120,7 +132,9 @@ def serve(open_sampler: Opener) -> None:
                 for uuid in [u for u, s in streams.items() if targets.get(u) != s.target]:
                     streams.pop(uuid).close()
                 for uuid, target in targets.items():
-                    streams[uuid] = streams.get(uuid) or Stream(open_sampler, uuid, target)
+                    if uuid not in streams:
+                        _drain(streams.values())  # opening is slow, and the others' buffers fill meanwhile
+                        streams[uuid] = Stream(open_sampler, uuid, target)
                     answers.write(msgspec.json.encode(streams[uuid].answer()) + b"\n")
                     answers.flush()
                     if streams[uuid].refusal:
@@ -131,10 +145,15 @@ def serve(open_sampler: Opener) -> None:
             stream.close()
 
 
-def _next_request(streams: Iterable[Stream]) -> dict[str, Target] | None:
-    while not select.select([sys.stdin], [], [], _DRAIN_S)[0]:
-        for stream in streams:
-            stream.drain()
+def _drain(streams: Iterable[Stream]) -> None:
+    for stream in streams:
+        stream.drain()
+
+
+def _next_request(streams: Collection[Stream]) -> dict[str, Target] | None:
+    wait_s = _FAST_DRAIN_S if any(stream.target.fast for stream in streams) else _SLOW_DRAIN_S
+    while not select.select([sys.stdin], [], [], wait_s)[0]:
+        _drain(streams)
     line = sys.stdin.buffer.readline()
     return msgspec.json.decode(line, type=dict[str, Target]) if line else None
 

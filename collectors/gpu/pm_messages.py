@@ -26,6 +26,10 @@ class Target(Struct, frozen=True, kw_only=True):
     generation: int = 0
     save_image: str = ""  # a file for the first raw counter image
 
+    @property
+    def fast(self) -> bool:
+        return self.interval_s < 0.02
+
 
 class Answer(Struct, kw_only=True):
     """Means since the last answer for this GPU."""
@@ -35,8 +39,6 @@ class Answer(Struct, kw_only=True):
     values: Values = {}
     series: list[Point] = []
     refusal: Refusal | None = None
-    metric_set: str = ""
-    has_context: bool = False
 
 
 class Refused(Exception):

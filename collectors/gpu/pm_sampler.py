@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import time
 import uuid as uuids
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,8 +18,10 @@ from .counters import Refusal
 from .pm_library import call, single_pass, status
 from .pm_messages import Decoded, Refused, Target
 
-_IMAGE_SAMPLES = 256
-_BUFFER_BYTES, _SERIES_BUFFER_BYTES = 16 << 20, 128 << 20
+# A decode drops the samples that its image cannot hold, and the buffer may be GPU memory that a job needs.
+_SLOW_SIZES, _FAST_SIZES = (256, 16 << 20), (1024, 32 << 20)  # the image's samples, the buffer's bytes
+_FIRST_RECORD_S = 3.0
+_NO_RECORD_YET = (cupti.Result.ERROR_UNKNOWN, cupti.Result.ERROR_NOT_READY)
 _SYSTEM_CLOCK_HZ = 1.4e9  # only sets the pace: samples carry their own times
 _CYCLE_TRIGGERED = ("TU", "GA100")
 
@@ -84,27 +87,14 @@ class Sampler:
         """Everything that the GPU has recorded since the last call."""
         with _refusing():
             self._enter_context()
-            full = True
-            while full:
-                image = {"p_counter_data_image": self._image, "counter_data_image_size": len(self._image)}
-                decoded = self._call("decode_data", **image)
-                if decoded.overflow:
-                    raise Refused(Refusal(*_STATUSES[cupti.Result.ERROR_OUT_OF_MEMORY]))
-                count = call("pm_sampling_get_counter_data_info", **image).num_completed_samples
-                for index in range(count):
-                    times = self._call("counter_data_get_sample_info", sample_index=index, **image)
-                    yield (
-                        times.start_timestamp,
-                        times.end_timestamp,
-                        self._config.evaluate(self._image, index),
-                    )
-                if count and self._save_to:
-                    Path(self._save_to).write_bytes(self._image)
-                    self._save_to = ""
-                self._clear_image()
-                full = (
-                    count and decoded.decode_stop_reason == cupti.PmSamplingDecodeStopReason.COUNTER_DATA_FULL
-                )
+            count = self._decode()
+            for index in range(count):
+                times = self._call("counter_data_get_sample_info", sample_index=index, **self._image_fields)
+                yield times.start_timestamp, times.end_timestamp, self._config.evaluate(self._image, index)
+            if count and self._save_to:
+                Path(self._save_to).write_bytes(self._image)
+                self._save_to = ""
+            self._clear_image()
 
     def close(self) -> None:
         """The profiler itself stays initialised, since other GPUs share it and a second end crashes."""
@@ -112,6 +102,18 @@ class Sampler:
             self._enter_context()
         with suppress(Refused, cupti.cuptiError):
             self._undo.close()
+
+    def _decode(self) -> int:
+        """Move the GPU's records into the image, and count its complete samples."""
+        try:
+            overflow = self._call("decode_data", **self._image_fields).overflow
+        except cupti.cuptiError as error:
+            if status(error) in _NO_RECORD_YET and time.monotonic() - self._started_at < _FIRST_RECORD_S:
+                return 0
+            raise
+        if overflow:
+            raise Refused(Refusal(*_STATUSES[cupti.Result.ERROR_OUT_OF_MEMORY]))
+        return call("pm_sampling_get_counter_data_info", **self._image_fields).num_completed_samples
 
     def _retain_context(self, device: Any) -> Any:
         if cuda(
@@ -138,11 +140,12 @@ class Sampler:
         self._undo.callback(config.close)
         self._object = call("pm_sampling_enable", device_index=ordinal).p_pm_sampling_object
         self._undo.callback(self._call, "disable")
+        samples, buffer_bytes = _FAST_SIZES if target.fast else _SLOW_SIZES
         self._call(
             "set_config",
             p_config=config.image,
             config_size=len(config.image),
-            hardware_buffer_size=_SERIES_BUFFER_BYTES if target.interval_s < 0.01 else _BUFFER_BYTES,
+            hardware_buffer_size=buffer_bytes,
             # The other mode overwrites samples without a word, and Turing lacks it.
             hw_buffer_append_mode=cupti.PmSamplingHardwareBufferAppendMode.KEEP_OLDEST,
             **_trigger(chip, target.interval_s),
@@ -151,16 +154,21 @@ class Sampler:
             "get_counter_data_size",
             p_metric_names=config.names,
             num_metrics=len(config.names),
-            max_samples=_IMAGE_SAMPLES,
+            max_samples=samples,
         )
         self._image = ctypes.create_string_buffer(sized.counter_data_size)
+        self._image_fields = {
+            "p_counter_data_image": self._image,
+            "counter_data_image_size": len(self._image),
+        }
         self._clear_image()
         self._call("start")
+        self._started_at = time.monotonic()
         self._undo.callback(self._stop)
 
     def _stop(self) -> None:
         self._call("stop")
-        self._call("decode_data", p_counter_data_image=self._image, counter_data_image_size=len(self._image))
+        self._call("decode_data", **self._image_fields)
 
     def _clear_image(self) -> None:
         self._call(

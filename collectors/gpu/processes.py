@@ -8,13 +8,15 @@ from typing import Any
 import pynvml
 
 from ...core.records import GpuProcess
-from .nvml import ABSENT, code, optional
+from ..procfs import read_bytes
+from .nvml import first_answer, optional
 
 _COMPUTE = (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetComputeRunningProcesses_v2)
 _GRAPHICS = (pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v2)
 _MPS = (pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v2)
 _MPS_SERVER = b"nvidia-cuda-mps"  # as the kernel shortens it
 _LARGEST_PID = 2**22
+_LIST_ALL_EVERY = 10  # ticks
 
 
 class Processes:
@@ -22,39 +24,36 @@ class Processes:
         self._handle, self._proc = handle, proc
         self._listed: set[int] = set()
         self._servers: set[int] = set()
+        self._graphics: set[int] | None = None
+        self._clients: set[int] | None = None
+        self._signs: object = None
+        self._ticks = 0
         self._read_at_us = time.time_ns() // 1000
 
-    def read(self, ours: Collection[int]) -> tuple[GpuProcess, ...] | None:
+    def read(self, ours: Collection[int], memory_used: float | None) -> tuple[GpuProcess, ...] | None:
         """None if they cannot be listed."""
         since_us, self._read_at_us = self._read_at_us, time.time_ns() // 1000
-        try:
-            compute, graphics, clients = self._list(_COMPUTE), self._list(_GRAPHICS), self._list(_MPS)
-        except pynvml.NVMLError:
+        if (compute := self._list(_COMPUTE)) is None:
             return None
-        if compute is None:
-            return None
-        listed = {pid for pid in (*compute, *(graphics or ()), *(clients or ())) if 0 < pid <= _LARGEST_PID}
+        # Each listing holds a driver lock that jobs wait for, so the rare kinds wait for a sign of change.
+        self._ticks += 1
+        signs = (compute, memory_used, self._ticks // _LIST_ALL_EVERY)
+        if signs != self._signs or self._graphics or self._servers or self._clients:
+            self._signs, self._graphics, self._clients = signs, self._list(_GRAPHICS), self._list(_MPS)
+        listed = compute.union(self._graphics or (), self._clients or ())
         if listed != self._listed:
             self._listed, self._servers = listed, set(filter(self._is_mps_server, listed))
         # An MPS server stands for its clients, and is the only sign of them where they cannot be listed.
-        pids = sorted(listed.difference(ours, () if clients is None else self._servers))
+        pids = sorted(listed.difference(ours, () if self._clients is None else self._servers))
         weights = self._weights(pids, since_us) if len(pids) > 1 else {}
         return tuple(GpuProcess(pid, weights.get(pid)) for pid in pids)
 
-    def _list(self, versions: tuple[Any, ...]) -> list[int] | None:
-        for function in versions:
-            try:
-                return [process.pid for process in function(self._handle)]
-            except pynvml.NVMLError as error:
-                if code(error) not in ABSENT:
-                    raise
-        return None
+    def _list(self, versions: tuple[Any, ...]) -> set[int] | None:
+        rows = first_answer(versions, self._handle)
+        return None if rows is None else {row.pid for row in rows if 0 < row.pid <= _LARGEST_PID}
 
     def _is_mps_server(self, pid: int) -> bool:
-        try:
-            return (self._proc / str(pid) / "comm").read_bytes().startswith(_MPS_SERVER)
-        except OSError:
-            return False
+        return read_bytes(f"{self._proc}/{pid}/comm").startswith(_MPS_SERVER)
 
     def _weights(self, pids: list[int], since_us: int) -> dict[int, float]:
         """The driver omits idle processes, and sometimes adds rows of garbage."""

@@ -1,8 +1,9 @@
 """Finds running programs that want the GPUs' performance counters for themselves."""
 
-import os
 from collections.abc import Collection
 from pathlib import Path
+
+from ..procfs import list_folder, read_bytes
 
 # As the kernel shortens them.
 PROFILERS = ("ncu", "nsys", "nvprof", "nv-nsight-cu-cl")
@@ -19,10 +20,7 @@ class Programs:
 
     def running(self) -> dict[int, str]:
         """Names by pid. A process is read at its first two scans, since it may not have run `exec` yet."""
-        try:
-            pids = set(os.listdir(self._proc))
-        except OSError:
-            return {}
+        pids = set(list_folder(self._proc))
         self._scans += 1
         unread = pids - self._settled if self._scans % _FULL_SCAN_EVERY else pids
         found = {pid: name for pid in unread if pid.isdigit() and (name := self._name(pid)) in self._names}
@@ -30,9 +28,5 @@ class Programs:
         return {int(pid): name.decode() for pid, name in found.items()}
 
     def _name(self, pid: str) -> bytes:
-        try:
-            with open(f"{self._proc}/{pid}/stat", "rb", buffering=0) as file:
-                name, _, rest = file.read(128).partition(b"(")[2].rpartition(b") ")
-        except OSError:
-            return b""
+        name, _, rest = read_bytes(f"{self._proc}/{pid}/stat", 128).partition(b"(")[2].rpartition(b") ")
         return b"" if rest.startswith(b"Z") else name

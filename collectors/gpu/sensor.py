@@ -6,10 +6,10 @@ from collections import Counter
 
 from ...core.records import Cause, GpuSample, Reading, Source
 from .card import Raw
-from .counters import Refusal, Values
+from .clock_check import ClockCheck
+from .counters import LASTING, Refusal, Values
 from .validity import drop_impossible, stuck_at_zero
 
-LASTING = 5  # ticks
 _RESTART_EVERY = 60  # ticks
 _REMEMBER_S = 600.0
 log = logging.getLogger("warpwatch.gpu")
@@ -20,6 +20,7 @@ class Sensor:
         self.source: Source = "nvml"
         self.refusals: dict[Source, Refusal] = {}  # of the sources tried, best first
         self.gpm_failures = 0
+        self.clock_check = ClockCheck()
         self._contradictions = 0
         self._dropped: Counter[str] = Counter()
         self._dropped_at = self._xids_at = -_REMEMBER_S
@@ -44,6 +45,7 @@ class Sensor:
         else:
             self.source = source
             values, cause = self._merge(values, dict(counters))
+        self.clock_check.observe(raw, sampled=source == "cupti" and not isinstance(counters, Refusal))
         self._note(raw)
         return GpuSample(
             gpu=raw.gpu,

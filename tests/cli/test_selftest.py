@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from warpwatch.cli.hardware import checks, questions, rig
+from warpwatch.cli.hardware import selftest as steps
 from warpwatch.cli.selftest import app
 from warpwatch.collectors.gpu import pm_process
 from warpwatch.workloads.calibration import launcher
@@ -22,7 +23,9 @@ def selftest(nvml, pm, monkeypatch, tmp_path):
     monkeypatch.chdir(Path(__file__).parents[2])
     monkeypatch.setenv("WARPWATCH_HOST_ROOT", str(tmp_path))
     monkeypatch.setattr(
-        rig, "PACE", rig.Pace(settle_s=0.11, window_s=0.22, load_s=0.01, start_s=60, total_s=170)
+        rig,
+        "PACE",
+        rig.Pace(settle_s=0.11, window_s=0.22, load_s=0.01, start_s=60, total_s=170, repeat_s=170),
     )
     monkeypatch.setattr(checks, "ROUNDS", (False, True, True, False))
     monkeypatch.setattr(launcher, "installed", lambda: True)
@@ -77,6 +80,21 @@ def test_one_fault_fails_the_test_and_hides_nothing(selftest, fault, failure):
     assert (len(report["accuracy"]), len(report["overhead"])) == (12, 3)
 
 
+def test_one_noisy_run_earns_more_pairs(selftest):
+    report = json.loads(selftest("--json", fault="noise").stdout)
+    assert report["passed"]
+    assert [len(row["on"]) for row in report["overhead"]] == [2, 2, 4]
+
+
+def test_a_crashing_sampler_does_not_hide_the_next_alternative(nvml, pm, selftest, monkeypatch, tmp_path):
+    monkeypatch.setattr(questions.Questions, "all", lambda self, _: {"": self.library})
+    monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path / "a/b/c", tmp_path / "a/b/d"])
+    monkeypatch.setattr(pm_process, "COMMAND", [sys.executable, "-c", "input()"])
+    monkeypatch.setattr(steps._Steps, "check_sources", lambda _: None)
+    [finding] = json.loads(selftest("--json", cupti=True, ask=True).stdout)["findings"]
+    assert finding["answer"].count("the sampler crashed") == 2
+
+
 def test_it_does_not_pass_with_no_counters_to_check(nvml, selftest):
     nvml[0].set(gpm=False)
     result = selftest(fault="no_permission", cupti=True)
@@ -96,6 +114,8 @@ def test_it_stops_when_someone_else_starts_on_the_gpu(selftest):
     [
         ({"pids": [4242]}, [], "GPU 0 is in use by pid 4242"),
         ({"memory_used_mib": 30_000}, ["--gpu", "0"], "not visible from here"),
+        ({"memory_used_mib": 420}, [], "not visible from here"),
+        ({"gpu_util": 1}, [], "not visible from here"),
         ({}, ["--gpu", "7"], "no such GPU"),
     ],
 )

@@ -37,7 +37,9 @@ class Simulation:
         self.command = [sys.executable, "-P", __file__, str(folder)]
 
     def set(self, uuid, **behaviour):
-        """`sm_active`, `warps`; `refuse` (a cause), `needs_context`, `hang`, `crash`, `overflow`, `silent`."""
+        """`sm_active`, `warps`; `refuse` (a cause), `hang`, `crash`, `overflow`, `silent`; and what
+        happens without a context: `needs_context` (it is refused), `blind_alone` (it reads zeros).
+        """
         (self.folder / "next").write_text(json.dumps(behaviour))
         (self.folder / "next").replace(self.folder / uuid)
 
@@ -59,6 +61,7 @@ def _serve(folder):
             self.uuid, self.step, self.at = uuid, round(target.interval_s * 1e9), time.time_ns()
             self.note("context" if context else "open")
             gpu = self.behaviour()
+            self.context = context
             if gpu.get("refuse") or (gpu.get("needs_context") and not context):
                 raise Refused(Refusal(gpu.get("refuse", "gpu_error"), "simulated refusal"))
 
@@ -78,6 +81,8 @@ def _serve(folder):
             if gpu.get("overflow"):
                 Simulation(folder).set(self.uuid, **gpu | {"overflow": False})
                 raise Refused(Refusal("gpu_error", "simulated overflow"))
+            if gpu.get("blind_alone") and not self.context:
+                gpu = {}
             while self.at + self.step <= time.time_ns() and not gpu.get("silent"):
                 self.at += self.step
                 counts = [1000, 1000 * gpu.get("sm_active", 0), 1000 * gpu.get("warps", 0), 1500, 30, 25, 15]

@@ -9,7 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, TIMEOUT, HANG = -1 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, TIMEOUT };
+enum { WRONG_VERSION = 25, HANG = -1 };
 enum { GPUS = 16, PARTS = 8, PROCESSES = 64, METRICS = 64, XIDS = 16, COMPUTE = 0, GRAPHICS, MPS };
 typedef unsigned long long u64;
 
@@ -55,6 +56,8 @@ static int enter(Device *d, const char *function) {
 #define ENTER(d) do { int code = enter(d, __func__); if (code) return code; } while (0)
 #define GET(name, type, value) int name(Device *d, type *out) { ENTER(d); *out = (value); return OK; }
 #define GET_OF(name, value) int name(Device *d, int which, unsigned *out) { ENTER(d); *out = (value); return OK; }
+#define GET_UNLESS_MIG(name, value) \
+    int name(Device *d, unsigned *out) { ENTER(d); if (d->mig) return UNSUPPORTED; *out = (value); return OK; }
 #define TEXT(name, value) \
     int name(Device *d, char *out, unsigned size) { ENTER(d); snprintf(out, size, "%s", value); return OK; }
 
@@ -97,8 +100,8 @@ TEXT(nvmlDeviceGetUUID, d->uuid)
 TEXT(nvmlDeviceGetName, d->model)
 GET(nvmlDeviceGetIndex, unsigned, d->index)
 GET(nvmlDeviceGetMinorNumber, unsigned, d->minor)
-GET(nvmlDeviceGetComputeMode, unsigned, d->exclusive ? 3 : 0)
-GET(nvmlDeviceGetNumGpuCores, unsigned, d->sm_count * (d->major_capability * 10 + d->minor_capability > 80 ? 128 : 64))
+GET_UNLESS_MIG(nvmlDeviceGetComputeMode, d->exclusive ? 3 : 0)
+GET_UNLESS_MIG(nvmlDeviceGetNumGpuCores, d->sm_count * (d->major_capability * 10 + d->minor_capability > 80 ? 128 : 64))
 GET(nvmlDeviceGetPowerUsage, unsigned, d->milliwatts)
 GET(nvmlDeviceGetTotalEnergyConsumption, u64, d->millijoules + d->milliwatts * (now() - d->millijoules_at))
 GET(nvmlDeviceGetCurrentClocksEventReasons, u64, d->clock_events)
@@ -108,6 +111,12 @@ GET(nvmlDeviceGetGpuInstanceId, unsigned, d->instance)
 GET(nvmlDeviceIsMigDeviceHandle, unsigned, d->part > 0)
 GET_OF(nvmlDeviceGetTemperature, d->temperature_c)
 GET_OF(nvmlDeviceGetClockInfo, d->sm_clock_mhz)
+GET_OF(nvmlDeviceGetMaxClockInfo, 1980)
+int nvmlDeviceGetTemperatureV(Device *d, int *out) {
+    ENTER(d);
+    out[2] = d->temperature_c;
+    return out[0] == (1 << 24 | 12) ? OK : WRONG_VERSION;
+}
 
 /* Only other monitors ask for these. */
 GET(nvmlDeviceGetPowerManagementLimit, unsigned, 700000)
@@ -142,6 +151,7 @@ int nvmlDeviceGetMemoryInfo(Device *d, u64 *out) {
 }
 int nvmlDeviceGetMemoryInfo_v2(Device *d, u64 *out) {
     ENTER(d);
+    if ((unsigned)out[0] != (2 << 24 | 40)) return WRONG_VERSION;
     out[1] = MEMORY, out[2] = RESERVED, out[3] = MEMORY - RESERVED - d->memory_used, out[4] = d->memory_used;
     return OK;
 }
@@ -158,7 +168,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, unsigned index, Device **out)
 }
 int nvmlDeviceGetAttributes_v2(Device *d, unsigned *out) {
     ENTER(d);
-    out[0] = d->sm_count, out[6] = out[7] = d->sm_count < 28 ? 1 : d->sm_count / 16;
+    out[0] = d->sm_count, out[6] = out[7] = d->sm_count > 64 ? 7 : d->sm_count < 28 ? 1 : (d->sm_count + 1) / 16;
     return d->part ? OK : UNSUPPORTED;
 }
 
@@ -187,11 +197,11 @@ int nvmlDeviceGetProcessUtilization(Device *d, ProcessUse *out, unsigned *count,
     return d->part ? UNSUPPORTED : !found ? NOT_FOUND : found > room ? TOO_SMALL : OK;
 }
 
-typedef struct { int filled; double metrics[METRICS]; } Sample;
+typedef struct { double filled_at, metrics[METRICS]; } Sample;
 typedef struct { unsigned id; int code; double value; char *names[3]; } Metric;
 typedef struct { unsigned version, count; Sample *older, *newer; Metric metrics[]; } Query;
 
-int nvmlGpmQueryDeviceSupport(Device *d, unsigned *out) { ENTER(d); out[1] = d->gpm; return OK; }
+int nvmlGpmQueryDeviceSupport(Device *d, unsigned *out) { ENTER(d); out[1] = d->gpm; return out[0] == 1 ? OK : INVALID; }
 int nvmlGpmSampleAlloc(Sample **out) {
     ENTER(0);
     *out = calloc(1, sizeof(Sample));
@@ -204,7 +214,7 @@ int nvmlGpmSampleFree(Sample *sample) {
     return OK;
 }
 static int fill(Device *card, Device *d, Sample *sample) {
-    sample->filled = 1;
+    sample->filled_at = now();
     memcpy(sample->metrics, d->metrics, sizeof d->metrics);
     return card->gpm ? OK : UNSUPPORTED;
 }
@@ -217,7 +227,7 @@ int nvmlGpmMigSampleGet(Device *d, unsigned instance, Sample *sample) {
 }
 int nvmlGpmMetricsGet(Query *query) {
     ENTER(0);
-    if (query->version != 1 || query->older == query->newer || !query->older->filled || !query->newer->filled)
+    if (query->version != 1 || !query->older->filled_at || query->newer->filled_at < query->older->filled_at + 0.1)
         return INVALID;
     for (Metric *m = query->metrics; m < query->metrics + query->count; m++) {
         double value = query->newer->metrics[m->id];
@@ -232,6 +242,7 @@ int nvmlEventSetCreate(Events **out) { ENTER(0); *out = calloc(1, sizeof(Events)
 int nvmlEventSetFree(Events *events) { free(events); return OK; }
 int nvmlDeviceRegisterEvents(Device *d, u64 types, Events *events) {
     ENTER(d);
+    if (types != 8) return UNSUPPORTED;
     events->registered[d->index] = 1, events->seen[d->index] = d->xid_count;
     return OK;
 }

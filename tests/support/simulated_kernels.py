@@ -14,6 +14,7 @@ from tests.support.nvml import StandIn
 nvml = StandIn.open(os.environ["NVML_STANDIN"])
 [gpu] = [gpu for gpu in nvml if gpu.uuid == os.environ["CUDA_VISIBLE_DEVICES"]]
 pm, fault = Simulation(sys.argv[1]), sys.argv[2]
+once = iter([True])
 gpu.set(pids=[os.getpid()])
 print(json.dumps({"sm_count": 132, "max_warps": 64}), flush=True)
 for line in sys.stdin:
@@ -34,6 +35,9 @@ for line in sys.stdin:
             gpu.set(pids=[os.getpid(), 4242])
     else:
         time.sleep(order["seconds"])
-        answer = 980.0 if fault == "slow" and nvml.gpm_samples and order["load"] == "launch" else 1000.0
+        sampled = nvml.gpm_samples and order["load"] == "launch"
+        answer = (
+            980.0 if sampled and (fault == "slow" or (fault == "noise" and next(once, False))) else 1000.0
+        )
     print(json.dumps(answer), flush=True)
 gpu.set(pids=[], gpu_util=0, sm_active=0, sm_occupancy=0)

@@ -54,6 +54,16 @@ class Report(Struct, kw_only=True):
     passed: bool = False
     seconds: float = 0.0
 
+    def add_runs(self, source: str, load: str, off: list[Run], on: list[Run]) -> None:
+        for at, row in enumerate(self.overhead):
+            if (row.source, row.load) == (source, load):
+                self.overhead[at] = compare_runs(source, load, row.off + off, row.on + on)
+                return
+        self.overhead.append(compare_runs(source, load, off, on))
+
+    def inconclusive(self, source: str) -> bool:
+        return any(row.source == source and row.verdict == "inconclusive" for row in self.overhead)
+
     def conclude(self) -> None:
         self.failures = [
             *self.errors,
@@ -86,8 +96,9 @@ def wrong_figures(expected: Figures, measured: Figures, max_warps: int, counters
     wrong = []
     for name, limit in (limits if counters else {"gpu_util": UTIL_TOLERANCE}).items():
         right, read = getattr(expected, name), getattr(measured, name)
-        # One thread is within the tolerance of zero, which a dead counter also reads.
-        if right is not None and (read is None or not abs(read - right) <= limit or (right and not read)):
+        # One SM is within the tolerance of zero, which a dead counter also reads. One warp may round to it.
+        dead = name == "sm_efficiency" and right and not read
+        if right is not None and (read is None or dead or not abs(read - right) <= limit):
             wrong.append(name)
     return wrong
 

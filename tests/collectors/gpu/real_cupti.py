@@ -25,7 +25,7 @@ def metric_sets(*chips):
 
 def walk(chip, fail="", context=False, compute_mode=0):
     """One sampler's life. The host API and every struct are real; calls that need a GPU stop at `invoke`."""
-    calls, decodes = [], iter([(2, 1), (1, 2)])  # samples, and why decoding stopped
+    calls, decodes = [], iter([None, 2, 1])  # samples; there are no records at first
     outputs = {
         "device_get_chip_name": {"p_chip_name": chip},
         "pm_sampling_enable": {"p_pm_sampling_object": 99},
@@ -42,7 +42,8 @@ def walk(chip, fail="", context=False, compute_mode=0):
         if function == fail:
             raise cupti.cuptiError(cupti.Result.ERROR_HARDWARE_BUSY)
         if function == "pm_sampling_decode_data":
-            count, params.decode_stop_reason = next(decodes, (0, 2))
+            if (count := next(decodes, 0)) is None:
+                raise cupti.cuptiError(cupti.Result.ERROR_UNKNOWN)
             outputs["pm_sampling_get_counter_data_info"] = {"num_completed_samples": count}
         elif function == "profiler_host_evaluate_to_gpu_values":
             ctypes.c_double.from_address(params.p_metric_values).value = 1000 + params.range_index
@@ -63,13 +64,14 @@ def walk(chip, fail="", context=False, compute_mode=0):
         sampler = pm_sampler.Sampler(UUID, Target(max_warps=64), context)
     except Refused as refused:
         return {"calls": calls, "cause": refused.refusal.cause}
-    samples = [(start, end, numbers[0]) for start, end, numbers in sampler.read()]
+    samples = [(start, end, numbers[0]) for _ in range(3) for start, end, numbers in sampler.read()]
     sampler.close()
     return {"calls": calls, "samples": samples}
 
 
 folder = pm_process.library_folders()[0]
 pm_library.load(folder)
+pm_sampler._FIRST_RECORD_S = 600
 result = {
     "include": str(folder.parent / "include"),
     "sets": metric_sets(*sys.argv[1:]),

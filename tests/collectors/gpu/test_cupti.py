@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.nvml import UNKNOWN
 from tests.support.waiting import wait_for
-from warpwatch.collectors.gpu import cupti, pm_process
+from warpwatch.collectors.gpu import cupti, pm_child, pm_process
 from warpwatch.collectors.gpu.permission import may_profile
 from warpwatch.collectors.gpu.pm_child import Stream
 from warpwatch.collectors.gpu.pm_messages import Target
@@ -138,6 +138,30 @@ def test_a_context_only_when_asked_for_and_never_on_an_exclusive_gpu(
         assert pm.events(nvml[0].uuid)[:4] == ["open", "context", "close", "open"]
 
 
+def test_counters_that_need_a_context_to_see_a_job_get_one_when_asked_for(nvml, pm, start):
+    pm.set(nvml[0].uuid, blind_alone=True, sm_active=0.5)
+    assert until(start(source="cupti"), "", "")[0].reading.sm_active == pytest.approx(0.5)
+    assert pm.events(nvml[0].uuid) == ["open", "close", "context"]
+
+
+def test_sampling_that_holds_the_clock_down_is_given_up(nvml, pm, start):
+    """The second GPU is slow by its operator's choice."""
+    nvml[1].set(sm_clock_mhz=1275)
+    monitor = start()
+
+    def given_up():
+        nvml[0].set(sm_clock_mhz=1275 if monitor._cupti._standing.get(nvml[0].uuid) else 1980)
+        return [sample.cause for sample in monitor.tick()] == ["unsupported", ""]
+
+    wait_for(given_up, step=0)
+    assert "slows this GPU from 1980 to 1275 MHz" in monitor.state("counters").detail
+    wait_for(lambda: monitor.tick() and pm.events(nvml[1].uuid) == ["open", "close", "open"])
+    with monitor.fast_samples([nvml[0].uuid], 0.001):
+        for _ in range(12):
+            monitor.tick()
+    assert [pm.events(gpu.uuid) for gpu in nvml] == [["open", "close"], ["open", "close", "open"]]
+
+
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_one_gpu_that_stops_the_child_is_left_out_of_the_next(nvml, pm, start, monkeypatch, fault):
     monkeypatch.setattr(cupti, "RETRY_S", 600)
@@ -214,7 +238,7 @@ class Recorded:
     metric_set = "core"
 
     def __init__(self, samples):
-        self.read = lambda: samples
+        self.read, self.close = lambda: samples, lambda: None
 
 
 def fold(samples):
@@ -232,6 +256,22 @@ def test_samples_are_weighed_by_time(parts):
     assert answer.seconds == pytest.approx(at / 1e9)
     assert answer.values["sm_active"] == pytest.approx(sum(n * a for n, a, _ in parts) / at)
     assert answer.values["sm_occupancy"] == pytest.approx(sum(n * a * f for n, a, f in parts) / at)
+
+
+def test_samples_still_count_after_the_clock_is_set_back():
+    hour = 3600 * 10**9
+    assert fold([(at, at + 10**7, [100, 50, 640]) for at in (2 * hour, hour)]).seconds == 0.02
+
+
+@pytest.mark.parametrize(("context", "second"), [("never", False), ("if_needed", True)])
+def test_a_silent_sampler_is_rebuilt(monkeypatch, context, second):
+    opened = []
+    stream = Stream(
+        lambda *asked: opened.append(asked[2]) or Recorded([]), "GPU", Target(max_warps=64, context=context)
+    )
+    monkeypatch.setattr(pm_child, "SILENT_S", 0)
+    stream.drain()
+    assert opened == [False, second]
 
 
 def test_one_impossible_sample_does_not_hide_in_the_mean():

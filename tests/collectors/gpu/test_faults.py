@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.nvml import LOST, NO_DRIVER, NO_PERMISSION, UNKNOWN, VERSION_MISMATCH
 from tests.support.waiting import wait_for
-from warpwatch.collectors.gpu import sensor
+from warpwatch.collectors.gpu.counters import LASTING
 from warpwatch.core.records import Reading
 
 WORKING = {"gpu_util": 1, "sm_active": 0.5, "sm_occupancy": 0.25}
@@ -57,8 +57,8 @@ def test_counters_stuck_at_zero_are_suspect_and_reopened(nvml, monitor):
     nvml[0].set(sm_active=0, sm_occupancy=0)
     nvml[1].set(sm_active=1 / 132, sm_occupancy=1 / 132 / 64)  # one thread is slow, and true
     nvml[2].set(gpu_util=0, sm_active=0, sm_occupancy=0)
-    ticks = [monitor.tick() for _ in range(sensor.LASTING + 2)]
-    assert [tick[0].cause for tick in ticks] == [*["suspect"] * sensor.LASTING, "starting", "suspect"]
+    ticks = [monitor.tick() for _ in range(LASTING + 2)]
+    assert [tick[0].cause for tick in ticks] == [*["suspect"] * LASTING, "starting", "suspect"]
     assert {tuple(s.reading.sm_active for s in tick) for tick in ticks} == {(None, 1 / 132, 0)}
     assert monitor.state("sensors").detail.startswith("GPU 0: counters are suspect")
     nvml[0].set(**WORKING)
@@ -95,6 +95,16 @@ def test_a_garbled_name_or_a_failing_side_call_costs_nothing_else(nvml, gpu_moni
 def test_refused_gpm_names_the_cause(nvml, monitor):
     nvml[0].fail(NO_PERMISSION, only="GpmSampleGet")
     assert [sample.cause for sample in monitor.tick()] == ["no_permission", "", ""]
+
+
+def test_a_gpu_that_is_not_ours_to_open_is_no_fault(nvml, gpu_monitor):
+    nvml.count = 2
+    nvml[0].fail(NO_PERMISSION)
+    nvml[1].set(**WORKING)
+    monitor = gpu_monitor(interval=0.001)  # a fault would reopen NVML at once, and restart the counters
+    assert [activity(monitor) for _ in range(3)] == [[0.5]] * 3
+    assert [entry.state for entry in monitor.health()] == ["warning", "ok"]
+    assert monitor.state("nvml").detail.startswith("1 of 2 GPUs may not be opened")
 
 
 def test_a_hung_gpu_is_a_gap_and_piles_up_no_threads(nvml, monitor):
@@ -195,6 +205,14 @@ def test_a_falling_energy_counter_drops_that_interval(nvml, gpu_monitor):
     assert monitor.sample()[0].reading.power_w is None
     time.sleep(0.5)
     assert monitor.sample()[0].reading.power_w == pytest.approx(70, rel=0.5)
+
+
+def test_an_energy_counter_that_stands_still_is_not_zero_watts(nvml, gpu_monitor):
+    nvml[0].set(power_w=0, millijoules=5000)
+    monitor = gpu_monitor()
+    nvml[0].fail(UNKNOWN, only="PowerUsage")
+    time.sleep(0.5)
+    assert monitor.sample()[0].reading.power_w is None
 
 
 def test_pause_releases_the_library_and_resume_lists_the_gpus_again(nvml, monitor):

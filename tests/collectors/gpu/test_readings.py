@@ -6,13 +6,15 @@ import subprocess
 import sys
 import time
 
+import pynvml
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from tests.support.nvml import NO_FUNCTION, NO_PERMISSION, UNSUPPORTED, build
+from tests.support.nvml import NO_FUNCTION, NO_PERMISSION, UNKNOWN, UNSUPPORTED, build
 from tests.support.waiting import wait_for
+from warpwatch.collectors.gpu import nvml as readings
 from warpwatch.collectors.gpu.layout import max_warps
 from warpwatch.collectors.gpu.validity import drop_impossible
 from warpwatch.core.records import Gpu, GpuProcess
@@ -76,10 +78,8 @@ def test_an_unsupported_metric_is_unknown(nvml, gpu_monitor):
 
 
 def test_an_older_driver_costs_only_what_it_lacks(nvml, tmp_path):
-    build(
-        tmp_path,
-        without=["nvmlGpm*", "*_v3", "*MemoryInfo_v2", "*EventReasons", "*Energy*", "*Cores", "*Mig*"],
-    )
+    newer = ["nvmlGpm*", "*_v3", "*MemoryInfo_v2", "*EventReasons", "*Energy*", "*Cores", "*Mig*"]
+    build(tmp_path, without=[*newer, "*Capability", "*TemperatureV"])
     nvml[0].set(**BUSY, pids=[7], clock_events=4)
     program = """if True:
         from warpwatch.collectors.gpu.monitor import GpuMonitor, Settings
@@ -98,6 +98,30 @@ def test_processes_of_every_kind_but_our_own(nvml, gpu_monitor):
         pids={11: 0.6, 12: 0, os.getpid(): 0.1, 0: 0, 2**32 - 1: 0}, graphics_pids={13: 0.2}, mps_pids=[14]
     )
     assert gpu_monitor().first[0].processes == tuple(map(GpuProcess, (11, 12, 13, 14), (0.6, 0, 0.2, 0)))
+
+
+@pytest.mark.parametrize("kind", ["Graphics", "MPS"])
+def test_a_failing_list_of_rare_processes_does_not_hide_the_rest(nvml, gpu_monitor, kind):
+    nvml[0].set(pids=[11]).fail(UNKNOWN, only=kind)
+    assert gpu_monitor().first[0].processes == (GpuProcess(11),)
+
+
+def test_a_graphics_process_shows_as_soon_as_it_takes_memory(nvml, gpu_monitor):
+    monitor = gpu_monitor()
+    nvml[0].set(graphics_pids=[13], memory_used_mib=5)
+    assert monitor.sample()[0].processes == (GpuProcess(13),)
+    nvml[0].set(graphics_pids=[])
+    assert monitor.sample()[0].processes == ()
+    nvml[0].set(graphics_pids=[14])
+    assert [monitor.sample() for _ in range(10)][-1][0].processes == (GpuProcess(14),)
+
+
+def test_temperature_outlives_its_deprecated_function(nvml, gpu_monitor, monkeypatch):
+    def removed(*_):
+        raise pynvml.NVMLError(NO_FUNCTION)
+
+    monkeypatch.setattr(readings, "_TEMPERATURE", (removed, *readings._TEMPERATURE[1:]))
+    assert gpu_monitor().first[0].reading.temperature_c == 35
 
 
 def test_garbage_weights_are_not_used(nvml, gpu_monitor):
@@ -138,7 +162,7 @@ def test_mig_instances_weigh_by_sms_and_the_card_is_not_counted_again(nvml, gpu_
     small.set(gpu_util=0.2, sm_active=0.1, sm_occupancy=0.01)
     samples = gpu_monitor().tick()
     assert [s.gpu.uuid for s in samples] == [big.uuid, small.uuid, nvml[0].uuid + "/unpartitioned"]
-    assert [s.gpu.share for s in samples] == [60 / 132, 16 / 132, 56 / 132]
+    assert [s.gpu.share for s in samples] == [60 / 133, 16 / 133, 57 / 133]  # four slices of seven
     assert [(s.reading.gpu_util, s.reading.sm_active) for s in samples] == [
         (1, 0.9),
         (0.2, 0.1),
@@ -150,10 +174,9 @@ def test_mig_instances_weigh_by_sms_and_the_card_is_not_counted_again(nvml, gpu_
     assert sum(s.gpu.share * s.reading.power_w for s in samples) == pytest.approx(300, rel=0.1)
 
 
-def test_mig_shares_go_by_slices_where_the_card_hides_its_size(nvml, gpu_monitor):
-    nvml[0].partition(64, 32, 16)
-    nvml[0].fail(UNSUPPORTED, only="NumGpuCores")
-    assert [sample.gpu.share for sample in gpu_monitor().first] == [4 / 7, 2 / 7, 1 / 7]
+def test_a_fully_divided_card_has_no_remainder(nvml, gpu_monitor):
+    nvml[0].partition(64, 60)
+    assert [sample.gpu.share for sample in gpu_monitor().first] == [64 / 124, 60 / 124]
 
 
 def test_new_mig_instances_never_inherit_an_old_interval(nvml, gpu_monitor):

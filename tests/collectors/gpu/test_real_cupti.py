@@ -49,7 +49,7 @@ def check_order_of_calls(real):
         *["cuInit", "cuDeviceGetCount", *["cuDeviceGet", "cuDeviceGetUuid"] * 2],
         *["profiler_initialize", "device_get_chip_name", *["get_counter_availability"] * 2],
         *["enable", "set_config", "get_counter_data_size", clear, "start"],
-        *[*decode, sample, sample, clear, *decode, sample, clear],
+        *["decode_data", clear, *decode, sample, sample, clear, *decode, sample, clear],
         *["stop", "decode_data", "disable"],
     ]
     assert real["hopper"]["samples"] == [[5, 6, 1000], [5, 6, 1001], [5, 6, 1000]]

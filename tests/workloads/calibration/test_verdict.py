@@ -46,6 +46,12 @@ def test_the_limit_is_two_points_of_full_scale(changes, wrong):
     assert wrong_figures(right, replace(right, **changes), 64) == wrong
 
 
+def test_one_warp_may_round_to_zero_but_its_sm_may_not():
+    right = EXPECTED["one thread"]
+    assert wrong_figures(right, Figures.of(1, 1 / 132, 0, 64), 64) == []
+    assert "sm_efficiency" in wrong_figures(right, Figures.of(1, 0, 0, 64), 64)
+
+
 def test_plain_nvml_is_judged_on_utilisation_alone():
     right = EXPECTED["one thread"]
     assert wrong_figures(right, Figures(0.97), 64, counters=False) == []
