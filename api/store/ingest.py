@@ -7,6 +7,7 @@ from .cache_rows import store_caches
 from .database import Store, content_id, lock
 from .hosts import store_hosts
 from .ledger import Ledger, store_spans
+from .overlap import without_replayed_time
 from .partitions import add_partitions
 from .periods import read_horizon
 from .rollups import store_usage
@@ -34,5 +35,5 @@ def ingest(store: Store, uploads: list[Upload]) -> list[Receipt]:
         )
         horizon = read_horizon(connection)
         store_caches(connection, fresh, horizon)
-        store_usage(connection, fresh, horizon)
+        store_usage(connection, without_replayed_time(connection, fresh), horizon)
     return receipts

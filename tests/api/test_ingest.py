@@ -48,6 +48,15 @@ def test_replayed_time_is_refused_where_it_overlaps(database, server):
     assert stored_hours(server) == 1.5
 
 
+def test_a_late_batch_leaves_out_what_a_recording_of_its_host_gave(database, server):
+    recorded = Span("0", (START + 90) * 1000, (START + 270) * 1000)
+    send(server, replace(batch(use("w", 3, at=START + 90), spans=[recorded], origin="replayed"), mark=None))
+    ran = Span("", (START + 75) * 1000, (START + 675) * 1000)
+    send(server, batch(*(use("w", 10, at=START + 75, gpu=gpu, sm_active=0.5) for gpu in "01"), spans=[ran]))
+    (row,) = server.get("/workflows", Ranking, {"since": "all", "all": True}).rows
+    assert (row.gpu_hours * 60, row.sm_efficiency) == pytest.approx((20, 0.5))
+
+
 def test_bad_uploads_store_nothing(server):
     good = batch(use("w", 1, sm_active=1.0))
     row = good.rows[0]
