@@ -19,6 +19,7 @@ from benchmarks import fleets
 from benchmarks.measure import median_seconds, report
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.periods import FOREVER, HORIZON, Horizon
+from warpwatch.api.store.rollups import FIVE_MINUTES
 from warpwatch.api.store.state import write_state
 from warpwatch.api.store.tables import gpu_minutes, usage
 from warpwatch.cli.demo_history import uploads
@@ -123,7 +124,12 @@ def measure_storage(name):
             if minute % HOUR == 0:
                 database.tidy()
         grown = {table: size - empty.get(table, 0) for table, size in database.table_bytes().items()}
+        with database.store.read() as connection:
+            rows = dict(
+                connection.execute(sa.select(usage.c.span, sa.func.count()).group_by(usage.c.span)).all()
+            )
     minutes = sum(size for table, size in grown.items() if table.startswith(gpu_minutes.name))
+    minutes += grown[usage.name] * rows[FIVE_MINUTES] / sum(rows.values())  # they expire with the minutes
     long_term = sum(grown.values()) - minutes
     report(
         f"{name}: long-term storage, with indexes", long_term / STORAGE_GPUS / 1000, "KB a GPU-day", at_most=8

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from ...core.times import DAY, HOUR
 from .database import Store, is_postgres, lock
 from .periods import read_horizon
-from .tables import gpu_minutes
+from .rollups import FIVE_MINUTES
+from .tables import gpu_minutes, usage
 
 _PREFIX = f"{gpu_minutes.name}_"
 _PARTITIONS = sa.text(
@@ -41,6 +42,8 @@ def add_partitions(store: Store, minutes: Iterable[int]) -> None:
 
 def drop_some_minutes(connection: sa.Connection, before: int) -> bool:
     """Drop the oldest expired rows, few enough that ingest hardly waits. False when none are left."""
+    if _delete_oldest(connection, usage, before, usage.c.span == FIVE_MINUTES):
+        return True
     if is_postgres(connection):
         lock(connection, [_PREFIX])
         oldest = min(_days(connection), default=None)
@@ -48,8 +51,14 @@ def drop_some_minutes(connection: sa.Connection, before: int) -> bool:
             return False
         connection.exec_driver_sql(f"DROP TABLE {_PREFIX}{oldest}")
         return True
-    oldest = connection.scalar(sa.select(sa.func.min(gpu_minutes.c.t)))
+    return _delete_oldest(connection, gpu_minutes, before)
+
+
+def _delete_oldest(
+    connection: sa.Connection, table: sa.Table, before: int, *kind: sa.ColumnElement[bool]
+) -> bool:
+    oldest = connection.scalar(sa.select(sa.func.min(table.c.t)).where(*kind))
     if oldest is None or oldest >= before:
         return False
-    connection.execute(gpu_minutes.delete().where(gpu_minutes.c.t < min(before, oldest + HOUR // 6)))
+    connection.execute(table.delete().where(*kind, table.c.t < min(before, oldest + HOUR // 6)))
     return True

@@ -13,10 +13,15 @@ from .periods import Horizon
 from .tables import gpu_minutes, job_usage, usage
 from .upsert import ADD, upsert
 
-QUARTER_DAY = 6 * HOUR  # or a period that starts just after midnight would read 23 hours' rows
-SPANS = {usage: (WEEK, DAY, QUARTER_DAY, HOUR), job_usage: (DAY, HOUR)}
+# Without these, a period's ragged start could take 23 hours' rows, and every GPU's rows of 59 minutes.
+QUARTER_DAY = 6 * HOUR
+FIVE_MINUTES = 5 * MINUTE
+SPANS = {usage: (WEEK, DAY, QUARTER_DAY, HOUR, FIVE_MINUTES), job_usage: (DAY, HOUR)}
 
-_LASTING_SPANS = {table: [span for span in spans if span >= DAY] for table, spans in SPANS.items()}
+_SPANS_FROM = {
+    finest: {table: [span for span in spans if span >= finest] for table, spans in SPANS.items()}
+    for finest in (HOUR, DAY)
+}
 _MERGE = dict.fromkeys(("gpu_us", *NAMES), ADD)
 _RANKED_BITS = (1 << RANKED) - 1
 
@@ -75,6 +80,9 @@ def store_usage(connection: sa.Connection, batches: list[Batch], horizon: Horizo
                 sightings.add(names, charge.owner, min(times), max(times) + MINUTE)
 
     by_job, by_labels = _roll_up(job_hours, horizon)
+    for (minute, names, _, _, _, measured), group in minutes.items():
+        key = FIVE_MINUTES, minute - minute % FIVE_MINUTES, names, measured & _RANKED_BITS
+        by_labels[key] += [amounts[: 1 + RANKED] for amounts in group]
     store_labels(connection, wanted)
     minutes.store(connection, gpu_minutes)
     by_job.store(connection, job_usage)
@@ -86,7 +94,7 @@ def store_usage(connection: sa.Connection, batches: list[Batch], horizon: Horizo
 def _roll_up(job_hours: Groups, horizon: Horizon) -> tuple[Groups, Groups]:
     by_job, by_labels = Groups(), Groups()
     for (hour, labels, job, host, measured), amounts in job_hours.summed():
-        kept = SPANS if hour >= horizon.hours else _LASTING_SPANS
+        kept = _SPANS_FROM[HOUR if hour >= horizon.hours else DAY]
         for span in kept[job_usage]:
             by_job[span, hour - hour % span, labels, job, host, measured].append(amounts)
         ranked = amounts[: 1 + RANKED]
