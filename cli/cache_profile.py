@@ -39,10 +39,10 @@ class ProfileCommand(TyperCommand):
             args[first:end] = [" ".join(args[first:end])]
         try:
             return super().parse_args(ctx, args)
-        except Exception as error:  # its class differs between versions of typer
-            if not (explain := getattr(error, "format_message", None)):
-                raise
-            raise BadInput(f"{explain()} (see warpwatch cache profile --help)") from error
+        except typer.TyperException as error:
+            raise BadInput(
+                f"{error.format_message().rstrip('.')}: see `warpwatch cache profile --help`"
+            ) from error
 
 
 def profile(

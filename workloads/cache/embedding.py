@@ -144,7 +144,7 @@ class EmbeddingCache:
             held = l1.insert(probe, values) if l1.admits else 0
             self._meter.time("miss", perf_counter() - started)
         lap("insert")
-        slots = l1.directory.merge(rows, probe)
+        slots = l1.directory.merge(probe)
         lap("merge")
         out = l1.gather(slots, out)
         if values is not None and held < len(missing):

@@ -15,8 +15,9 @@ class Probe(NamedTuple):
     slots: np.ndarray
     distinct: np.ndarray  # a mask of each row's last use
     missed_at: np.ndarray  # every position without a slot
-    missing: np.ndarray  # the distinct rows among those
-    last_at: np.ndarray  # and their last positions
+    missed: np.ndarray  # the rows there
+    last_at: np.ndarray  # each such row's last position
+    missing: np.ndarray  # the rows there, which are distinct
 
 
 class Directory:
@@ -47,7 +48,7 @@ class Directory:
         missed = rows[missed_at]
         last_at = missed_at[self.positions(missed, missed_at, missed) == missed_at]
         distinct[last_at] = True
-        return Probe(slots, distinct, missed_at, rows[last_at], last_at)
+        return Probe(slots, distinct, missed_at, missed, last_at, rows[last_at])
 
     def positions(self, missing: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """For each of `wanted`, what was `given` last for that row. Missing rows' entries are the scratch space."""
@@ -68,9 +69,9 @@ class Directory:
         self._used_at[slots] = last_at + self._batch_start
         return slots
 
-    def merge(self, rows: np.ndarray, probe: Probe) -> np.ndarray:
+    def merge(self, probe: Probe) -> np.ndarray:
         """The batch's slots, with those that `admit` gave."""
-        probe.slots[probe.missed_at] = self._slot_of[rows[probe.missed_at]]
+        probe.slots[probe.missed_at] = self._slot_of[probe.missed]
         return probe.slots
 
     def _evict(self, count: int) -> None:
