@@ -2,8 +2,9 @@
 
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -11,6 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from ..core.text import printable
 
 NARROWEST_NAME = 16
+PROGRESS_AFTER_S = 0.4  # a quicker job is not worth importing rich for
 
 
 def say(line: str = "") -> None:
@@ -50,10 +52,22 @@ def _fit(cell: str, width: int, right: bool) -> str:
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the fraction done. Draws only on a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
+    """Yield a function that takes the fraction done. Draws only on a terminal, and only for a slow job."""
+    due = time.monotonic() + PROGRESS_AFTER_S if sys.stderr.isatty() else float("inf")
+    draw = None
+    with ExitStack() as stack:
+
+        def advance(done: float) -> None:
+            nonlocal draw
+            if time.monotonic() >= due:
+                draw = draw or stack.enter_context(_bar(label))
+                draw(done)
+
+        yield advance
+
+
+@contextmanager
+def _bar(label: str) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
