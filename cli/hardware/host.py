@@ -73,14 +73,15 @@ def _libraries(needs_cupti: bool, release: str) -> Check:
 def _source(sample: GpuSample, refusal: str, settings: Settings) -> Check:
     gpu = sample.gpu
     name = f"GPU {gpu.index}" + (f" instance {gpu.instance}" if gpu.parent else "")
+    model = gpu.model or "unknown model"
     if sample.source == "cupti":
-        return Check(name, "ok", f"{gpu.model}: source cupti, which only `warpwatch selftest` tries")
+        return Check(name, "ok", f"{model}: source cupti, which only `warpwatch selftest` tries")
     if not sample.cause or settings.source == "nvml":
-        return Check(name, "ok", f"{gpu.model}: source {sample.source}")
+        return Check(name, "ok", f"{model}: source {sample.source}")
     state = "failed" if sample.cause == "gpu_error" else "warning"
     remedy = refusal or "run `warpwatch selftest`"
     return Check(
-        name, state, f"{gpu.model}: no SM counters ({sample.cause}), so it ranks by utilisation alone", remedy
+        name, state, f"{model}: no SM counters ({sample.cause}), so it ranks by utilisation alone", remedy
     )
 
 

@@ -79,8 +79,8 @@ class Questions:
         for context, label in (("never", "cuInit alone"), ("always", "with a context")):
             with self._child() as child:
                 verdict = self._judge(self._read(child, replace(self._target, context=context)))
-                listed = " (listed as a GPU process)" if rig.strangers(rig.glance()) else ""
-            lines.append(f"{label}: {verdict}{listed}")
+                listed = len(rig.sample_of(rig.glance()).processes or ()) > 1
+            lines.append(f"{label}: {verdict}{' (listed as a GPU process)' * listed}")
             if context == "never" and verdict != "right":
                 self._target = replace(self._target, context="always")
         return "; ".join(lines)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
+from ...collectors.procfs import Procfs
 from ...core.errors import BadInput, Unavailable, WarpwatchError
 from ...core.records import Gpu, GpuSample, Source
 from ...core.settings import Settings
@@ -97,8 +98,11 @@ class Rig:
         with closing(Sampler(replace(self.settings, source="nvml"))) as sampler:
             return sampler.tick()
 
-    def strangers(self, tick: Tick) -> set[int]:
-        return {process.pid for process in self.sample_of(tick).processes or ()} - self._ours
+    def _strangers(self, tick: Tick) -> list[int]:
+        """A sampler of ours may still be listed while it ends."""
+        pids = {process.pid for process in self.sample_of(tick).processes or ()} - self._ours
+        stat = Procfs(self.settings.host_root).stat
+        return [pid for pid in pids if not (found := stat(pid)) or found.parent != os.getpid()]
 
     def sample_of(self, tick: Tick) -> GpuSample:
         for sample in tick.samples:
@@ -107,7 +111,7 @@ class Rig:
         raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}: look for an Xid in `dmesg`")
 
     def check_alone(self, tick: Tick) -> Tick:
-        if others := self.strangers(tick):
+        if others := self._strangers(tick):
             raise Intruded(f"pid {min(others)} began to use GPU {self.gpu.index}, so the self-test stopped")
         return tick
 

@@ -99,7 +99,7 @@ class Card:
     def _refresh(self) -> None:
         """Notice at once another card at this index or other MIG instances, and the rest now and then."""
         handle = self._handle = self._handle or pynvml.nvmlDeviceGetHandleByIndex(self.index)
-        mig = layout.instances(handle)
+        mig = nvml.offered(layout.instances, handle)
         identity = (pynvml.nvmlDeviceGetUUID(handle), None if mig is None else list(mig))
         self._ticks += 1
         if identity == self._identity and self._ticks % _DESCRIBE_EVERY:
@@ -107,11 +107,11 @@ class Card:
         card, self._capability = layout.describe(handle, self.index)
         support = nvml.optional(pynvml.nvmlGpmQueryDeviceSupport, handle)
         self._has_gpm = bool(support and support.isSupportedDevice)
-        gpus = [card] if mig is None else layout.divide(card, handle, mig)
+        gpus = [card] if mig is None else nvml.offered(layout.divide, card, handle, mig) or [card]
         if (identity, gpus) == (self._identity, self.gpus):
             return
         self.close()  # MIG reuses instance ids, so no old sample may outlive a change
-        handles = {card.uuid: handle} if mig is None else mig
+        handles = {card.uuid: handle} | (mig or {})
         self._parts = [_Part(gpu, handles.get(gpu.uuid), handle, self._proc) for gpu in gpus]
         self._board, self._xids = nvml.Board(handle), Xids(handle)
         self._handle, self._identity, self.gpus = handle, identity, gpus
@@ -136,4 +136,6 @@ class Card:
             part.gpm.close()
         if paused:
             return PAUSED
-        return part.gpm.read() if self._has_gpm and orders.gpm else gpm.UNSUPPORTED
+        if self._has_gpm and orders.gpm:
+            return part.gpm.read()
+        return gpm.TOO_OLD if self._capability < (9, 0) else gpm.NOT_OFFERED

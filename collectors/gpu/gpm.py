@@ -27,7 +27,8 @@ METRICS = (
     (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC, "nvlink_tx_mib_s", 1),
     (pynvml.NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, "nvlink_rx_mib_s", 1),
 )
-UNSUPPORTED = Refusal("unsupported", "needs Hopper or later")
+TOO_OLD = Refusal("unsupported", "needs Hopper or later")
+NOT_OFFERED = Refusal("unsupported", "this driver or virtual machine does not offer it")
 
 # The rows are written and read in bulk, since each field access through pynvml runs Python code.
 _ROW = struct.Struct(f"Iid{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
@@ -85,5 +86,5 @@ def _refusal(error: pynvml.NVMLError) -> Refusal:
     if code(error) == pynvml.NVML_ERROR_NO_PERMISSION:
         return Refusal("no_permission", "the driver refused: run as root or with CAP_SYS_ADMIN")
     if code(error) in ABSENT:
-        return Refusal("unsupported", "this driver or virtual machine does not offer it")
+        return NOT_OFFERED
     return Refusal("gpu_error", f"the driver answered: {error}")

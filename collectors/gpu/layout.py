@@ -6,7 +6,7 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.records import Gpu
-from .nvml import ABSENT, code, optional
+from .nvml import code, offered, optional
 
 REMAINDER = "/unpartitioned"
 UNKNOWN_CAPABILITY = (0, 0)
@@ -19,8 +19,8 @@ def max_warps(capability: tuple[int, int]) -> int:
 
 
 def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
-    """The whole card, and its compute capability."""
-    capability = _capability(handle)
+    """The whole card, and its compute capability. A guess after a passing failure would skew warp counts."""
+    capability = offered(pynvml.nvmlDeviceGetCudaComputeCapability, handle) or UNKNOWN_CAPABILITY
     cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle) if capability != UNKNOWN_CAPABILITY else None
     cores_per_sm = 64 if capability == (6, 0) or (7, 0) <= capability <= (8, 0) else 128
     gpu = Gpu(
@@ -32,16 +32,6 @@ def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
         sm_count=(cores or 0) // cores_per_sm or None,
     )
     return gpu, capability
-
-
-def _capability(handle: Any) -> tuple[int, int]:
-    """A passing failure raises, since a guess would skew every warp count."""
-    try:
-        return pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    except pynvml.NVMLError as error:
-        if code(error) in ABSENT:
-            return UNKNOWN_CAPABILITY
-        raise
 
 
 def instances(handle: Any) -> dict[str, Any] | None:

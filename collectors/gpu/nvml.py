@@ -44,6 +44,16 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def offered(function: Callable[..., Any], *arguments: Any) -> Any:
+    """None if this driver or GPU lacks the function. Any other failure raises."""
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if code(error) in ABSENT:
+            return None
+        raise
+
+
 def first_answer(functions: tuple[Callable[..., Any], ...], *arguments: Any) -> Any:
     """Try each version of a function in turn."""
     for function in functions:

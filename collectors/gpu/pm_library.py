@@ -25,7 +25,11 @@ def call(function: str, **fields: Any) -> Any:
     params.struct_size = getattr(cupti, f"{function.upper()}_PARAMS_STRUCT_SIZE")
     for name, value in fields.items():
         setattr(params, name, ctypes.addressof(value) if isinstance(value, ctypes.Array) else value)
-    invoke(function, params)
+    try:
+        invoke(function, params)
+    except cupti.cuptiError as error:
+        error.add_note(function)
+        raise
     return params
 
 

@@ -27,6 +27,7 @@ _CYCLE_TRIGGERED = ("TU", "GA100")
 
 _BUSY = ("counters_busy", "another profiler or DCGM holds the counters; if it is dcgm-exporter, set dcgm_url")
 _FORBIDDEN = ("no_permission", permission.REMEDY)
+_UNKNOWN = ("gpu_error", "`warpwatch selftest` tries the alternatives")
 _VIRTUAL = ("unsupported", "not offered on a virtual GPU")
 _STATUSES: dict[int, tuple[Cause, str]] = {
     7: _BUSY,
@@ -49,11 +50,16 @@ def _refusing() -> Iterator[None]:
         yield
     except cupti.cuptiError as error:
         # Restricted profiling can also show as an unknown error.
-        other = ("gpu_error", "run `warpwatch selftest`") if permission.may_profile() else _FORBIDDEN
-        cause, remedy = _STATUSES.get(status(error), other)
-        raise Refused(Refusal(cause, f"{error}: {remedy}")) from error
+        cause, remedy = _STATUSES.get(status(error), _UNKNOWN if permission.may_profile() else _FORBIDDEN)
+        raise Refused(Refusal(cause, f"{error.__notes__[0]} gave {error}: {remedy}")) from error
     except RuntimeError as error:  # how both packages say that libcuda is missing or too old
         raise Refused(Refusal("unsupported", f"needs CUDA driver 580 or later: {error}")) from error
+
+
+def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
+    """A failure in cleaning up must not hide the one that led to it."""
+    with suppress(Refused, RuntimeError, cupti.cuptiError):
+        step(*arguments)
 
 
 def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -98,10 +104,8 @@ class Sampler:
 
     def close(self) -> None:
         """The profiler itself stays initialised, since other GPUs share it and a second end crashes."""
-        with suppress(Refused, cupti.cuptiError):
-            self._enter_context()
-        with suppress(Refused, cupti.cuptiError):
-            self._undo.close()
+        _quietly(self._enter_context)
+        self._undo.close()
 
     def _decode(self) -> int:
         """Move the GPU's records into the image, and count its complete samples."""
@@ -121,7 +125,7 @@ class Sampler:
         ):
             raise Refused(Refusal("unsupported", "a context would lock jobs out of this exclusive GPU"))
         context = cuda(driver.cuDevicePrimaryCtxRetain, device)
-        self._undo.callback(cuda, driver.cuDevicePrimaryCtxRelease, device)
+        self._undo.callback(_quietly, cuda, driver.cuDevicePrimaryCtxRelease, device)
         return context
 
     def _enter_context(self) -> None:
@@ -137,9 +141,9 @@ class Sampler:
         if not config:
             raise Refused(Refusal("unsupported", f"no metric set fits one pass on {chip}"))
         self._config, self.metric_set = config, config.metric_set
-        self._undo.callback(config.close)
+        self._undo.callback(_quietly, config.close)
         self._object = call("pm_sampling_enable", device_index=ordinal).p_pm_sampling_object
-        self._undo.callback(self._call, "disable")
+        self._undo.callback(_quietly, self._call, "disable")
         samples, buffer_bytes = _FAST_SIZES if target.fast else _SLOW_SIZES
         self._call(
             "set_config",
@@ -164,7 +168,7 @@ class Sampler:
         self._clear_image()
         self._call("start")
         self._started_at = time.monotonic()
-        self._undo.callback(self._stop)
+        self._undo.callback(_quietly, self._stop)
 
     def _stop(self) -> None:
         self._call("stop")

@@ -3,11 +3,13 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Iterable
 
-from ...core.records import Cause, GpuSample, Reading, Source
+from ...core.records import Cause, Gpu, GpuSample, Health, Reading, Source
 from .card import Raw
 from .clock_check import ClockCheck
 from .counters import LASTING, Refusal, Values
+from .layout import REMAINDER
 from .validity import drop_impossible, stuck_at_zero
 
 _RESTART_EVERY = 60  # ticks
@@ -19,7 +21,7 @@ class Sensor:
     def __init__(self) -> None:
         self.source: Source = "nvml"
         self.refusals: dict[Source, Refusal] = {}  # of the sources tried, best first
-        self.gpm_failures = 0
+        self.gpm_failures = self.restarts = 0
         self.clock_check = ClockCheck()
         self._contradictions = 0
         self._dropped: Counter[str] = Counter()
@@ -107,3 +109,28 @@ class Sensor:
         if (account := self.account()) != self._logged:
             self._logged = account
             log.info("GPU %d (%s): %s", raw.gpu.index, raw.gpu.uuid, account)
+
+
+def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> list[Health]:
+    """One entry for the sources in use, and one for the GPUs' own troubles."""
+    accounts: dict[str, list[int]] = {}
+    warnings: dict[str, list[int]] = {}
+    lacking = False
+    for gpu, sensor in sensors:
+        if not gpu.uuid.endswith(REMAINDER):
+            accounts.setdefault(sensor.account(), []).append(gpu.index)
+            lacking |= counters_wanted and sensor.source == "nvml"
+        for warning in sensor.warnings():
+            warnings.setdefault(warning, []).append(gpu.index)
+    found = []
+    if accounts:
+        found.append(
+            Health(collector="counters", state="warning" if lacking else "ok", detail=_join(accounts))
+        )
+    if warnings:
+        found.append(Health(collector="sensors", state="warning", detail=_join(warnings)))
+    return found
+
+
+def _join(lines: dict[str, list[int]]) -> str:
+    return ". ".join(f"GPU {','.join(map(str, sorted(set(at))))}: {line}" for line, at in lines.items())

@@ -20,6 +20,7 @@ int cuDeviceGetCount(int *out) { *out = 2; return 0; }
 int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return 0; }
 int cuDeviceGetUuid(char *out, int device) { memset(out, device ? 0xab : 0, 16); return 0; }
 int cuDevicePrimaryCtxRetain(void **out, int device) { *out = &most_shared; return 0; }
+int cuDevicePrimaryCtxRelease(int device) { return 0; }
 int cuCtxSetCurrent(void *context) { return context == &most_shared ? 0 : 201; }
 int cuCtxSynchronize(void) { return usleep(1000); }
 int cuMemAlloc(u64 *out, size_t size) { *out = 1ULL << 40; return 0; }

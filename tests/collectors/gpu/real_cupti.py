@@ -41,6 +41,8 @@ def walk(chip, fail="", context=False, compute_mode=0):
         calls.append([function, {name: getattr(params, name) for name in ["struct_size", *names]}])
         if function == fail:
             raise cupti.cuptiError(cupti.Result.ERROR_HARDWARE_BUSY)
+        if fail and function == "pm_sampling_disable":
+            raise cupti.cuptiError(cupti.Result.ERROR_UNKNOWN)
         if function == "pm_sampling_decode_data":
             if (count := next(decodes, 0)) is None:
                 raise cupti.cuptiError(cupti.Result.ERROR_UNKNOWN)
@@ -63,7 +65,7 @@ def walk(chip, fail="", context=False, compute_mode=0):
     try:
         sampler = pm_sampler.Sampler(UUID, Target(max_warps=64), context)
     except Refused as refused:
-        return {"calls": calls, "cause": refused.refusal.cause}
+        return {"calls": calls, "cause": refused.refusal.cause, "detail": refused.refusal.detail}
     samples = [(start, end, numbers[0]) for _ in range(3) for start, end, numbers in sampler.read()]
     sampler.close()
     return {"calls": calls, "samples": samples}

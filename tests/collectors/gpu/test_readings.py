@@ -179,6 +179,18 @@ def test_a_fully_divided_card_has_no_remainder(nvml, gpu_monitor):
     assert [sample.gpu.share for sample in gpu_monitor().first] == [64 / 124, 60 / 124]
 
 
+@pytest.mark.parametrize("function", ["MaxMigDeviceCount", "Attributes"])
+def test_a_card_whose_instances_cannot_be_described_counts_as_one_gpu(nvml, gpu_monitor, function):
+    nvml[0].partition(64, 60)
+    nvml[0].fail(NO_FUNCTION, only=function)
+    assert [(s.gpu.uuid, s.gpu.share) for s in gpu_monitor().tick()] == [(nvml[0].uuid, 1)]
+
+
+def test_a_hopper_without_gpm_is_not_called_too_old(nvml, gpu_monitor):
+    nvml[0].set(gpm=False)
+    assert "virtual machine" in gpu_monitor(source="gpm").refusal(nvml[0].uuid)
+
+
 def test_new_mig_instances_never_inherit_an_old_interval(nvml, gpu_monitor):
     nvml[0].partition(60)
     monitor = gpu_monitor()

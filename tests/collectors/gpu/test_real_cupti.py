@@ -69,6 +69,7 @@ def check_parameters(real):
 def check_clean_up(real):
     assert names(real["a100"])[-2:] == ["disable", "cuDevicePrimaryCtxRelease"]
     assert (real["busy"]["cause"], names(real["busy"])[-2:]) == ("counters_busy", ["set_config", "disable"])
+    assert real["busy"]["detail"].startswith("pm_sampling_set_config gave ERROR_HARDWARE_BUSY")
     assert real["exclusive"]["cause"] == "unsupported"
     assert "cuDevicePrimaryCtxRetain" not in names(real["exclusive"])
 
