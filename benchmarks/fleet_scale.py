@@ -8,7 +8,6 @@ import gc
 import statistics
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from multiprocessing import get_context
@@ -35,7 +34,7 @@ def week_ago(fleet):
     return (fleet.now - 7 * DAY) // DAY * DAY + HOUR
 
 
-def load_month(databases, fleet):
+def load_month(database, fleet):
     by_day, by_hour = Horizon(FOREVER, FOREVER), Horizon(FOREVER, 0)
     edge, last_minutes = week_ago(fleet) - HOUR, fleet.now - 4 * MINUTE
     for start, end, step, horizon in (
@@ -45,12 +44,21 @@ def load_month(databases, fleet):
         (last_minutes // HOUR * HOUR, last_minutes, HOUR, by_hour),
         (0, 0, MINUTE, Horizon(last_minutes // HOUR * HOUR, 0)),
     ):
-        for database in databases:
-            with database.store.write() as connection:
-                write_state(connection, HORIZON, horizon)
-        with ThreadPoolExecutor() as pool:
-            for upload in uploads(fleet.batches(start, end, step)):
-                list(pool.map(partial(ingest, uploads=[upload]), (database.store for database in databases)))
+        with database.store.write() as connection:
+            write_state(connection, HORIZON, horizon)
+        for upload in uploads(fleet.batches(start, end, step)):
+            ingest(database.store, [upload])
+
+
+def load_side_by_side(databases, fleet):
+    loaders = [get_context("fork").Process(target=load_month, args=(each, fleet)) for each in databases]
+    for database in databases:
+        database.store.close()  # no connection may cross a fork
+    for loader in loaders:
+        loader.start()
+    for loader in loaders:
+        loader.join()
+        assert loader.exitcode == 0
 
 
 def time_queries(database, server, fleet):
@@ -146,7 +154,7 @@ def main(names):
     fleet = fleets.large_fleet(DAYS)
     with ExitStack() as stack:
         databases = [stack.enter_context(fleets.empty_database(name)) for name in names]
-        load_month(databases, fleet)
+        load_side_by_side(databases, fleet)
         for database in databases:
             database.tidy()
             with fleets.served(database) as server:
