@@ -64,6 +64,9 @@ def _run(name: str, arguments: list[str]) -> None:
 
         print(f"warpwatch {VERSION}")
     elif name in MODULES:
+        if name == "run":  # PYTHONPATH is the job's, and may hold other versions of our libraries
+            theirs = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+            sys.path.sort(key=lambda entry: os.path.abspath(entry) in theirs)
         from .command import invoke
 
         invoke(importlib.import_module(f"{__package__}.{MODULES[name]}").app, name, arguments)

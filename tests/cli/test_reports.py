@@ -94,6 +94,11 @@ def test_mistakes_get_one_line_with_the_remedy(warpwatch, home, tmp_path):
     assert not (home / "warpwatch.db").exists()
 
 
+def test_a_jobs_python_path_does_not_reach_run_itself(warpwatch, tmp_path):
+    (tmp_path / "msgspec.py").write_text("raise ImportError('built for another Python')")
+    assert warpwatch("run", "--", "echo", "ran", env={"PYTHONPATH": str(tmp_path)}).stdout == "ran\n"
+
+
 def test_help_lists_every_command(warpwatch):
     assert set(MODULES) <= set(warpwatch("--help").stdout.split())
 
