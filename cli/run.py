@@ -1,6 +1,8 @@
 """`warpwatch run`: become the job, with the probe on its Python path."""
 
+import errno
 import os
+import shutil
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +37,22 @@ def run(
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, os.environ | added)
+        _become(command, _environment_as_given() | added)
     except (OSError, ValueError) as error:
         warn(f"warpwatch: cannot run {command[0]!r} ({error}): check the command after --")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from error
+
+
+def _environment_as_given() -> dict[str, str]:
+    """In the C locale, Python puts LC_CTYPE in its own environment as it starts."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
+
+
+def _become(command: list[str], environment: dict[str, str]) -> None:
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or not (script := shutil.which(command[0])):
+            raise
+        os.execve("/bin/sh", ["sh", script, *command[1:]], environment)  # as shells run a script without #!

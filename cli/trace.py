@@ -1,18 +1,23 @@
 """`warpwatch trace`"""
 
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ..collectors.procfs import Procfs
 from ..core.client import Client
 from ..core.errors import BadInput, NotFound
 from ..core.settings import load_settings
 from ..core.times import parse_duration
 from ..core.tracing import DEFAULT_RANKS, MAX_DURATION_MS, MAX_RANKS, MAX_STEPS, Trace, TraceRequest
+from ..daemon.tracing.starting import time_to_appear
 from . import options, trace_view
 from .command import JsonFlag, new_app
 from .connect import connect
+from .output import warn
 
 app = new_app()
 NEW_JOB_S = 3.0  # for a job started a moment ago to reach the server
@@ -62,7 +67,7 @@ def trace(
         force=force,
     )
     with connect(settings) as client:
-        asked = _ask(client, request)
+        asked = _ask(client, request, settings.host_root)
         trace_view.show(asked if no_wait else trace_view.wait_for(client, asked), as_json)
 
 
@@ -74,12 +79,20 @@ def _milliseconds(duration: str) -> float:
     return milliseconds
 
 
-def _ask(client: Client, request: TraceRequest) -> Trace:
-    deadline = time.monotonic() + NEW_JOB_S
-    while True:
-        try:
+def _ask(client: Client, request: TraceRequest, host_root: Path) -> Trace:
+    """Waits for a job that has only just started."""
+    if asked := _keep_asking(client, request, NEW_JOB_S):
+        return asked
+    if request.workflow and (left_s := time_to_appear(Procfs(host_root), request.workflow)):
+        warn(f"warpwatch: {request.workflow!r} has just started: waiting up to {left_s:.0f} s for it")
+        asked = _keep_asking(client, request, left_s)
+    return asked or client.post("/traces", Trace, request)
+
+
+def _keep_asking(client: Client, request: TraceRequest, seconds: float) -> Trace | None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(NotFound):
             return client.post("/traces", Trace, request)
-        except NotFound:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
+        time.sleep(0.2)
+    return None

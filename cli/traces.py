@@ -52,7 +52,8 @@ def traces(
 
 
 def _cells(row: TraceSummary) -> list[str]:
-    names = (name or display.DASH for name in (row.workflow, row.job, row.requested_by))
+    asked_by = row.requested_by + " (simulated)" * (row.origin == "simulated")
+    names = (name or display.DASH for name in (row.workflow, row.job, asked_by))
     figures = (str(row.processes), display.size(row.bytes))
     return [
         row.id,

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..core import errors
 from ..core.errors import BadInput, Unavailable, WarpwatchError
+from ..core.rate import RateLimit
 from ..probe import wire
 from ..probe.wire import Message
 
@@ -73,23 +74,6 @@ def request(path: Path, message: Message, timeout: float = 10.0) -> Message:
     return reply
 
 
-class _Allowance:
-    """A token bucket for each user."""
-
-    def __init__(self) -> None:
-        self._paid_until: dict[int, float] = {}
-
-    def spend(self, uid: int, messages: float) -> bool:
-        now = time.monotonic()
-        if len(self._paid_until) > 1024:
-            self._paid_until = {user: until for user, until in self._paid_until.items() if until > now}
-        until = max(self._paid_until.get(uid, now), now)
-        if until > now + BURST_S:
-            return False
-        self._paid_until[uid] = until + messages / MESSAGES_PER_S
-        return True
-
-
 class LocalSocket:
     """Serves from its own thread until `close()`. `handlers` maps a message's "type" to its handler."""
 
@@ -99,7 +83,7 @@ class LocalSocket:
         self._peers: set[Peer] = set()
         self._connections: Counter[int] = Counter()
         self._unfinished: Counter[int] = Counter()
-        self._allowance = _Allowance()
+        self._rate = RateLimit(MESSAGES_PER_S, MESSAGES_PER_S * BURST_S)
         self._max_connections = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 4, 4096)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
@@ -137,7 +121,7 @@ class LocalSocket:
         if (
             crowded
             or self._connections[peer.uid] >= MAX_CONNECTIONS_PER_USER
-            or not self._allowance.spend(peer.uid, 1)
+            or not self._rate.spend(peer.uid)
         ):
             connection.close()
             return False
@@ -158,8 +142,8 @@ class LocalSocket:
         within_limits = (
             max(map(len, [rest, *lines])) <= wire.MAX_MESSAGE_BYTES
             and self._unfinished[peer.uid] <= MAX_UNFINISHED_BYTES
-            and self._allowance.spend(peer.uid, len(data) / BYTES_PER_MESSAGE)
-            and all(self._allowance.spend(peer.uid, 1) and self._answer(peer, line) for line in lines)
+            and self._rate.spend(peer.uid, len(data) / BYTES_PER_MESSAGE)
+            and all(self._rate.spend(peer.uid) and self._answer(peer, line) for line in lines)
         )
         if peer.taken or not (data and within_limits):
             self._drop(peer)

@@ -7,18 +7,18 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import IO, Any
 
-from . import hooks, wire
+from . import hooks, operators, wire
 from .guards import GRAPH_CAPTURE, OWN_PROFILER, Guards, Refusal
 from .memory import MemoryWatch, give_back
+from .profiler import Profiler
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2
 DEFAULT_S = 1.0
 POLL_S = 0.05
-DRAIN_S = 0.02
 
 
 class Recording:
@@ -36,18 +36,35 @@ class Recording:
         self._memory = MemoryWatch()
         self._notes: list[str] = []
         self._start_ns = self._end_ns = 0
+        self._profiler = Profiler(
+            self._torch,
+            guards.importer,
+            gpu=self._on_gpu,
+            shapes=bool(order.get("shapes")),
+            stacks=bool(order.get("stacks")),
+        )
+        if not self._profiler.sees_operators:
+            self._notes.append(
+                f"torch {self._torch.__version__} gives only GPU activity: 2.7 adds the CPU's operators"
+            )
 
     def run(self, on_stopping: Callable[[], None]) -> IO[bytes]:
-        """Returns Kineto's file, already unlinked."""
+        """Returns Kineto's file, already unlinked. Call `free` afterwards, even if this fails."""
         self._check_teardown()
-        try:
-            return _exported(_scratch_folder(), self._record(on_stopping))
-        finally:
-            give_back()
+        scratch = _scratch_folder()
+        returns = self._record(on_stopping)
+        with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
+            self._profiler.export(f"{folder}/trace.json")
+            trace = open(f"{folder}/trace.json", "rb")  # noqa: SIM115
+        self._guards.returns += returns.of(operators.unfinished_threads(trace))
+        return trace
 
-    def _record(self, on_stopping: Callable[[], None]) -> Any:
-        profile = self._new_profile()
-        profile.__enter__()
+    def free(self) -> None:
+        self._profiler.free()
+        give_back()
+
+    def _record(self, on_stopping: Callable[[], None]) -> operators.Returns:
+        self._profiler.start()
         try:
             self._describe_rank()
             with ExitStack() as watches:
@@ -56,12 +73,9 @@ class Recording:
                 watches.enter_context(self._nvtx.watching(self._torch.cuda.nvtx))
                 self._wait()
             on_stopping()
-        except BaseException:
-            self._stop(profile)
-            profile.kineto_results = None  # the traceback would keep it alive
-            raise
-        self._stop(profile)
-        return profile
+        finally:
+            returns = self._stop()
+        return returns
 
     def summary(self) -> wire.Message:
         cuda = self._torch.cuda
@@ -97,27 +111,6 @@ class Recording:
         if hazard:
             self._notes.append(f"CUPTI stays attached, since {hazard}: the job may run slower until it ends")
 
-    def _new_profile(self) -> Any:
-        stacks = bool(self._order.get("stacks"))
-        return self._torch.autograd.profiler.profile(
-            use_kineto=True,
-            use_device="cuda" if self._on_gpu else None,
-            record_shapes=bool(self._order.get("shapes")),
-            with_stack=stacks,
-            experimental_config=self._config(stacks),
-        )
-
-    def _config(self, stacks: bool) -> Any:
-        config = self._torch._C._profiler._ExperimentalConfig
-        with suppress(TypeError):  # `trace_only` shortens the job's pause, where torch has it
-            return config(profile_all_threads=True, trace_only=not stacks)
-        with suppress(TypeError):
-            return config(profile_all_threads=True)
-        self._notes.append(
-            f"torch {self._torch.__version__} gives only GPU activity: 2.7 adds the CPU's operators"
-        )
-        return config()
-
     def _describe_rank(self) -> None:
         distributed = self._torch.distributed
         if distributed.is_available() and distributed.is_initialized():
@@ -151,25 +144,16 @@ class Recording:
         if seconds and not self._guards.interruption:
             time.sleep(seconds)
 
-    def _stop(self, profile: Any) -> None:
+    def _stop(self) -> operators.Returns:
         if self._on_gpu:
             # Teardown is asynchronous, and would land in the middle of the job's own profile or capture.
             in_the_way = self._guards.interruption in (OWN_PROFILER, GRAPH_CAPTURE)
             self._guards.ask_teardown(not (in_the_way or self._guards.teardown_hazard()))
-        with suppress(Exception):
-            # torch frees the recording while other threads may be adding to it, so turn them away first.
-            self._torch.autograd._toggle_collection_dynamic(
-                False, {self._torch.autograd.ProfilerActivity.CPU}
-            )
-            time.sleep(DRAIN_S)
-        profile.use_device = None  # or torch synchronises from this thread, which makes a context on GPU 0
-        profile.__exit__(None, None, None)
-
-
-def _exported(scratch: str, profile: Any) -> IO[bytes]:
-    with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
-        profile.export_chrome_trace(f"{folder}/trace.json")
-        return open(f"{folder}/trace.json", "rb")
+        self._profiler.stop_collecting()
+        try:
+            return operators.Returns()
+        finally:
+            self._profiler.stop()
 
 
 def _scratch_folder() -> str:

@@ -14,7 +14,7 @@ import socket
 import struct
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from . import wire
@@ -71,14 +71,20 @@ class Tracer:
         self._busy.acquire(timeout=EXIT_WAIT_S)
 
     def _record(self, connection: socket.socket, order: wire.Message) -> None:
-        time.sleep(min(max(order.get("start_at", 0) - time.time(), 0), MAX_START_DELAY_S))
-        with self._guards.exclusive():
-            from .recording import Recording  # most jobs are never traced
+        def say_stopping() -> None:
+            with suppress(OSError):  # without a daemon too, the export shows which operators are unfinished
+                wire.send(connection, {"type": "stopping"})
 
-            recording = Recording(self._guards, order)
-            trace = recording.run(lambda: wire.send(connection, {"type": "stopping"}))
-            summary = recording.summary()
-        with trace:
+        self._guards.await_operators()
+        time.sleep(min(max(order.get("start_at", 0) - time.time(), 0), MAX_START_DELAY_S))
+        with ExitStack() as afterwards:
+            with self._guards.exclusive():
+                from .recording import Recording  # most jobs are never traced
+
+                recording = Recording(self._guards, order)
+                afterwards.callback(recording.free)
+                trace = afterwards.enter_context(recording.run(say_stopping))
+                summary = recording.summary()
             _send_trace(connection, summary, json.dumps(recording.annotations()).encode(), trace)
 
     def _after_fork(self) -> None:

@@ -28,7 +28,7 @@ async def targets(
     check_host(caller, told.host)
     if told.leaving:
         desk.dispatcher.forget(told.host)
-    await desk.write(store_targets, told)
+    await desk.database.write(store_targets, told)
     return respond(True)
 
 
@@ -57,7 +57,7 @@ async def _hang_up(request: Request) -> None:
 async def claims(caller: HostDaemon, desk: TheDesk, claim: Annotated[Claim, json_body(Claim)]) -> Response:
     """Take the host's orders, each of which is given out once, and keep those under way from timing out."""
     check_host(caller, claim.host)
-    taken = await desk.write(claim_orders, claim)
+    taken = await desk.database.write(claim_orders, claim)
     desk.analyser.expect(len(taken))
     return respond(taken)
 
@@ -67,7 +67,7 @@ async def outcome(
     caller: HostDaemon, desk: TheDesk, id: Id, number: Number, told: Annotated[Outcome, json_body(Outcome)]
 ) -> Response:
     """Say why a capture failed, or what there is to know about the file that follows."""
-    await desk.write(_store_own_outcome, caller, Key(id, number), told)
+    await desk.database.write(_store_own_outcome, caller, Key(id, number), told)
     return respond(True)
 
 

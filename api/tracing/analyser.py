@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+import sqlalchemy as sa
 
 from ...core.io_report import IoReport
 from ...core.report import Report
@@ -23,6 +24,7 @@ from ..store.kernels import store_kernels, traced_gpu_ns
 from . import child
 from .files import apply_limits, file_path, index_path
 from .remarks import annotate
+from .transactions import Transactions
 
 AT_ONCE = min(len(os.sched_getaffinity(0)), 4)
 WALL_S = 2 * child.CPU_S
@@ -51,6 +53,7 @@ class Analyser:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
+        self._database = Transactions(store)
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._spares: list[asyncio.Task[Process]] = []
         self._tasks: set[asyncio.Task] = set()
@@ -101,13 +104,9 @@ class Analyser:
             await _end(await spare)
 
     async def _beat(self) -> None:
-        def write(keys: list[Key]) -> None:
-            with self._store.write() as connection:
-                keep_alive(connection, keys)
-
         while await asyncio.sleep(HEARTBEAT_S, True) and self._held:
             with suppress(Exception):  # the next beat may find the database back
-                await asyncio.to_thread(write, list(self._held))
+                await self._database.write(keep_alive, list(self._held))
 
     async def _analyse(self, key: Key, kind: str, label: str, outcome: Outcome) -> None:
         with self.holding(key):
@@ -115,14 +114,12 @@ class Analyser:
                 async with self._turns:
                     report = await self._report(key, kind, label)
                 annotate(report, outcome)
-                await asyncio.to_thread(self._store_report, key, report)
+                await self._database.write(self._store_report, key, report)
             except _Unanalysable as error:
-                await asyncio.to_thread(self._store_failure, key, *error.args)
+                await self._database.write(fail, key, *error.args)
             except Exception:
                 log.exception("trace %s could not be analysed", key.trace)
-                await asyncio.to_thread(
-                    self._store_failure, key, "the server failed, as its log tells", _ELSEWHERE
-                )
+                await self._database.write(fail, key, "the server failed, as its log tells", _ELSEWHERE)
         self._next_end.set_result(None)
         self._next_end = asyncio.Future()
         await asyncio.to_thread(apply_limits, self._store, self._settings)
@@ -158,20 +155,13 @@ class Analyser:
             await asyncio.to_thread(_copy, Path(scratch, child.INDEX_NAME), index_path(self._settings, key))
             return msgspec.json.decode(result.report, type=Report)
 
-    def _store_report(self, key: Key, report: Report | IoReport) -> None:
+    def _store_report(self, connection: sa.Connection, key: Key, report: Report | IoReport) -> None:
         values: dict[str, object] = {"report": msgspec.json.encode(report).decode()}
         if isinstance(report, Report):
             index_bytes = index_path(self._settings, key).stat().st_size
             values |= {"verdict": report.verdict, "gpu_ns": traced_gpu_ns(report), "index_bytes": index_bytes}
-        with self._store.write() as connection:
-            if advance(connection, key, "done", **values) and isinstance(report, Report):
-                store_kernels(
-                    connection, key, (kernel for gpu in report.devices for kernel in gpu.top_kernels)
-                )
-
-    def _store_failure(self, key: Key, reason: str, remedy: str) -> None:
-        with self._store.write() as connection:
-            fail(connection, key, reason, remedy)
+        if advance(connection, key, "done", **values) and isinstance(report, Report):
+            store_kernels(connection, key, (kernel for gpu in report.devices for kernel in gpu.top_kernels))
 
 
 async def _spawn() -> Process:

@@ -5,60 +5,60 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from fastapi import FastAPI
 
 from ...core.access import Caller
-from ...core.errors import Conflict, Forbidden, RateLimited
-from ...core.records import Owner
+from ...core.errors import Conflict
 from ...core.settings import Settings
 from ...core.text import clean_name
 from ...core.times import DAY
-from ...core.tracing import Outcome, Trace, TraceOptions, TraceRequest
+from ...core.tracing import Outcome, Trace, TraceRequest
 from ..auth import check_host
 from ..store import captures
-from ..store.captures import Key, NewCapture
+from ..store.captures import Key
 from ..store.database import Store
-from ..store.sums import Selection, select_jobs
-from ..store.targets import forget_gone_hosts, live_workflows
-from ..store.traces import delete_traces, read_trace
+from ..store.targets import forget_gone_hosts
+from ..store.trace_expiry import delete_traces
+from ..store.traces import read_trace
 from . import files, periodic
 from .analyser import Analyser
 from .dispatcher import LOOK_EVERY_S, Dispatcher
-from .requests import MAX_OPEN_TRACES, queue_trace
+from .requests import begin_upload, queue_trace
+from .transactions import Transactions
 
 SWEEP_EVERY_S = 600
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 class Desk:
     def __init__(self, store: Store, settings: Settings, is_stopping: Callable[[], bool]) -> None:
         self._store, self._settings, self._is_stopping = store, settings, is_stopping
-        self.dispatcher = Dispatcher(store, is_stopping)
+        self.database = Transactions(store)
+        self.dispatcher = Dispatcher(self.database, is_stopping)
         self.analyser = Analyser(store, settings)
 
     async def request(self, caller: Caller, request: TraceRequest) -> Trace:
-        trace_id = await self.write(queue_trace, caller, request)
+        trace_id = await self.database.write(queue_trace, caller, request)
         self.dispatcher.look_now()
-        return await self.read(read_trace, caller, trace_id)
+        return await self.database.read(read_trace, caller, trace_id)
 
     async def wait_for(self, caller: Caller, trace_id: str, seconds: float) -> Trace:
         """The trace once it has ended, or as it is when the time is up."""
         deadline = time.monotonic() + seconds
         while True:
             ending = self.analyser.next_end()
-            trace = await self.read(read_trace, caller, trace_id)
+            trace = await self.database.read(read_trace, caller, trace_id)
             if trace.ended or self._is_stopping() or (left := deadline - time.monotonic()) <= 0:
                 return trace
             await asyncio.wait([ending], timeout=min(left, LOOK_EVERY_S))
 
     async def take_capture(self, caller: Caller, key: Key, body: AsyncIterator[bytes], declared: int) -> None:
-        row = await self.read(own_capture, caller, key)
+        row = await self.database.read(own_capture, caller, key)
         outcome = msgspec.json.decode(row.outcome or "{}", type=Outcome)
         await self._take(
             key, row.kind, f"{row.host} pid {row.pid}" if row.pid else row.host, outcome, body, declared
@@ -67,22 +67,22 @@ class Desk:
     async def take_upload(
         self, caller: Caller, workflow: str, name: str, body: AsyncIterator[bytes], declared: int
     ) -> Trace:
-        key = await self.write(_begin_upload, caller, clean_name(workflow))
+        key = await self.database.write(begin_upload, caller, clean_name(workflow))
         self.analyser.expect(1)
         try:
             await self._take(key, "timeline", clean_name(name), Outcome(), body, declared)
         except Exception:
-            await self.write(delete_traces, [key.trace])
+            await self.database.write(delete_traces, [key.trace])
             files.remove_files(self._settings, key.trace)
             raise
         log.info("%r uploaded trace %s", caller.name, key.trace)
-        return await self.read(read_trace, caller, key.trace)
+        return await self.database.read(read_trace, caller, key.trace)
 
     async def delete(self, caller: Caller, trace_id: str) -> Trace:
-        trace = await self.read(read_trace, caller, trace_id)
+        trace = await self.database.read(read_trace, caller, trace_id)
         if not trace.ended:
             raise Conflict(f"trace {trace_id} is still {trace.state}: delete it once it has ended")
-        await self.write(delete_traces, [trace_id])
+        await self.database.write(delete_traces, [trace_id])
         await asyncio.to_thread(files.remove_files, self._settings, trace_id)
         log.info("%r deleted trace %s", caller.name, trace_id)
         return trace
@@ -92,19 +92,13 @@ class Desk:
     ) -> None:
         with self.analyser.holding(key):
             size = await files.receive_file(self._settings, key, body, declared)
-            if not await self.write(captures.begin_analysis, key, size):
+            if not await self.database.write(captures.begin_analysis, key, size):
                 raise Conflict(f"capture {key.number} of trace {key.trace} is not being recorded")
         self.analyser.submit(key, kind, label, outcome)
 
-    async def read(self, query: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.to_thread(_within, self._store.read, query, *arguments)
-
-    async def write(self, change: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.to_thread(_within, self._store.write, change, *arguments)
-
     async def keep_house(self) -> None:
         await asyncio.to_thread(files.sweep, self._store, self._settings)
-        await self.write(forget_gone_hosts, time.time() - DAY)
+        await self.database.write(forget_gone_hosts, time.time() - DAY)
 
     async def trace_periodically(self) -> None:
         if await asyncio.to_thread(
@@ -113,34 +107,10 @@ class Desk:
             self.dispatcher.look_now()
 
 
-def _within(transaction: Callable[[], Any], action: Callable[..., T], *arguments: Any) -> T:
-    with transaction() as connection:
-        return action(connection, *arguments)
-
-
 def own_capture(connection: sa.Connection, caller: Caller, key: Key) -> sa.Row:
     row = captures.recording_capture(connection, key)
     check_host(caller, row.host)
     return row
-
-
-def _begin_upload(connection: sa.Connection, caller: Caller, workflow: str) -> Key:
-    """A user's upload counts toward a workflow's kernels, so it must be one that the user runs."""
-    if caller.role != "admin" and workflow and workflow not in live_workflows(connection, caller.subject):
-        theirs = select_jobs(1).where(*Selection(workflow=workflow, user=caller.subject).on_jobs())
-        if not connection.scalar(theirs.limit(1)):
-            raise Forbidden(
-                f"{caller.subject!r} has never run the workflow {workflow!r}: upload without naming it"
-            )
-    if captures.open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
-        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way: wait for them to end")
-    key, owner = Key(captures.new_trace_id(), 0), Owner(workflow=workflow, user=caller.subject)
-    parts = [NewCapture("timeline")]
-    captures.create_trace(
-        connection, key.trace, owner, parts, TraceOptions(), requested_by=caller.name, origin="upload"
-    )
-    captures.store_outcome(connection, key, Outcome(method="upload"))
-    return key
 
 
 async def _repeat(chore: Callable[[], Any], every_s: float) -> None:

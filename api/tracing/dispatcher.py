@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..store.captures import hosts_with_orders
-from ..store.database import Store
 from ..store.targets import REFRESH_S, note_polling
+from .transactions import Transactions
 
 LOOK_EVERY_S = 0.25
 
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 class Dispatcher:
     """Lives on the server's event loop. A waiting poll is one future."""
 
-    def __init__(self, store: Store, is_stopping: Callable[[], bool]) -> None:
-        self._store, self._is_stopping = store, is_stopping
+    def __init__(self, database: Transactions, is_stopping: Callable[[], bool]) -> None:
+        self._database, self._is_stopping = database, is_stopping
         self._polls: dict[str, set[asyncio.Future[bool]]] = {}
         self._heard: set[str] = set()
         self._queued = asyncio.Event()
@@ -63,20 +63,12 @@ class Dispatcher:
                     for host in self._polls:
                         self.release(host)
                 elif self._polls:
-                    for host in await asyncio.to_thread(self._hosts_with_orders):
+                    for host in await self._database.read(hosts_with_orders):
                         self.release(host, has_orders=True)
                 if self._heard and time.monotonic() > refresh_at:
                     refresh_at = time.monotonic() + REFRESH_S
                     heard, self._heard = self._heard, set()
-                    await asyncio.to_thread(self._note_polling, heard)
+                    await self._database.write(note_polling, heard)
             except Exception:
                 log.debug("the database did not answer", exc_info=True)
                 await asyncio.sleep(1)
-
-    def _hosts_with_orders(self) -> set[str]:
-        with self._store.read() as connection:
-            return hosts_with_orders(connection)
-
-    def _note_polling(self, hosts: set[str]) -> None:
-        with self._store.write() as connection:
-            note_polling(connection, hosts)

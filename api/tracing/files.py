@@ -17,7 +17,8 @@ from ...core.tracing import MAX_TRACE_BYTES, IoCapture
 from ..store.captures import Key
 from ..store.database import Store, lock
 from ..store.kernels import NAMES_LOCK
-from ..store.traces import expire_traces, forget_unused_kernels, known_trace_ids, read_trace
+from ..store.trace_expiry import expire_traces, forget_unused_kernels, known_trace_ids
+from ..store.traces import read_trace
 
 _PREFIX = "trace-"
 

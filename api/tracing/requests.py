@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from ...core.access import Caller
 from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
-from ...core.tracing import MAX_RANKS, PROBE_HINT, TraceOptions, TraceRequest
-from ..store.captures import NewCapture, create_trace, new_trace_id, open_traces
+from ...core.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
+from ..store.captures import Key, NewCapture, create_trace, new_trace_id, open_traces, store_outcome
 from ..store.sums import Selection, select_jobs
 from ..store.tables import labelsets
 from ..store.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
@@ -28,8 +28,7 @@ log = logging.getLogger(__name__)
 def queue_trace(connection: sa.Connection, caller: Caller, request: TraceRequest) -> str:
     """Returns the new trace's id."""
     _check(caller, request)
-    if open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
-        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way: wait for them to end")
+    _check_room(connection, caller)
     only_user = caller.subject if caller.role == "user" else request.user
     find = _by_name if request.pid is None else _by_pid
     job = find(connection, request, only_user)
@@ -65,6 +64,24 @@ def queue_job(
     return trace_id
 
 
+def begin_upload(connection: sa.Connection, caller: Caller, workflow: str) -> Key:
+    """A user's upload counts toward a workflow's kernels, so it must be one that the user runs."""
+    if caller.role != "admin" and workflow and workflow not in live_workflows(connection, caller.subject):
+        theirs = select_jobs(1).where(*Selection(workflow=workflow, user=caller.subject).on_jobs())
+        if not connection.scalar(theirs.limit(1)):
+            raise Forbidden(
+                f"{caller.subject!r} has never run the workflow {workflow!r}: upload without naming it"
+            )
+    _check_room(connection, caller)
+    key, owner = Key(new_trace_id(), 0), Owner(workflow=workflow, user=caller.subject)
+    parts = [NewCapture("timeline")]
+    create_trace(
+        connection, key.trace, owner, parts, TraceOptions(), requested_by=caller.name, origin="upload"
+    )
+    store_outcome(connection, key, Outcome(method="upload"))
+    return key
+
+
 def spread(processes: Sequence[Process], count: int) -> list[Process]:
     """The first rank, the last, and others evenly between, which takes in the most hosts and pipeline stages."""
     ordered = sorted(processes, key=lambda p: (p.rank is None, p.rank or 0, -p.gpus, p.host, p.pid))
@@ -83,6 +100,11 @@ def _check(caller: Caller, request: TraceRequest) -> None:
         raise BadInput("say what to trace: a workflow, a job, or else a host and a pid")
     if request.duration_ms and request.steps:
         raise BadInput("give a duration or a number of steps, not both")
+
+
+def _check_room(connection: sa.Connection, caller: Caller) -> None:
+    if open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
+        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way: wait for them to end")
 
 
 def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
@@ -127,7 +149,8 @@ def _advice(connection: sa.Connection, request: TraceRequest, only_user: str | N
     )
     if close and wanted not in names:
         return f"did you mean {close[0]!r}?"
-    return "`warpwatch jobs` shows what can be traced" if names else PROBE_HINT
+    hint = "`warpwatch jobs` shows what can be traced" if names else PROBE_HINT
+    return f"{hint}; on a host with GPUs, a process that holds none needs --pid"
 
 
 def _by_pid(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:

@@ -1,6 +1,5 @@
 """Carries out one order: checks whose process it is, and picks the way to capture it."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -19,12 +18,12 @@ from .block_io import capture_block_io
 from .failure import CaptureFailed, job_ended
 from .probes import Probes
 from .stacks import capture_stacks
+from .starting import time_to_connect
 from .targets import TargetFinder
 from .timeline import capture_timeline
 
 COUNTER_INTERVAL_S = 0.001
 RECONNECT_S = 1.5  # for a probe to find a daemon that has just started
-STARTING_S = 30.0  # for a new job to import torch
 TURN_S = 60.0
 
 
@@ -100,25 +99,14 @@ class Capturer:
             return replace(capture_timeline(connection, order.options, start_at, sampling, file), **recent)
 
     def _await_probe(self, pid: int) -> bool:
-        deadline = max(self._started + RECONNECT_S, time.monotonic() + self._time_to_connect(pid))
+        importing_s = time_to_connect(self._proc, pid, self._settings.socket_path.parent)
+        deadline = max(self._started + RECONNECT_S, time.monotonic() + importing_s)
         while not self._probes.wait_for(pid, min(deadline - time.monotonic(), 0.2)):
             if not self._is_running(pid):
                 raise job_ended()
             if time.monotonic() >= deadline:
                 return False
         return True
-
-    def _time_to_connect(self, pid: int) -> float:
-        """A young job that has the probe on its path is still importing torch."""
-        stat, environ = self._proc.stat(pid), self._proc.environ(pid, ("PYTHONPATH", "WARPWATCH_PROBE")) or {}
-        folders = environ.get("PYTHONPATH", "").split(os.pathsep)
-        published = str(self._settings.socket_path.parent)
-        has_probe = any(
-            folder == published or folder.endswith(("/probe/boot", "/warpwatch")) for folder in folders
-        )
-        if not (stat and has_probe) or environ.get("WARPWATCH_PROBE") == "off":
-            return 0
-        return STARTING_S - (time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start / os.sysconf("SC_CLK_TCK"))
 
     def _is_running(self, pid: int) -> bool:
         stat = self._proc.stat(pid)

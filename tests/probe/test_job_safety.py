@@ -35,6 +35,18 @@ torch.cuda.get_device_properties = lambda ordinal: types.SimpleNamespace(uuid=["
 getenv = ctypes.CDLL(None).getenv
 getenv.restype = ctypes.c_char_p
 """
+LONG_OPERATORS = """
+import signal, threading
+guards, release = sys.modules["warpwatch_probe.guards"], threading.Event()
+signal.signal(signal.SIGUSR1, lambda *_: release.set())
+x, large = torch.ones(1), torch.ones(1500, 1500)
+class Held(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        sys._warpwatch_link.tracer._guards.interruption = "the test is ready"
+        while not release.is_set():
+            time.sleep(0.005)
+"""
 TEARDOWN = "result = [getenv(b'TEARDOWN_CUPTI') == b'1', 'TEARDOWN_CUPTI' in os.environ]"
 
 
@@ -45,8 +57,10 @@ def bench(home):
 
 
 @pytest.fixture
-def job(bench):
-    with Job(*RUN, "--") as started:
+def job(bench, tmp_path):
+    # glibc then unmaps a recording as torch frees it, so that a late write is a crash.
+    fragile = {"MALLOC_MMAP_THRESHOLD_": "32768"}
+    with (tmp_path / "stderr").open("w") as errors, Job(*RUN, "--", env=fragile, stderr=errors) as started:
         started.run()
         yield started
 
@@ -55,7 +69,7 @@ def window_s(trace):
     return (trace["warpwatch"]["window_end_ns"] - trace["warpwatch"]["window_start_ns"]) / 1e9
 
 
-def test_what_a_trace_covers(bench, job):
+def test_what_a_trace_covers(bench, job, tmp_path):
     job.run(FAKE_NVTX)
     idle = job.run(HOOKS)
     notes, trace = bench.trace(job.pid)
@@ -84,6 +98,29 @@ def test_what_a_trace_covers(bench, job):
     job.run("wait_until_traced(); ballast = [time.sleep(0.05) or b'x' * (2 << 20) for _ in range(45)]")
     notes, trace = running.result()
     assert "its memory limit" in notes and window_s(trace) < 10
+    assert (tmp_path / "stderr").read_text() == ""
+
+
+def test_an_operator_that_outlives_its_trace_cannot_end_in_the_next(bench, job):
+    job.run(LONG_OPERATORS)
+    for place in ("Held.apply(x)", "threading.Thread(target=Held.apply, args=[x]).start()"):
+        job.run("release.clear(); guards.RETURN_WAIT_S = 0.2")
+        running = bench.begin_trace(job.pid)
+        job.begin(f"wait_until_traced(); {place}")
+        assert "Held" in names(running.result()[1])
+        with pytest.raises(CaptureFailed, match="began in the last trace"):
+            bench.trace(job.pid)
+        job.send_signal(signal.SIGUSR1)
+        job.result()
+        job.run("guards.RETURN_WAIT_S = 60")
+        assert "forward" in names(bench.trace(job.pid, duration_ms=200)[1])
+
+    # A job that is nearly always in the same long operator can still be traced back to back.
+    job.begin("release.clear()\nwhile not release.is_set(): torch._C._nn.linear(large, large)")
+    for _ in range(3):
+        bench.trace(job.pid, duration_ms=150)
+    job.send_signal(signal.SIGUSR1)
+    job.result()
 
 
 def test_a_job_that_profiles_forks_and_exits_during_traces(bench, job, tmp_path):

@@ -51,6 +51,17 @@ def test_run_becomes_the_job():
     assert job.returncode == -signal.SIGPIPE
 
 
+def test_run_adds_only_its_own_variables_and_takes_a_script_without_an_interpreter(tmp_path):
+    (script := tmp_path / "job").write_text("env")
+    script.chmod(0o755)
+    given = {"PATH": os.defpath, "HOME": str(tmp_path), "ODD": "a=\udcff"}
+    plain, probed = (
+        set(subprocess.check_output([*prefix, script], env=given).splitlines())
+        for prefix in (["sh"], [*RUN, "--"])
+    )
+    assert [line.partition(b"=")[0] for line in plain ^ probed] == [b"PYTHONPATH"]
+
+
 def test_run_names_a_missing_command(warpwatch):
     result = warpwatch("run", "--", "no-such-program", check=False)
     assert result.returncode == 127 and "cannot run 'no-such-program'" in result.stderr

@@ -16,7 +16,7 @@ from warpwatch.api.server import serving
 from warpwatch.api.store import captures, targets
 from warpwatch.api.store.sums import Selection
 from warpwatch.api.store.targets import Process, live_jobs
-from warpwatch.api.store.traces import delete_traces
+from warpwatch.api.store.trace_expiry import delete_traces
 from warpwatch.api.tracing import dispatcher, periodic
 from warpwatch.api.tracing.requests import spread
 from warpwatch.core.access import NewToken, TokenRequest

@@ -1,0 +1,129 @@
+"""Keeps operators that are still running from writing to a recording that torch has freed.
+
+An operator notes its end in the recording that saw it begin, if any trace is on at that moment.
+So one that outlives its trace must have returned before the next begins.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import mmap
+import os
+import re
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import FrameType
+from typing import IO
+
+ENOUGH_CPU_NS = 1_000_000  # noting an operator's start takes about a microsecond
+LONGEST_DRAIN_S = 0.5
+LOOK_EVERY_S = 0.002
+
+Check = Callable[[], bool]
+
+# The files through which Python enters an operator that may itself run Python.
+_GATEWAYS = (
+    "/torch/autograd/function.py",
+    "/torch/autograd/graph.py",
+    "/torch/_ops.py",
+    "/torch/_dynamo/eval_frame.py",
+    "/torch/_inductor/output_code.py",
+)
+_UNFINISHED = b'"finished": false'
+_semaphores: list[ctypes.Array[ctypes.c_char]] = []  # kept until the main thread has posted them
+
+
+def let_threads_run() -> None:
+    """Return once no thread can still be noting an operator's start, though the kernel had set it aside."""
+    deadline, own = time.monotonic() + LONGEST_DRAIN_S, str(_thread.get_native_id())
+    for thread in set(os.listdir("/proc/self/task")) - {own}:
+        with suppress(OSError):  # it has ended
+            began = _cpu_ns(thread)
+            while (
+                time.monotonic() < deadline and _is_busy(thread) and _cpu_ns(thread) < began + ENOUGH_CPU_NS
+            ):
+                time.sleep(LOOK_EVERY_S)
+
+
+def _cpu_ns(thread: str) -> int:
+    return time.clock_gettime_ns(~int(thread) << 3 | 6)  # Linux's clock id for one thread's CPU time
+
+
+def _is_busy(thread: str) -> bool:
+    with open(f"/proc/self/task/{thread}/stat", "rb") as stat:
+        return stat.read().rpartition(b") ")[2][:1] in (b"R", b"D")
+
+
+def unfinished_threads(trace: IO[bytes]) -> set[int]:
+    """The threads that were in an operator when Kineto's file ends."""
+    threads, at = set(), 0
+    with mmap.mmap(trace.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        while (at := text.find(_UNFINISHED, at + 1)) > 0:
+            start = text.rfind(b'"ph"', 0, at)
+            # The probe has ended the annotations itself.
+            if found := re.search(rb'"cpu_op".*?"tid": *(\d+)', text[start:at], re.DOTALL):
+                threads.add(int(found[1]))
+    return threads
+
+
+class Returns:
+    """Notes where each thread is now, so as to tell later whether it has left that operator."""
+
+    def __init__(self) -> None:
+        self._by_thread: dict[int | None, Check] = {}
+        self._gateways: list[Check] = []
+        native_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
+        tops = sys._current_frames()
+        del tops[_thread.get_ident()]  # this frame would hold itself, and with it all the others
+        for ident, top in tops.items():
+            if gateways := [frame for frame in _stack(top) if frame.f_code.co_filename.endswith(_GATEWAYS)]:
+                self._gateways.append(check := _returned(ident, gateways[-1]))
+            elif ident == threading.main_thread().ident:
+                check = _ran_python()
+            elif ident in native_ids:
+                check = _moved(ident, top)
+            else:
+                continue
+            self._by_thread[native_ids.get(ident)] = check
+
+    def of(self, threads: set[int]) -> list[Check]:
+        # A thread of torch's own, such as autograd's for a GPU, works for one that waits in a gateway.
+        others = self._gateways if threads - self._by_thread.keys() else []
+        return [check for thread, check in self._by_thread.items() if thread in threads] + others
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _returned(ident: int, frame: FrameType) -> Check:
+    """Holding the frame would keep its tensors alive, so the frame holds a token, which goes when it does."""
+    if frame.f_trace:  # a debugger's
+        address = id(frame)
+        return lambda: address not in map(id, _stack(sys._current_frames().get(ident)))
+    frame.f_trace = lambda *_: None
+    token = weakref.ref(frame.f_trace)
+    return lambda: token() is None
+
+
+def _ran_python() -> Check:
+    """The main thread runs pending calls between two bytecodes. This one is C, so no signal is lost in it."""
+    _semaphores[:] = [waiting for waiting in _semaphores if not any(waiting.raw)]
+    _semaphores.append(semaphore := ctypes.create_string_buffer(64))
+    ctypes.pythonapi["Py_AddPendingCall"](ctypes.CDLL(None).sem_post, semaphore)
+    return lambda: any(semaphore.raw)
+
+
+def _moved(ident: int, top: FrameType) -> Check:
+    def place(frame: FrameType | None) -> tuple[int, int] | None:
+        return frame and (id(frame.f_code), frame.f_lasti)
+
+    before, returned = place(top), _returned(ident, top)
+    return lambda: returned() or place(sys._current_frames().get(ident)) != before
