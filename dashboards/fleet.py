@@ -11,7 +11,7 @@ from ..api.http import Selected, Since, TheStore, Until
 from ..api.routes.workflows import Ranked
 from ..api.store.names import list_names
 from ..api.store.periods import read_period
-from ..api.store.ranking import RankingOptions, rank
+from ..api.store.ranking import RankingOptions, rank, ranking_of, sum_groups
 from ..api.store.sums import Selection
 from ..api.store.targets import live_workflows
 from ..core import display
@@ -48,10 +48,9 @@ def fleet(
         if format == "csv":
             whole = rank(connection, selection, period, replace(options, limit=MOST_CSV_ROWS, offset=0))
             return csv_download("ranking", RankedRow, whole.rows, "name")
-        ranking = rank(connection, selection, period, options)
-        largest = rank(
-            connection, selection, period, RankingOptions(by=options.by, below=None, limit=MOST_POINTS)
-        )
+        summed = sum_groups(connection, selection, period, options.by)
+        ranking = ranking_of(summed, options)
+        largest = ranking_of(summed, RankingOptions(by=options.by, below=None, limit=MOST_POINTS))
         names = list_names(connection)
         lists_all = options.by == "workflow" and selection == Selection() and largest.total <= MOST_POINTS
         running = live_workflows(connection) if lists_all and until is None else set()

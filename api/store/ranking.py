@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec import Struct
 
 from ...core import metrics
 from ...core.answers import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
+from ...core.batch import Origin
 from ...core.metrics import US_PER_HOUR, Totals
 from ...core.verdicts import LOW_WARP_FILL, Verdict, judge
 from .database import STATEMENTS_KEPT, fetch_all
@@ -48,6 +49,16 @@ class _Group:
         return bound is not None and bound < threshold
 
 
+class Summed(NamedTuple):
+    """All that the database gives, from which any number of rankings of that grouping can be made."""
+
+    period: Period
+    groups: dict[str, _Group]
+    held: Totals
+    all_us: int
+    origins: set[Origin]
+
+
 @lru_cache(maxsize=STATEMENTS_KEPT)
 def _query(rows: sa.Subquery, by: Grouping) -> sa.Select[*tuple[Any, ...]]:
     """A row or two for each group, however many label sets it has. A name is the only one if min equals max."""
@@ -70,10 +81,14 @@ def _query(rows: sa.Subquery, by: Grouping) -> sa.Select[*tuple[Any, ...]]:
 
 
 def rank(connection: sa.Connection, selection: Selection, period: Period, options: RankingOptions) -> Ranking:
+    return ranking_of(sum_groups(connection, selection, period, options.by), options)
+
+
+def sum_groups(connection: sa.Connection, selection: Selection, period: Period, by: Grouping) -> Summed:
     groups: dict[str, _Group] = defaultdict(_Group)
     held, all_us, origins = Totals(), 0, set()
-    stored = usage_rows(connection, selection, period, ["host"] if options.by == "host" else [])
-    for row in fetch_all(connection, _query(stored, options.by)):
+    stored = usage_rows(connection, selection, period, ["host"] if by == "host" else [])
+    for row in fetch_all(connection, _query(stored, by)):
         name, is_held, origin, model, cause = row[:5]
         max_warps, gpu_us, *sums = row[-2 - metrics.RANKED :]
         all_us += gpu_us
@@ -86,7 +101,11 @@ def rank(connection: sa.Connection, selection: Selection, period: Period, option
                 group.uncounted.append((model, cause or "no_counters", gpu_us))
     for group in groups.values():
         held.merge(group.totals)
+    return Summed(period, groups, held, all_us, origins)
 
+
+def ranking_of(summed: Summed, options: RankingOptions) -> Ranking:
+    period, groups, held, all_us, origins = summed
     low = {name for name, group in groups.items() if options.below is None or group.is_below(options.below)}
     listed = [name for name in low if not options.verdicts or judge(groups[name].totals) in options.verdicts]
     page = _ordered(listed, groups, options.sort, options.reverse)[
