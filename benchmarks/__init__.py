@@ -1,1 +1,1 @@
-"""Side-by-side measurements. Run one with `python -m benchmarks.NAME`."""
+"""Side-by-side measurements. `python -m benchmarks` runs them all, and `python -m benchmarks.NAME` one."""
