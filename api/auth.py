@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 
 from ..core.access import Caller, Role
 from ..core.errors import Forbidden, RateLimited, Unauthorized
+from ..core.rate import RateLimit
 from .store.database import Store
 from .store.sessions import token_digest_of
 from .store.tokens import digest_of, find_caller, revocations
@@ -17,29 +18,10 @@ from .store.tokens import digest_of, find_caller, revocations
 REQUESTS_PER_S = 200
 BURST = 2_000
 REVOCATION_CHECK_S = 1.0
-_MOST_BUCKETS = 200_000
 ADMIN = Caller("admin", "admin")
 CSRF_HEADER = "X-CSRF-Token"
 # Opens an admin's session while this process runs, so that no link has to hold the admin token.
 LINK_CODE = secrets.token_urlsafe(24)
-
-
-class RateLimit:
-    """A token bucket for each key."""
-
-    def __init__(self, per_s: float, burst: float) -> None:
-        self._per_s, self._burst = per_s, burst
-        self._buckets: dict[str, tuple[float, float]] = {}
-
-    def spend(self, key: str) -> None:
-        now = time.monotonic()
-        left, then = self._buckets.get(key, (self._burst, now))
-        left = min(self._burst, left + (now - then) * self._per_s)
-        if left < 1:
-            raise RateLimited(f"more than {self._per_s:g} requests a second: slow down and try again")
-        if len(self._buckets) >= _MOST_BUCKETS:
-            self._buckets.clear()
-        self._buckets[key] = (left - 1, now)
 
 
 class Gate:
@@ -56,7 +38,7 @@ class Gate:
     async def admit(self, token: str, address: str) -> Caller:
         digest = digest_of(token)
         caller = await self.caller_of(digest) if token else None
-        self._limit.spend(digest if caller else address)
+        self._spend(digest if caller else address)
         if caller is None:
             cause = "this server does not accept the token" if token else "the request has no bearer token"
             raise Unauthorized(f"{cause}: use its admin.token, or one from `warpwatch token create`")
@@ -65,13 +47,13 @@ class Gate:
     async def admit_session(self, secret: str, address: str) -> Caller:
         digest = await asyncio.to_thread(self._read, token_digest_of, secret)
         caller = await self.caller_of(digest) if digest else None
-        self._limit.spend(digest if digest and caller else address)
+        self._spend(digest if digest and caller else address)
         if caller is None:
             raise Unauthorized("the session has ended: sign in again")
         return caller
 
     def admit_link(self, code: str, address: str) -> None:
-        self._limit.spend(address)
+        self._spend(address)
         if not hmac.compare_digest(code.encode(), LINK_CODE.encode()):
             raise Unauthorized(
                 "this link is not the running server's: use the one it printed last, or a token"
@@ -93,6 +75,10 @@ class Gate:
 
     def forget(self) -> None:
         self._known = {}
+
+    def _spend(self, key: str) -> None:
+        if not self._limit.spend(key):
+            raise RateLimited(f"more than {REQUESTS_PER_S} requests a second: slow down and try again")
 
     def _read(self, query: Any, *arguments: object) -> Any:
         with self._store.read() as connection:

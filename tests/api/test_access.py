@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tests.support.batches import batch, send, use
 from tests.support.waiting import wait_for
-from warpwatch.api.auth import RateLimit
+from warpwatch.api import auth
 from warpwatch.api.server import serving
 from warpwatch.api.store import tables
 from warpwatch.core.access import Enrolment, NewToken, ServerInfo, Token, Tokens
@@ -121,12 +121,16 @@ def test_a_join_token_enrols_each_host_once(database, server, monkeypatch):
         join.post("/enrolments", Token, first)
 
 
-def test_a_flood_is_limited_for_its_own_token_only():
-    limit = RateLimit(per_s=0.001, burst=3)
-    for key in "aaab":
-        limit.spend(key)
-    with pytest.raises(RateLimited):
-        limit.spend("a")
+def test_a_flood_is_limited_for_its_own_token_only(monkeypatch, request):
+    monkeypatch.setattr(auth, "REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(auth, "BURST", 3)
+    server = request.getfixturevalue("server")
+    viewer = client_as(server, "viewer")
+    for _ in range(3):
+        viewer.get("/server", ServerInfo)
+    with pytest.raises(RateLimited, match="slow down"):
+        viewer.get("/server", ServerInfo)
+    assert server.get("/server", ServerInfo).caller.role == "admin"
 
 
 def test_plain_http_beyond_loopback_is_refused_on_both_sides():
