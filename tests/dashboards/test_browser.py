@@ -94,6 +94,22 @@ def test_from_the_ranking_to_findings_in_two_clicks(page, server, tmp_path):
     assert page.locator("main img").count() == 0
 
 
+def test_measured_counters_are_rows_of_the_timeline(page, server, tmp_path):
+    trace = training(loader_us=8000)
+    for moment in range(0, int(trace.now), 1000):
+        trace.counter("SM efficiency", moment, 0.75 if moment < trace.now / 2 else 0.25)
+    stored = upload(server, trace.write(tmp_path / "t.json"))
+    sign_in(page, server)
+    page.goto(f"{server.url}/traces/{stored.id}")
+    canvas = drawn(page.locator("#timeline")).locator(".lanes canvas")
+    tips = set()
+    for x in (300, 1000):
+        for y in range(5, 100, 10):
+            canvas.hover(position={"x": x, "y": y})
+            tips.add(page.locator("#tip").inner_text())
+    assert {"SM efficiency: 0.75", "SM efficiency: 0.25"} <= tips
+
+
 def test_a_simulated_fleet_by_mouse_and_keyboard(page, server):
     with closing(Store(database_url(load_settings()))) as store:
         load_history(store, Fleet(96, days=1), minutes_for=600)
