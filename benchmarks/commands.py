@@ -42,7 +42,7 @@ def time_start_up():
 
 def time_reports(gpus):
     with fleets.empty_database("SQLite") as database:
-        load_history(database.store, Fleet(gpus, days=30, seed=gpus), hours_for=8 * DAY)
+        load_history(database.store, Fleet(gpus, days=30, seed=gpus), hours_for=2 * DAY)
         database.tidy()
         home = {"WARPWATCH_HOME": str(database.settings.home)}
         report(f"{gpus:,} GPUs: top, with no server running", seconds([WARPWATCH, "top"], home) * 1000, "ms")
