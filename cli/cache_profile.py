@@ -1,6 +1,7 @@
 """`warpwatch cache profile` and `generate`: in place of NVIDIA's `hps_profiler` and its model generator."""
 
 import itertools
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,6 @@ from .command import JsonFlag
 from .output import print_json, progress, say, warn
 
 if TYPE_CHECKING:
-    from ..workloads.cache.keys import Distribution
     from ..workloads.cache.profiler import Profile
 
 NO_MODE = (
@@ -33,16 +33,22 @@ class ProfileCommand(TyperCommand):
     """As in HPS, `--histogram` takes several words, and a bad argument exits with 1."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if "--histogram" in args:
-            first = args.index("--histogram") + 1
-            end = next((at for at in range(first, len(args)) if args[at].startswith("--")), len(args))
-            args[first:end] = [" ".join(args[first:end])]
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, _join_weights(args))
         except typer.TyperException as error:
             raise BadInput(
                 f"{error.format_message().rstrip('.')}: see `warpwatch cache profile --help`"
             ) from error
+
+
+def _join_weights(args: list[str]) -> list[str]:
+    joined: list[str] = []
+    for word in args:
+        if joined and joined[-1].startswith("--histogram=") and not re.match("-[-a-z]", word):
+            joined[-1] += f" {word}"
+        else:
+            joined.append("--histogram=" if word == "--histogram" else word)
+    return joined
 
 
 def profile(
@@ -80,9 +86,12 @@ def profile(
     """Time an embedding cache's stages, with hps_profiler's flags and output."""
     if version:
         return say(f"warpwatch {VERSION}")
-    keys = _distribution(
-        "powerlaw" if powerlaw else distribution, table_size, alpha, percentage, coverage, histogram
-    )
+    from ..workloads.cache.keys import PowerLaw, choose_distribution
+
+    name = distribution or ("powerlaw" if powerlaw else None)
+    keys = choose_distribution(name, table_size, alpha, percentage, coverage, histogram)
+    if powerlaw and not isinstance(keys, PowerLaw):
+        raise BadInput(f"--powerlaw contradicts --distribution {distribution}: give one of them")
     if not (embedding_cache or database_backend or lookup_session or refresh):
         return warn(NO_MODE)
     require_torch()
@@ -95,37 +104,6 @@ def profile(
     with progress("lookups") as advance:
         result = profiler.profile(plan, advance, _gpu_sums)
     return print_json(result) if as_json else _print_profile(result)
-
-
-def _distribution(
-    name: str | None,
-    rows: int,
-    alpha: float | None,
-    percentage: float | None,
-    coverage: float | None,
-    bins: str | None,
-) -> "Distribution":
-    """Unless it is named, the distribution is the one whose flags were given."""
-    from ..workloads.cache.keys import Histogram, HotKey, PowerLaw
-
-    if name is None and percentage is None and coverage is None:
-        name = "histogram" if bins is not None else "powerlaw" if alpha is not None else None
-    match (name or "hotkey").lower().replace("_", "").replace("-", ""):
-        case "powerlaw":
-            return PowerLaw(rows) if alpha is None else PowerLaw(rows, alpha)
-        case "hotkey":
-            given = {"percentage": percentage, "coverage": coverage}
-            return HotKey(rows, **{field: value for field, value in given.items() if value is not None})
-        case "histogram":
-            try:
-                return (
-                    Histogram(rows)
-                    if bins is None
-                    else Histogram(rows, tuple(map(float, bins.replace(",", " ").split())))
-                )
-            except ValueError:
-                raise BadInput(f"--histogram is {bins!r}: give weights, such as 0.4 0.3 0.2 0.1") from None
-    raise BadInput(f"{name!r} is not a --distribution: use hotkey, powerlaw or histogram")
 
 
 def _gpu_sums(uuid: str) -> GpuSums | None:

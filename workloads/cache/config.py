@@ -76,8 +76,11 @@ class Config(Struct, kw_only=True):
 
 
 def load_config(path: Path) -> Config:
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path} ({error.strerror}): give the path of a ps.json") from error
     if len(content) > MAX_BYTES:
         raise TooLarge(f"{path} is over {MAX_BYTES >> 20} MiB: give the ps.json, not a model file")
     try:
@@ -122,12 +125,14 @@ def _fault(config: Config) -> str:
         lists = {
             "embedding_vecsize_per_table": model.embedding_vecsize_per_table,
             "maxnum_catfeature_query_per_table_per_sample": model.maxnum_catfeature_query_per_table_per_sample,
-            "embedding_table_names": set(model.names),
+            "embedding_table_names": model.names,
         }
         for key, values in lists.items():
             if len(values) != len(model.sparse_files):
                 count = len(model.sparse_files)
                 return f"`models[{number}].{key}` must have one entry for each of the {count} `sparse_files`"
+        if len(set(model.names)) < len(model.names):
+            return f"`models[{number}].embedding_table_names` repeats a name: give each table its own"
         if model.mode == "dynamic" and config.volatile_db.type == config.persistent_db.type == "disabled":
             return "`volatile_db` and `persistent_db` are both disabled, so misses have no source: give one a `type`"
     return ""

@@ -52,11 +52,11 @@ class EmbeddingCache:
     ) -> None:
         if mode not in ("dynamic", "static", "uvm"):
             raise BadInput(f"{mode!r} is not a cache mode: use dynamic, static or uvm")
-        if min(l1_rows or 0, dram_rows) < 0:
-            raise BadInput("l1_rows and dram_rows cannot be negative")
+        if not all(isinstance(rows, int | np.integer) and rows >= 0 for rows in (l1_rows or 0, dram_rows)):
+            raise BadInput("l1_rows and dram_rows are whole numbers of rows, and cannot be negative")
         l1_rows = table.rows if mode == "static" else -(-table.rows // 5) if l1_rows is None else l1_rows
         self.table, self.mode, self.device = table, mode, pick_device(device)
-        self.l1_rows = min(l1_rows, table.rows)
+        self.l1_rows = int(min(l1_rows, table.rows))
         self.default_rows = 0
         self.background_lap: Lap = no_lap
         self.curve = ReuseSampler() if curve else None
@@ -68,7 +68,7 @@ class EmbeddingCache:
         below: Level = Store(table, self._meter)
         self._levels: list[Level] = [below]
         if dram_rows and table.mapping is not None:
-            below = Tier("dram", table, min(dram_rows, table.rows), below, admits=promote)
+            below = Tier("dram", table, int(min(dram_rows, table.rows)), below, admits=promote)
             self._levels.insert(0, below)
         self._l1 = Tier("l1", table, self.l1_rows, below, self.device, admits=mode == "dynamic")
         self._levels.insert(0, self._l1)
@@ -92,17 +92,21 @@ class EmbeddingCache:
     def lookup(self, keys: Any, out: torch.Tensor | None = None) -> torch.Tensor:
         """One row a key, on the device, shaped as `keys` plus the width. Keys on the host are fastest."""
         keys = _on_host(keys)
-        if out is not None and out.shape != (*keys.shape, self.table.width):
-            raise BadInput(f"`out` must have shape {(*keys.shape, self.table.width)}, not {tuple(out.shape)}")
+        shape = *keys.shape, self.table.width
+        if out is not None and (out.shape, out.dtype, out.device) != (shape, torch.float32, self.device):
+            raise BadInput(
+                f"`out` must be float32 of shape {shape} on {self.device}, "
+                f"not {out.dtype} of shape {tuple(out.shape)} on {out.device}"
+            )
         if keys.ndim == 1:
             return self.query(keys, out).rows
-        flat = None if out is None else out.view(keys.size, self.table.width)
-        return self.query(keys, flat).rows.view(*keys.shape, self.table.width)
+        flat = out.view(keys.size, shape[-1]) if out is not None and out.is_contiguous() else None
+        rows = self.query(keys.reshape(-1), flat).rows.view(shape)
+        return out.copy_(rows) if out is not None and flat is None else rows
 
     def query(self, keys: np.ndarray, out: torch.Tensor | None = None, lap: Lap = no_lap) -> Lookup:
-        """A lookup of flat keys that gives the batch's hit rate too, and calls `lap` after each stage."""
+        """A lookup of flat int64 keys that gives the batch's hit rate too, and calls `lap` after each stage."""
         started = perf_counter()
-        keys = as_keys(keys)
         rows, known = self._index.find(keys) if len(keys) else (keys, None)
         if known is None:
             found = self._serve(rows, 0, out, lap)
@@ -211,7 +215,7 @@ class EmbeddingCache:
         name, width = self.table.name, self.table.width
         if not self.table.vectors.flags.writeable:
             raise BadInput(f"table {name} is read-only: open it with writable=True")
-        keys = as_keys(_on_host(keys))
+        keys, values = _on_host(keys).reshape(-1), torch.as_tensor(values)
         if values.numel() != len(keys) * width:
             raise BadInput(
                 f"{len(keys)} keys need as many rows of {width} values, not shape {tuple(values.shape)}"
@@ -258,5 +262,5 @@ class EmbeddingCache:
 
 def _on_host(keys: Any) -> np.ndarray:
     if isinstance(keys, torch.Tensor):
-        return keys.numpy() if keys.is_cpu else keys.cpu().numpy()
-    return np.asarray(keys)
+        keys = keys.numpy() if keys.is_cpu else keys.cpu().numpy()
+    return as_keys(keys)

@@ -68,3 +68,32 @@ class Histogram:
 
 
 Distribution = PowerLaw | HotKey | Histogram
+
+
+def choose_distribution(
+    name: str | None,
+    rows: int,
+    alpha: float | None,
+    percentage: float | None,
+    coverage: float | None,
+    weights: str | None,
+) -> Distribution:
+    """Unless it is named, the distribution is the one whose flags were given."""
+    if name is None and percentage is None and coverage is None:
+        name = "histogram" if weights is not None else "powerlaw" if alpha is not None else None
+    match (name or "hotkey").lower().replace("_", "").replace("-", ""):
+        case "powerlaw":
+            return PowerLaw(rows) if alpha is None else PowerLaw(rows, alpha)
+        case "hotkey":
+            given = {"percentage": percentage, "coverage": coverage}
+            return HotKey(rows, **{field: value for field, value in given.items() if value is not None})
+        case "histogram":
+            return Histogram(rows) if weights is None else Histogram(rows, _numbers(weights))
+    raise BadInput(f"{name!r} is not a --distribution: use hotkey, powerlaw or histogram")
+
+
+def _numbers(weights: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, weights.replace(",", " ").split()))
+    except ValueError:
+        raise BadInput(f"--histogram is {weights.strip()!r}: give weights, such as 0.4 0.3 0.2 0.1") from None

@@ -21,6 +21,8 @@ def open_model(
     """A cache for each of a model's tables, by name. `allow_default_rows` applies its `hit_rate_threshold`."""
     path = Path(path)
     config = load_config(path)
+    if model not in range(len(config.models)):
+        raise BadInput(f"{path} has no model {model!r}: give a number from 0 to {len(config.models) - 1}")
     tables = [
         open_table(config, model, number, path.parent) for number in range(len(config.models[model].names))
     ]

@@ -228,7 +228,7 @@ def _check(plan: Plan, config: Config) -> None:
 
 
 def _device(plan: Plan, config: Config) -> tuple[torch.device, list[str]]:
-    if plan.device != "auto":
+    if plan.device.strip().lower() != "auto":
         return pick_device(plan.device), []
     if not torch.cuda.is_available():
         return CPU, ["torch sees no GPU, so these are a CPU's times"]
@@ -245,6 +245,8 @@ def _caveats(plan: Plan, config: Config, tiers: dict[str, dict[str, int]]) -> li
         caveats.append(
             f"{absent:,} lookups were of keys that no tier holds: is --table_size larger than the table?"
         )
+    if plan.warmup >= plan.iterations:
+        caveats.append("the figures include the warm-up: raise --iterations above --warmup_iterations")
     if not tiers["l1"]["misses"] and "database_backend" in plan.groups:
         caveats.append("no key was missing, so no database was timed: lower `gpucacheper`")
     if volatile.type in ("redis_cluster", "multi_process_hash_map"):

@@ -29,7 +29,7 @@ class Table:
             )
         object.__setattr__(self, "vectors", vectors)
         if self.keys is not None:
-            object.__setattr__(self, "keys", as_keys(self.keys))
+            object.__setattr__(self, "keys", as_keys(self.keys).reshape(-1))
             if len(self.keys) != len(vectors):
                 raise BadInput(
                     f"table {self.name} has {len(self.keys)} keys for {len(vectors)} rows: give one a row"
@@ -67,11 +67,15 @@ class Table:
 
 
 def as_keys(keys: object) -> np.ndarray:
-    """A flat int64 array. Unsigned keys keep their bits."""
+    """An int64 array of the same shape. Unsigned keys keep their bits."""
     array = np.asarray(keys)
-    if array.dtype.kind not in "iu" and array.size:
-        raise BadInput(f"keys must be 64-bit integers, not {array.dtype}")
-    return np.ascontiguousarray(array, np.int64).reshape(-1)
+    if array.dtype.kind not in "iu":  # numpy makes floats of a list with keys on both sides of 2**63
+        array = np.asarray(keys, object)
+        for key in array.flat:
+            if not (isinstance(key, int | np.integer) and type(key) is not bool and -(2**63) <= key < 2**64):
+                raise BadInput(f"keys must be 64-bit integers, not {key!r}")
+        array = np.array([int(key) % 2**64 for key in array.flat], np.uint64).reshape(array.shape)
+    return array.astype(np.int64, order="C", copy=False)
 
 
 def _map(path: Path, writable: bool) -> mmap.mmap:

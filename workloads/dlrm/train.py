@@ -28,7 +28,8 @@ LEARNING_RATE = 0.1
 EMBEDDING_RATE = 1.0  # a row's gradient is small, since few samples of a batch touch it
 DRAM_SHARE = 0.5
 SAMPLES = 1 << 18
-FAULT_COST = 3  # times the rest of a step
+CPU_FAULT_COST = 3  # times the rest of a step
+GPU_FAULT_COST = 9  # or else the host's own work on the caches could outweigh the fault in a trace
 LOSS_STEPS = 20  # that the first and last losses are means of
 
 
@@ -109,7 +110,8 @@ class Trainer:
         fault_s = min(self._timed(lambda: self._prepare(counts, self.device))[1] for _ in range(2))
         self._repeats = 1
         loss, step_s = self._timed(self.step)
-        self._repeats = min(1000, max(1, math.ceil(FAULT_COST * (step_s - fault_s) / fault_s)))
+        cost = CPU_FAULT_COST if self.device is CPU else GPU_FAULT_COST
+        self._repeats = min(1000, max(1, math.ceil(cost * (step_s - fault_s) / fault_s)))
         return loss
 
     def _timed(self, action: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, float]:
@@ -135,18 +137,19 @@ def train(
     first: list[torch.Tensor] = []
     last: deque[torch.Tensor] = deque(maxlen=LOSS_STEPS)
     started = time.monotonic()
+    deadline = math.inf if recipe.seconds is None else started + recipe.seconds
     try:
         for step in itertools.islice(itertools.count(1), recipe.steps):
             began = time.monotonic()
-            if stop.is_set() or began - started >= (recipe.seconds or math.inf):
+            if stop.is_set() or began >= deadline:
                 break
             last.append(trainer.tuned_step())
             if step <= LOSS_STEPS:
                 first.append(last[-1])
             if on_step:
                 on_step(step, last[-1])
-            if recipe.steps_per_s:
-                stop.wait(began + 1 / recipe.steps_per_s - time.monotonic())
+            if recipe.steps_per_s and step != recipe.steps:
+                stop.wait(min(began + 1 / recipe.steps_per_s, deadline) - time.monotonic())
         wait_for(trainer.device)
         seconds = time.monotonic() - started
     finally:
@@ -169,14 +172,10 @@ def train(
 
 def _write_inputs(recipe: Recipe, batch_size: int) -> tuple[Clicks, list[Table]]:
     """Scratch files are deleted as soon as they are open, so that even a killed job leaves none."""
-    if recipe.folder and recipe.folder.exists() and any(recipe.folder.iterdir()):
-        raise BadInput(f"{recipe.folder} is not empty: name a new folder")
+    if (kept := recipe.folder) and kept.exists() and (not kept.is_dir() or any(kept.iterdir())):
+        raise BadInput(f"{kept} is not an empty folder: name a new one")
     sizes = [min(rows, recipe.max_rows) for rows in CARDINALITIES]
-    with (
-        nullcontext(recipe.folder)
-        if recipe.folder
-        else tempfile.TemporaryDirectory(prefix="warpwatch-") as name
-    ):
+    with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="warpwatch-") as name:
         folder, tables = Path(name), []
         for number, rows in enumerate(sizes, 1):
             write_table(folder / f"C{number}", np.arange(rows), WIDTH, [recipe.seed, number], scale=0.1)

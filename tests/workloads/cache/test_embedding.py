@@ -92,7 +92,7 @@ def test_the_last_row_of_a_repeated_key_wins():
 def test_a_tiny_cache_is_an_exact_lru(batches, capacity):
     cache = EmbeddingCache(numbered(31), capacity, device="cpu")
     expected = [hits / lookups if lookups else 1 for hits, lookups in lru_counts(batches, capacity)]
-    assert [cache.query(batch).hit_rate for batch in batches] == expected
+    assert [cache.query(batch.astype(np.int64)).hit_rate for batch in batches] == expected
 
 
 @pytest.mark.parametrize("share", [0.01, 0.05])
@@ -192,6 +192,15 @@ def test_keys_of_any_shape_and_integer_type_and_in_inference_mode():
     cache.lookup(np.array([[5, 2**64 - 1]], np.uint64), out)
     assert out.tolist() == [[[10, 11], [0, 0]]]
     assert cache.lookup(4).tolist() == [8, 9]
+    strided = torch.empty(2, 2, 2).transpose(0, 1)
+    cache.lookup([[1, 2], [3, 4]], strided)
+    assert strided[..., 0].tolist() == [[2, 4], [6, 8]]
+
+
+def test_lists_may_hold_signed_and_unsigned_keys_and_plain_rows():
+    cache = EmbeddingCache(numbered(3, keys=[2**63 + 5, 3, -1]), np.int64(1), device="cpu")
+    cache.add([3], [[10, 10]])
+    assert cache.lookup([3, 2**63 + 5, 2**64 - 1]).tolist() == [[12, 13], [0, 1], [4, 5]]
 
 
 def test_misuse_is_named(tmp_path):
@@ -199,7 +208,11 @@ def test_misuse_is_named(tmp_path):
     cache = EmbeddingCache(numbered(4), device="cpu")
     for action, cause in [
         (lambda: cache.lookup([1.5]), "integers"),
+        (lambda: cache.lookup([2**64]), "integers"),
         (lambda: cache.lookup([1, 2], torch.empty(3, 2)), "`out` must"),
+        (lambda: cache.lookup([1], torch.empty(1, 2, device="meta")), "on cpu, not .* on meta"),
+        (lambda: cache.lookup([1], torch.empty(1, 2).half()), "must be float32"),
+        (lambda: EmbeddingCache(numbered(4), 0.2), "whole numbers"),
         (lambda: cache.add([9], torch.ones(1, 2)), "key 9 is not in table"),
         (lambda: cache.add([1], torch.ones(1, 3)), "rows of 2 values"),
         (lambda: EmbeddingCache(Table.open(tmp_path, 2)).update([1], torch.ones(1, 2)), "writable=True"),

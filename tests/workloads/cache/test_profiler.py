@@ -163,6 +163,12 @@ def test_both_dialects_choose_the_same_distribution():
     assert (
         tiers("--distribution histogram") == tiers("--histogram 4 3 2 1 --seed 0") != tiers("--histogram 1,0")
     )
+    assert tiers("--histogram=4 3 2 1") == tiers("--distribution histogram")
+
+
+def test_a_warm_up_that_leaves_nothing_is_kept_and_says_so():
+    result = profile("--lookup_session --warmup_iterations 20")
+    assert result["stages"][0]["iterations"] == 20 and "include the warm-up" in result["warnings"][0]
 
 
 def test_distributions():
@@ -239,7 +245,10 @@ def test_quoted_values_letter_case_and_a_byte_order_mark_change_nothing(config):
         ({}, "--distribution zipf", "not a --distribution"),
         ({}, "--histogram 0 0", "--histogram"),
         ({}, "--hot_key_coverage 80", "--hot_key_coverage"),
-        ({}, "--alpha nan", "--alpha"),
+        ({}, "--alpha nan", "--alpha.*not a number"),
+        ({}, "--powerlaw --distribution hotkey", "contradicts"),
+        ({}, "--config .", "give the path of a ps.json"),
+        ({"embedding_table_names": ["a", "a"]}, "", "repeats a name"),
     ],
 )
 def test_bad_input_names_what_is_at_fault(config, keys, flags, cause):

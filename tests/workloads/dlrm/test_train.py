@@ -68,11 +68,17 @@ def test_it_learns_and_reports_each_table(meters):
 
 def test_a_time_limit_and_a_rate_bound_the_steps():
     assert 1 <= train(Recipe(steps=None, seconds=0.5, steps_per_s=10, max_rows=100, device="cpu")).steps <= 5
+    assert train(Recipe(steps=3, seconds=0, max_rows=100, device="cpu")).steps == 0
+
+
+@pytest.mark.parametrize("limit", [{"steps": 1}, {"steps": 9, "seconds": 0.5}])
+def test_a_low_rate_does_not_outlast_the_limit(limit):
+    assert train(Recipe(**limit, steps_per_s=0.01, max_rows=100, device="cpu")).seconds < 90
 
 
 def test_bad_input_is_named_and_overwrites_nothing(tmp_path):
     (tmp_path / "mine").touch()
-    with pytest.raises(BadInput, match="not empty"):
+    with pytest.raises(BadInput, match="not an empty folder"):
         train(Recipe(folder=tmp_path))
     with pytest.raises(BadInput, match="use one of tiny_memcpys"):
         train(Recipe(anti_pattern="slow"))
