@@ -11,9 +11,9 @@ import msgspec
 import typer
 from typer.core import TyperCommand
 
-from ..core.cache import GpuSums
 from ..core.display import number, percent, size
 from ..core.errors import BadInput, WarpwatchError
+from ..core.gpu_sums import GpuSums
 from ..core.settings import load_settings
 from ..core.version import VERSION
 from .cache_options import Device, Seed, option, require_torch

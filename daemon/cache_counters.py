@@ -1,9 +1,9 @@
-"""Sums the cache counters that jobs send, by owner, rank and minute, and tells a profiler how its GPU did."""
+"""Sums the cache counters that jobs send, by owner, rank and minute."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,20 +13,19 @@ from msgspec.structs import replace
 from ..collectors.owners.attribution import Identity
 from ..core.batch import clean_owner
 from ..core.cache import (
-    GPU_FIGURES,
     MAX_COUNT,
     MAX_RANK,
     MAX_STAGES,
     MAX_TABLES,
     CacheRow,
-    GpuSums,
     TableReport,
 )
-from ..core.errors import BadInput, NotFound
-from ..core.records import UNATTRIBUTED, GpuSample, Health, Owner
+from ..core.errors import BadInput
+from ..core.records import UNATTRIBUTED, Health, Owner
 from ..core.text import clean_name
 from ..core.times import MINUTE
 from ..probe.wire import Message
+from .gpu_sums import RunningSums
 from .local_socket import Handler, Peer
 
 # What may wait for the next flush, as JSON. In memory it takes about five times as much.
@@ -41,14 +40,15 @@ Reports = Annotated[list[TableReport], msgspec.Meta(max_length=MAX_TABLES)]
 
 class CacheCounters:
     def __init__(self, identify: Callable[[int], Identity | None]) -> None:
-        self.handlers: dict[str, Handler] = {"cache": self._receive, "gpu_sums": self._gpu_sums}
+        gpus = RunningSums()
+        self.observe = gpus.observe
+        self.handlers: dict[str, Handler] = {"cache": self._receive, **gpus.handlers}
         self._identify = identify
         self._sources: WeakKeyDictionary[Peer, tuple[int, Source]] = WeakKeyDictionary()
         self._lock = threading.Lock()
         self._rows: dict[tuple[int, Source], dict[str, TableReport]] = {}
         self._bytes: Counter[int] = Counter()
         self._refused: set[int] = set()
-        self._gpus: dict[str, GpuSums] = {}
         self._health = Health(collector="caches", state="no_data")
 
     def take(self) -> list[CacheRow]:
@@ -105,28 +105,6 @@ class CacheCounters:
         else:
             self._bytes[uid] += growth
             self._rows.setdefault(key, tables)[report.name] = merged
-
-    def observe(self, samples: Sequence[GpuSample], seconds: float) -> None:
-        """Add one tick to each GPU's running sums."""
-        self._gpus = {sample.gpu.uuid: self._with(sample, seconds) for sample in samples}
-
-    def _with(self, sample: GpuSample, seconds: float) -> GpuSums:
-        old = self._gpus.get(sample.gpu.uuid) or GpuSums(0, 0.0, [(0.0, 0.0)] * len(GPU_FIGURES))
-        sums = [
-            pair
-            if (value := getattr(sample.reading, name)) is None
-            else (pair[0] + value * seconds, pair[1] + seconds)
-            for name, pair in zip(GPU_FIGURES, old.sums, strict=True)
-        ]
-        return GpuSums(old.samples + 1, old.seconds + seconds, sums)
-
-    def _gpu_sums(self, _: Peer, message: Message) -> Message:
-        """torch gives a UUID without NVML's prefix."""
-        uuid, gpus = str(message.get("gpu")), self._gpus
-        for name in (uuid, f"GPU-{uuid}", f"MIG-{uuid}"):
-            if name in gpus:
-                return msgspec.to_builtins(gpus[name])
-        raise NotFound("this daemon does not sample that GPU: `warpwatch doctor` says why")
 
 
 def _size(report: TableReport) -> int:

@@ -6,11 +6,13 @@ import msgspec
 import pytest
 
 from warpwatch.collectors.owners.attribution import Identity
-from warpwatch.core.cache import MAX_COUNT, GpuSums
+from warpwatch.core.cache import MAX_COUNT
 from warpwatch.core.errors import BadInput, NotFound
+from warpwatch.core.gpu_sums import GpuSums
 from warpwatch.core.records import UNATTRIBUTED, Gpu, GpuSample, Owner, Reading
 from warpwatch.daemon import cache_counters
 from warpwatch.daemon.cache_counters import CacheCounters
+from warpwatch.daemon.gpu_sums import RunningSums
 from warpwatch.daemon.local_socket import LocalSocket, Peer, request
 
 
@@ -76,7 +78,7 @@ def test_one_user_cannot_fill_the_daemon_or_crowd_out_another():
 
 
 def test_a_profiler_learns_how_its_gpu_did_during_its_run(tmp_path):
-    counters = CacheCounters(identify)
+    counters = RunningSums()
 
     def tick(seconds, **reading):
         counters.observe(

@@ -84,16 +84,33 @@ def load_config(path: Path) -> Config:
     if len(content) > MAX_BYTES:
         raise TooLarge(f"{path} is over {MAX_BYTES >> 20} MiB: give the ps.json, not a model file")
     try:
-        config = msgspec.convert(_fold_case(json.loads(content)), Config, strict=False)
-    except msgspec.ValidationError as error:
-        raise BadInput(
-            f"{path}: {str(error).replace('$.', '')} (docs/cache-profiler.md lists the keys)"
-        ) from error
+        document = _fold_case(json.loads(content))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not valid JSON: {error}") from error
+    try:
+        config = msgspec.convert(document, Config, strict=False)
+    except msgspec.ValidationError as error:
+        missing = ", ".join(_missing_keys(document))
+        cause = f"add {missing}, which HPS requires too" if missing else str(error).replace("$.", "")
+        raise BadInput(f"{path}: {cause} (docs/cache-profiler.md lists the keys)") from error
     if fault := _fault(config):
         raise BadInput(f"{path}: {fault}")
     return config
+
+
+def _missing_keys(document: Any) -> list[str]:
+    """All at once, since configs for older releases of HPS lack several."""
+
+    def lacks(given: Any, kind: type[Struct], prefix: str) -> list[str]:
+        required = [each.name for each in msgspec.structs.fields(kind) if each.required]
+        return [f"`{prefix}{key}`" for key in required if isinstance(given, dict) and key not in given]
+
+    models = document.get("models") if isinstance(document, dict) else None
+    each_model = (
+        lacks(model, Model, f"models[{number}].")
+        for number, model in enumerate(models if isinstance(models, list) else [])
+    )
+    return lacks(document, Config, "") + next(filter(None, each_model), [])
 
 
 def _fold_case(value: Any, key: str = "") -> Any:

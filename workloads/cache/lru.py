@@ -35,7 +35,7 @@ class Directory:
         self._oldest, self._sorted_at = np.empty(0, np.int64), 0
 
     def slots(self, rows: np.ndarray) -> np.ndarray:
-        return self._slot_of[rows].astype(np.int64)
+        return self._slot_of.take(rows).astype(np.int64)
 
     def touch(self, rows: np.ndarray, slots: np.ndarray) -> Probe:
         """Start a batch. Of several writes to one place the last stays, which finds distinct rows with no sort."""
@@ -43,7 +43,7 @@ class Directory:
         self._clock += len(rows)
         ticks = np.arange(self._batch_start, self._clock)
         self._used_at[slots] = ticks
-        distinct = self._used_at[slots] == ticks
+        distinct = self._used_at.take(slots) == ticks
         missed_at = (slots == NO_SLOT).nonzero()[0]
         missed = rows[missed_at]
         last_at = missed_at[self.positions(missed, missed_at, missed) == missed_at]

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from msgspec import Struct
 
-from ...core.cache import GpuFigures, GpuSums
 from ...core.errors import BadInput
+from ...core.gpu_sums import GpuFigures, GpuSums
 from .config import Config, load_config
 from .devices import CPU, pick_device, require_memory
 from .embedding import EmbeddingCache

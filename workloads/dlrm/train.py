@@ -30,7 +30,7 @@ DRAM_SHARE = 0.5
 SAMPLES = 1 << 18
 CPU_FAULT_COST = 3  # times the rest of a step
 GPU_FAULT_COST = 9  # or else the host's own work on the caches could outweigh the fault in a trace
-LOSS_STEPS = 20  # that the first and last losses are means of
+LOSS_STEPS = 20  # that the first and last losses are means of, or half of a shorter run
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,7 @@ def train(
         trainer.close()
     tables = {cache.table.name: cache.stats() for cache in trainer.caches}
     hits, misses = (sum(tiers["l1"][kind] for tiers in tables.values()) for kind in ("hits", "misses"))
+    span = max(1, trainer.steps // 2)
     return Training(
         device=str(trainer.device),
         anti_pattern=recipe.anti_pattern,
@@ -163,8 +164,8 @@ def train(
         steps=trainer.steps,
         seconds=seconds,
         samples_per_s=trainer.steps * trainer.batch_size / seconds,
-        first_loss=torch.stack(first).mean().item() if first else None,
-        last_loss=torch.stack(list(last)).mean().item() if last else None,
+        first_loss=torch.stack(first[:span]).mean().item() if first else None,
+        last_loss=torch.stack(list(last)[-span:]).mean().item() if last else None,
         l1_hit_rate=hits / (hits + misses) if hits + misses else None,
         tables=tables,
     )

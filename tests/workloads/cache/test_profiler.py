@@ -229,7 +229,12 @@ def test_quoted_values_letter_case_and_a_byte_order_mark_change_nothing(config):
 @pytest.mark.parametrize(
     ("keys", "flags", "cause"),
     [
-        ({"sparse_files": None}, "", "missing required field `sparse_files`"),
+        (
+            {"sparse_files": None, "deployed_device_list": None},
+            "",
+            "add .*sparse_files`, .*device_list`, which",
+        ),
+        ({"top": {"models": 3}}, "", "Expected `array`"),
         ({"gpucacheper": 20}, "", r"models\[0\].gpucacheper"),
         ({"gpucache": "perhaps"}, "", r"models\[0\].gpucache`"),
         ({"embedding_vecsize_per_table": [4]}, "", "embedding_vecsize_per_table` must have one entry"),
@@ -303,7 +308,7 @@ def test_no_mode_is_a_hint_and_not_a_failure():
 def test_real_configs(corpus, tmp_path, name, fault):
     path = corpus / "hps" / f"{name}.json"
     if fault:
-        with pytest.raises(BadInput, match=f"missing required field `{fault}`"):
+        with pytest.raises(BadInput, match=f"add .*{fault}`"):
             load_config(path)
         return
     whole = json.loads(path.read_text())

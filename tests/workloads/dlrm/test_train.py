@@ -66,6 +66,14 @@ def test_it_learns_and_reports_each_table(meters):
     assert len(reports) == 26 and reports["C3"].curve.lookups == sum(result.tables["C3"]["l1"].values())
 
 
+def test_a_short_runs_first_and_last_losses_are_of_different_steps():
+    losses = []
+    result = train(
+        Recipe(steps=2, max_rows=100, device="cpu"), on_step=lambda _, loss: losses.append(loss.item())
+    )
+    assert [result.first_loss, result.last_loss] == losses
+
+
 def test_a_time_limit_and_a_rate_bound_the_steps():
     assert 1 <= train(Recipe(steps=None, seconds=0.5, steps_per_s=10, max_rows=100, device="cpu")).steps <= 5
     assert train(Recipe(steps=3, seconds=0, max_rows=100, device="cpu")).steps == 0
