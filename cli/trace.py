@@ -14,7 +14,7 @@ from ..core.settings import load_settings
 from ..core.times import parse_duration
 from ..core.tracing import DEFAULT_RANKS, MAX_DURATION_MS, MAX_RANKS, MAX_STEPS, Trace, TraceRequest
 from ..daemon.tracing.starting import time_to_appear
-from . import options, trace_view
+from . import options
 from .command import JsonFlag, new_app
 from .connect import connect
 from .output import warn
@@ -68,6 +68,8 @@ def trace(
     )
     with connect(settings) as client:
         asked = _ask(client, request, settings.host_root)
+        from . import trace_view  # loads while the job is being recorded
+
         trace_view.show(asked if no_wait else trace_view.wait_for(client, asked), as_json)
 
 

@@ -6,13 +6,11 @@ import _thread
 import ctypes
 import functools
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 YIELD_WAIT_S = 60.0
-RETURN_WAIT_S = 5.0
 OWN_PROFILER = "the job started its own profiler"
 GRAPH_CAPTURE = "the job began to capture a CUDA graph"
 
@@ -39,7 +37,6 @@ class Guards:
 
     def _reset(self) -> None:
         self.interruption = ""
-        self.returns: list[Callable[[], bool]] = []  # whether each operator that outlived a trace is over
         self._holder: int | None = None
         self._recording = _thread.allocate_lock()
         self.wake = _thread.allocate_lock()  # released to end the recording thread's sleep
@@ -56,21 +53,6 @@ class Guards:
                 yield
             finally:
                 self._holder = None
-
-    def await_operators(self) -> None:
-        """Wait for those that outlived the last trace: operators.py says why."""
-        deadline = time.monotonic() + RETURN_WAIT_S
-        while self.returns:
-            if self.returns[-1]():
-                self.returns.pop()
-            elif time.monotonic() < deadline and not self._claims:
-                time.sleep(0.002)
-            else:
-                raise Refusal(
-                    "an operator that began in the last trace has not been seen to return, "
-                    "and torch could crash if it did during another",
-                    "trace again once the job has moved on",
-                )
 
     def claim(self, key: int, activity: str) -> None:
         """End our trace, if there is one, and allow no other until `key` is released."""

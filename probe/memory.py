@@ -14,9 +14,8 @@ MAX_RECORDING_BYTES = 64 << 20
 LEAST_HEADROOM_BYTES = 192 << 20
 # Exporting takes about eight times what recording did, and several ranks may share one limit.
 HEADROOM_PER_BYTE = 32
-LARGEST_STEP_BYTES = (
-    16 << 20
-)  # the profiler cannot add more between two looks, so that is the job's own doing
+# The profiler cannot add more between two looks, so a larger step is the job's own doing.
+LARGEST_STEP_BYTES = 16 << 20
 LOOKS_TO_AGREE = 3
 
 _CGROUPS = "/sys/fs/cgroup"
@@ -38,17 +37,19 @@ class MemoryWatch:
             )
             raise Refusal(reason, "give it more memory")
         self._limit = min(MAX_RECORDING_BYTES, free // HEADROOM_PER_BYTE)
-        self._last = _private_bytes()
+        self._last = self._lowest = _private_bytes()
         self._growth: deque[int] = deque([0], maxlen=LOOKS_TO_AGREE)
 
     def restart(self) -> None:
         """Starting the profiler loads code and buffers that do not grow."""
-        self._last = _private_bytes()
+        self._last = self._lowest = _private_bytes()
 
     def excess(self) -> str:
         now = _private_bytes()
         step, self._last = now - self._last, now
-        self._growth.append(max(self._growth[-1] + (step if abs(step) <= LARGEST_STEP_BYTES else 0), 0))
+        self._lowest = min(self._lowest, now)
+        gradual = self._growth[-1] + (step if abs(step) <= LARGEST_STEP_BYTES else 0)
+        self._growth.append(max(min(gradual, now - self._lowest), 0))  # what was given back was the job's
         return (
             f"it reached its memory limit of {self._limit >> 20} MiB"
             if min(self._growth) > self._limit

@@ -35,26 +35,28 @@ _GATEWAYS = (
     "/torch/_inductor/output_code.py",
 )
 _UNFINISHED = b'"finished": false'
-_semaphores: list[ctypes.Array[ctypes.c_char]] = []  # kept until the main thread has posted them
+_semaphore: list[ctypes.Array[ctypes.c_char]] = []  # kept until the main thread has posted it
 
 
-def let_threads_run() -> None:
-    """Return once no thread can still be noting an operator's start, though the kernel had set it aside."""
-    deadline, own = time.monotonic() + LONGEST_DRAIN_S, str(_thread.get_native_id())
-    for thread in set(os.listdir("/proc/self/task")) - {own}:
+def _let_threads_run() -> set[int]:
+    """Wait until no thread can still be noting an operator's start, and return those that are busy."""
+    deadline, busy = time.monotonic() + LONGEST_DRAIN_S, set()
+    for thread in set(map(int, os.listdir("/proc/self/task"))) - {_thread.get_native_id()}:
         with suppress(OSError):  # it has ended
-            began = _cpu_ns(thread)
-            while (
-                time.monotonic() < deadline and _is_busy(thread) and _cpu_ns(thread) < began + ENOUGH_CPU_NS
-            ):
+            enough = _cpu_ns(thread) + ENOUGH_CPU_NS
+            while time.monotonic() < deadline and _is_busy(thread):
+                if _cpu_ns(thread) >= enough:
+                    busy.add(thread)
+                    break
                 time.sleep(LOOK_EVERY_S)
+    return busy
 
 
-def _cpu_ns(thread: str) -> int:
-    return time.clock_gettime_ns(~int(thread) << 3 | 6)  # Linux's clock id for one thread's CPU time
+def _cpu_ns(thread: int) -> int:
+    return time.clock_gettime_ns(~thread << 3 | 6)  # Linux's clock id for one thread's CPU time
 
 
-def _is_busy(thread: str) -> bool:
+def _is_busy(thread: int) -> bool:
     with open(f"/proc/self/task/{thread}/stat", "rb") as stat:
         return stat.read().rpartition(b") ")[2][:1] in (b"R", b"D")
 
@@ -72,9 +74,10 @@ def unfinished_threads(trace: IO[bytes]) -> set[int]:
 
 
 class Returns:
-    """Notes where each thread is now, so as to tell later whether it has left that operator."""
+    """Made once collection is off. Notes where each thread is, to tell later whether it has left there."""
 
     def __init__(self) -> None:
+        self._busy = _let_threads_run()
         self._by_thread: dict[int | None, Check] = {}
         self._gateways: list[Check] = []
         native_ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
@@ -96,6 +99,10 @@ class Returns:
         others = self._gateways if threads - self._by_thread.keys() else []
         return [check for thread, check in self._by_thread.items() if thread in threads] + others
 
+    def likely(self) -> list[Check]:
+        """For when no file says which threads were in an operator."""
+        return self.of(self._busy) + self._gateways
+
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
@@ -115,9 +122,10 @@ def _returned(ident: int, frame: FrameType) -> Check:
 
 def _ran_python() -> Check:
     """The main thread runs pending calls between two bytecodes. This one is C, so no signal is lost in it."""
-    _semaphores[:] = [waiting for waiting in _semaphores if not any(waiting.raw)]
-    _semaphores.append(semaphore := ctypes.create_string_buffer(64))
-    ctypes.pythonapi["Py_AddPendingCall"](ctypes.CDLL(None).sem_post, semaphore)
+    if not _semaphore or any(_semaphore[0].raw):  # one call at a time, since Python has room for few
+        _semaphore[:] = [ctypes.create_string_buffer(64)]
+        ctypes.pythonapi["Py_AddPendingCall"](ctypes.CDLL(None).sem_post, _semaphore[0])
+    semaphore = _semaphore[0]
     return lambda: any(semaphore.raw)
 
 

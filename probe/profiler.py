@@ -15,8 +15,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from ctypes import c_bool, c_int32, c_void_p
 from typing import Any
 
-from .operators import let_threads_run
-
 # A mangled name spells out the arguments, so a function whose arguments have changed is not found.
 _STATE = "_ZN5torch8profiler4impl17ProfilerStateBase3getEb"
 _REMOVE_CALLBACK = "_ZN5torch8profiler4impl17ProfilerStateBase14removeCallbackEv"
@@ -33,6 +31,8 @@ class Profiler:
         self._autograd, self._importer = torch.autograd, importer
         config = _for_all_threads(torch, stacks)
         self.sees_operators = config is not None
+        # Otherwise torch makes up an end for them.
+        self.marks_unfinished = getattr(config, "trace_only", False)
         self._profile = torch.autograd.profiler.profile(
             use_kineto=True,
             use_device="cuda" if gpu else None,
@@ -57,7 +57,6 @@ class Profiler:
                 self._autograd._toggle_collection_dynamic(False, {self._autograd.ProfilerActivity.CPU})
             elif state := self._call(_STATE, c_bool(self.sees_operators)):
                 self._call(_REMOVE_CALLBACK, state)
-            let_threads_run()
 
     def stop(self) -> None:
         self._profile.use_device = None  # or torch synchronises this thread, which makes a context on GPU 0

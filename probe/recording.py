@@ -35,6 +35,7 @@ class Recording:
         self._nvtx = hooks.NvtxMirror(self._torch.cuda.nvtx._nvtx)
         self._memory = MemoryWatch()
         self._notes: list[str] = []
+        self.outliving: list[operators.Check] = []
         self._start_ns = self._end_ns = 0
         self._profiler = Profiler(
             self._torch,
@@ -53,10 +54,15 @@ class Recording:
         self._check_teardown()
         scratch = _scratch_folder()
         returns = self._record(on_stopping)
-        with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
-            self._profiler.export(f"{folder}/trace.json")
-            trace = open(f"{folder}/trace.json", "rb")  # noqa: SIM115
-        self._guards.returns += returns.of(operators.unfinished_threads(trace))
+        self.outliving[:] = returns.likely()
+        try:
+            with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
+                self._profiler.export(f"{folder}/trace.json")
+                trace = open(f"{folder}/trace.json", "rb")  # noqa: SIM115
+        except OSError:
+            raise Refusal(f"torch could not write the trace in {scratch}", "make room there") from None
+        if self._profiler.marks_unfinished:
+            self.outliving[:] = returns.of(operators.unfinished_threads(trace))
         return trace
 
     def free(self) -> None:

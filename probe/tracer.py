@@ -13,17 +13,16 @@ import re
 import socket
 import struct
 import sys
-import time
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from . import wire
 from .guards import Guards, Refusal
 from .link import shared_link
+from .readiness import Readiness
 
 SEND_TIMEOUT_S = 30
 EXIT_WAIT_S = 3.0
-MAX_START_DELAY_S = 5.0
 
 
 def attach(torch: Any) -> None:
@@ -36,8 +35,7 @@ def attach(torch: Any) -> None:
 
 class Tracer:
     def __init__(self, torch: Any) -> None:
-        self._torch = torch
-        self._guards = Guards(torch)
+        self._guards, self._readiness = Guards(torch), Readiness()
         self._connection: socket.socket | None = None
         self._busy = _thread.allocate_lock()
         os.register_at_fork(after_in_child=self._after_fork)
@@ -67,6 +65,7 @@ class Tracer:
 
     def finish(self) -> None:
         """Exiting while recording means SIGSEGV, so stop first, and give the trace a moment to leave."""
+        self._readiness.exiting.set()
         self._guards.claim(0, "the job exited")
         self._busy.acquire(timeout=EXIT_WAIT_S)
 
@@ -75,20 +74,20 @@ class Tracer:
             with suppress(OSError):  # without a daemon too, the export shows which operators are unfinished
                 wire.send(connection, {"type": "stopping"})
 
-        self._guards.await_operators()
-        time.sleep(min(max(order.get("start_at", 0) - time.time(), 0), MAX_START_DELAY_S))
+        self._readiness.wait(order.get("start_at", 0))
         with ExitStack() as afterwards:
             with self._guards.exclusive():
                 from .recording import Recording  # most jobs are never traced
 
                 recording = Recording(self._guards, order)
+                self._readiness.outliving = recording.outliving
                 afterwards.callback(recording.free)
                 trace = afterwards.enter_context(recording.run(say_stopping))
                 summary = recording.summary()
             _send_trace(connection, summary, json.dumps(recording.annotations()).encode(), trace)
 
     def _after_fork(self) -> None:
-        self._busy = _thread.allocate_lock()
+        self._busy, self._readiness = _thread.allocate_lock(), Readiness()
         if self._connection:
             self._connection.close()
 

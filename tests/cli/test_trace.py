@@ -99,11 +99,13 @@ def test_torchrun_gives_its_ranks_and_neither_launcher_nor_loaders(server, start
 def test_a_job_that_is_yet_to_take_its_gpu_is_waited_for(server, start, nvml, workflow):
     start("daemon", "--interval", "100ms")
     asking = [*RUN[:-1], "trace", workflow, "--no-wait"]
-    with subprocess.Popen([*RUN, "--workflow", workflow, "--", "cat"], stdin=subprocess.PIPE) as job:
-        with subprocess.Popen(asking, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command:
-            assert "has just started" in command.stderr.readline()
-            nvml[0].set(pids=[job.pid])
-            assert f"pid {job.pid}" in command.communicate()[0]
+    with (
+        subprocess.Popen([*RUN, "--workflow", workflow, "--", "cat"], stdin=subprocess.PIPE) as job,
+        subprocess.Popen(asking, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as command,
+    ):
+        assert "has just started" in command.stderr.readline()
+        nvml[0].set(pids=[job.pid])
+        assert f"pid {job.pid}" in command.communicate()[0]
 
 
 def test_a_gpu_holder_through_restarts_and_deaths(server, start, nvml, trace, warpwatch, workflow, sleeper):

@@ -37,7 +37,7 @@ getenv.restype = ctypes.c_char_p
 """
 LONG_OPERATORS = """
 import signal, threading
-guards, release = sys.modules["warpwatch_probe.guards"], threading.Event()
+readiness, release = sys.modules["warpwatch_probe.readiness"], threading.Event()
 signal.signal(signal.SIGUSR1, lambda *_: release.set())
 x, large = torch.ones(1), torch.ones(1500, 1500)
 class Held(torch.autograd.Function):
@@ -70,6 +70,12 @@ def window_s(trace):
 
 
 def test_what_a_trace_covers(bench, job, tmp_path):
+    # A young job's imports are over before its trace begins.
+    (tmp_path / "slow.py").write_text("import time; print('null', flush=True); time.sleep(0.5)")
+    job.run("sys._warpwatch_link.tracer._readiness._attached = time.monotonic()")
+    job.run(f"sys.path.append({str(tmp_path)!r}); import slow; result = time.time_ns()")
+    assert bench.trace(job.pid, duration_ms=1)[1]["warpwatch"]["window_start_ns"] > job.result()
+
     job.run(FAKE_NVTX)
     idle = job.run(HOOKS)
     notes, trace = bench.trace(job.pid)
@@ -103,16 +109,18 @@ def test_what_a_trace_covers(bench, job, tmp_path):
 
 def test_an_operator_that_outlives_its_trace_cannot_end_in_the_next(bench, job):
     job.run(LONG_OPERATORS)
-    for place in ("Held.apply(x)", "threading.Thread(target=Held.apply, args=[x]).start()"):
-        job.run("release.clear(); guards.RETURN_WAIT_S = 0.2")
-        running = bench.begin_trace(job.pid)
-        job.begin(f"wait_until_traced(); {place}")
+    annotated = "with torch.profiler.record_function('around'): Held.apply(x)"
+    threaded = "threading.Thread(target=Held.apply, args=[x]).start()"
+    for place, stacks in ((annotated, False), (annotated, True), (threaded, False)):
+        job.run("release.clear(); readiness.RETURN_WAIT_S = 0.2")
+        running = bench.begin_trace(job.pid, stacks=stacks)
+        job.begin(f"wait_until_traced()\n{place}")
         assert "Held" in names(running.result()[1])
         with pytest.raises(CaptureFailed, match="began in the last trace"):
             bench.trace(job.pid)
         job.send_signal(signal.SIGUSR1)
         job.result()
-        job.run("guards.RETURN_WAIT_S = 60")
+        job.run("readiness.RETURN_WAIT_S = 60")
         assert "forward" in names(bench.trace(job.pid, duration_ms=200)[1])
 
     # A job that is nearly always in the same long operator can still be traced back to back.

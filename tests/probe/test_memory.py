@@ -38,6 +38,8 @@ def test_a_job_near_its_memory_limit_is_not_traced(monkeypatch, files):
         (9999, [5] * 20, True),
         (9999, [500, 500, -1000] * 9, False),
         (9999, [5] * 9, False),
+        (9999, [10, 10, 10, -30] * 9, False),
+        (9999, [10, 10, 10, -20] * 12, True),
         (320, [5] * 9, True),
     ],
 )

@@ -64,8 +64,8 @@ class Bench:
             )
             return " ".join(outcome.notes), json.loads(gzip.decompress(file.getvalue()))
 
-    def begin_trace(self, pid):
-        return self._threads.submit(self.trace, pid, duration_ms=10_000)
+    def begin_trace(self, pid, **options):
+        return self._threads.submit(self.trace, pid, duration_ms=10_000, **options)
 
     def close(self):
         self._socket.close()

@@ -1,0 +1,64 @@
+"""What a trace waits for before it begins."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from .guards import Refusal
+
+STARTING_S = 20.0
+SETTLE_S = 0.3
+RETURN_WAIT_S = 5.0
+MAX_START_DELAY_S = 5.0
+LOOK_EVERY_S = 0.01
+
+
+class Readiness:
+    def __init__(self) -> None:
+        self.exiting = threading.Event()  # ends every wait, so that none holds up the job
+        self.outliving: list[Callable[[], bool]] = []  # whether each operator of an earlier trace is over
+        self._attached = time.monotonic()
+
+    def wait(self, start_at: float) -> None:
+        self._await_imports()
+        self._await_operators()
+        self._sleep(min(start_at - time.time(), MAX_START_DELAY_S))
+
+    def _await_imports(self) -> None:
+        """A job's first optimizer imports for seconds, and a trace of that would show nothing."""
+        settled = self._attached + SETTLE_S
+        while (now := time.monotonic()) < self._attached + STARTING_S:
+            if _is_importing():
+                settled = now + SETTLE_S
+            elif now >= settled:
+                return
+            self._sleep(LOOK_EVERY_S)
+
+    def _await_operators(self) -> None:
+        """operators.py says why."""
+        deadline = time.monotonic() + RETURN_WAIT_S
+        while self.outliving:
+            if self.outliving[-1]():
+                self.outliving.pop()
+            elif time.monotonic() < deadline:
+                self._sleep(LOOK_EVERY_S)
+            else:
+                raise Refusal(
+                    "an operator that began in the last trace has not been seen to return, "
+                    "and torch could crash if it did during another",
+                    "trace again once the job has moved on",
+                )
+
+    def _sleep(self, seconds: float) -> None:
+        if self.exiting.wait(max(seconds, 0)):
+            raise Refusal("the job exited before its trace began", "trace a job that is still running")
+
+
+def _is_importing() -> bool:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
