@@ -11,6 +11,7 @@ from fastapi import Depends, Request
 from ..core.access import Caller, Role
 from ..core.errors import Forbidden, RateLimited, Unauthorized
 from ..core.rate import RateLimit
+from ..core.text import either
 from .store.database import Store
 from .store.sessions import token_digest_of
 from .store.tokens import digest_of, find_caller, revocations
@@ -108,7 +109,7 @@ def allow(*roles: Role) -> Any:
 def check_role(caller: Caller, *roles: Role) -> None:
     if caller.role != "admin" and caller.role not in roles:
         raise Forbidden(
-            f"a {caller.role} token may not do this: it needs the role {' or '.join([*roles, 'admin'])}"
+            f"a {caller.role} token may not do this: it needs the role {either([*roles, 'admin'])}"
         )
 
 

@@ -1,9 +1,11 @@
 """What routes share: JSON in and out through msgspec, its OpenAPI description, and common parameters."""
 
+import difflib
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 
 from ..core.client import API
 from ..core.errors import HTTP_STATUS, BadInput, TooLarge
@@ -25,7 +27,17 @@ class Problem(msgspec.Struct):
 
 
 def new_router(tag: str) -> APIRouter:
-    return APIRouter(prefix=API, tags=[tag])
+    return APIRouter(prefix=API, tags=[tag], dependencies=[Depends(_refuse_unknown_parameters)])
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise give a wrong answer that looks right. Pages send their whole address."""
+    if request.query_params and "authorization" in request.headers:
+        known = [field.alias for field in get_flat_params(request.scope["route"].dependant)]
+        for name in request.query_params.keys() - known:
+            close = difflib.get_close_matches(name, known, n=1)
+            remedy = f"did you mean {close[0]}?" if close else "see /docs"
+            raise BadInput(f"{name[:MAX_NAME]!r} is not a parameter of this route: {remedy}")
 
 
 def respond(value: object, status: int = 200) -> Response:

@@ -1,5 +1,6 @@
 """`warpwatch daemon`"""
 
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -18,7 +19,7 @@ app = new_app()
 @app.command()
 def daemon(
     server: Annotated[
-        str | None, Option(help="The server's URL. The token comes from WARPWATCH_TOKEN.")
+        str | None, Option(metavar="URL", help="The server's URL. The token comes from WARPWATCH_TOKEN.")
     ] = None,
     flush: options.Flush = None,
     interval: options.Interval = None,
@@ -41,4 +42,5 @@ def daemon(
         raise BadInput(
             "the daemon needs a server: set WARPWATCH_SERVER and WARPWATCH_TOKEN, or run `warpwatch up`"
         )
+    logging.getLogger(__name__).info("reporting to %s", client.url)
     Daemon(settings, client).run(stop)

@@ -138,7 +138,10 @@ def _print_operators(report: Report) -> None:
         ]
         for op in trace.top_operators[:10]
     ]
-    print_table(["Operator", ">Self", ">Share", ">Total", ">Calls"], rows)
+    if rows:
+        print_table(["Operator", ">Self", ">Share", ">Total", ">Calls"], rows)
+    else:
+        paragraph("No operator ran either. If the job was starting, saving or waiting, trace it again.")
 
 
 def _coverage(report: Report) -> str:

@@ -62,7 +62,7 @@ def _print(ranking: Ranking, offset: int) -> None:
     when = views.period(ranking.since, ranking.until)
     if not ranking.gpu_hours:
         say(
-            f"No GPU time matches {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
+            f"No GPU time was found {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
         )
         return
     total, held = display.hours(ranking.gpu_hours), display.hours(ranking.held_gpu_hours)

@@ -1,7 +1,8 @@
 """`warpwatch up`"""
 
 from ..core import lifecycle
-from ..core.home import admin_token
+from ..core.errors import Unavailable
+from ..core.home import admin_token, advertised
 from ..core.settings import load_settings
 from . import options
 from .command import new_app
@@ -29,6 +30,11 @@ def up(
         metrics_port=metrics_port,
         database=database,
     )
+    if other := advertised(settings):
+        raise Unavailable(
+            f"a server already runs from {settings.home}, at {other.url}: use that one or stop it. "
+            "A second needs its own WARPWATCH_HOME and --port"
+        )
     stop = lifecycle.begin()
     # After the options, so that --help is quick.
     from ..daemon.service import Daemon

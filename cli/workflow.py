@@ -18,11 +18,14 @@ POINTS_SHOWN = 12
 
 @app.command()
 def workflow(
-    name: Annotated[str, Argument(metavar="WORKFLOW")],
-    since: Annotated[str | None, Option(help="As for `top`.  [default: 7d, or all with --compare]")] = None,
+    name: Annotated[str, Argument(metavar="WORKFLOW", help="Its name, as `top` lists it.")],
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="As for `top`.  [default: 7d, or all with --compare]")
+    ] = None,
     until: options.Until = None,
     compare: Annotated[
-        str | None, Option(metavar="TIME", help="Compare the time before this with the time after.")
+        str | None,
+        Option(metavar="TIME", help="Compare before and after this time, such as 2h."),
     ] = None,
     job: options.Job = None,
     user: options.User = None,
@@ -60,7 +63,11 @@ def _print_comparison(comparison: Comparison) -> None:
     ]
     print_table(["", *views.FIGURE_HEADERS], sides)
     efficiency, warps = comparison.change["sm_efficiency"], comparison.change["active_warps"]
-    if efficiency is not None and warps is not None:
+    empty = [side for side in ("before", "after") if not getattr(comparison, side).gpu_hours]
+    if empty:
+        say()
+        say(f"No GPU time is stored {' or '.join(empty)} that time, so there is nothing to compare.")
+    elif efficiency is not None and warps is not None:
         say()
         say(f"SM efficiency changed by {efficiency * 100:+.1f} points, and active warps by {warps:+.1f}.")
 
@@ -99,8 +106,13 @@ def _print_load(detail: WorkflowDetail) -> None:
         from_cache = (
             "unknown on a network filesystem" if load.network_fs else display.percent(load.page_cache_share)
         )
-        say(f"Read {read} and wrote {written}. From the page cache: {from_cache}.")
+        _say_known({"Read": read, "Written": written, "From the page cache": from_cache})
         cores, pressure = display.number(means["cpu_cores"]), display.percent(means["io_pressure"])
-        say(f"CPU cores for each GPU: {cores}. I/O pressure: {pressure}.")
+        _say_known({"CPU cores for each GPU": cores, "I/O pressure": pressure})
     if cause := detail.likely_cause:
         say(f"Likely cause: {cause.cause}: {cause.evidence}. {cause.fix}")
+
+
+def _say_known(figures: dict[str, str]) -> None:
+    if known := [f"{title}: {value}." for title, value in figures.items() if value != display.DASH]:
+        say(" ".join(known))

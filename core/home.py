@@ -94,11 +94,12 @@ def running_server(settings: Settings) -> Client | None:
     """The server that the settings name, or else the one running from this home."""
     if settings.server:
         return Client.for_server(settings, settings.token.strip() or _token_for_named_server(settings))
-    address = _advertised(settings)
+    address = advertised(settings)
     return address.client(settings.token.strip() or admin_token(settings)) if address else None
 
 
-def _advertised(settings: Settings) -> Address | None:
+def advertised(settings: Settings) -> Address | None:
+    """Where the server that runs from this home listens."""
     with (
         suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError),
         (settings.home / _ADDRESS).open("rb") as file,
@@ -110,6 +111,6 @@ def _advertised(settings: Settings) -> Address | None:
 
 def _token_for_named_server(settings: Settings) -> str:
     """The admin token goes only to this home's own server: another user could hold any other port."""
-    address = _advertised(settings)
+    address = advertised(settings)
     named = settings.server.rstrip("/").replace("//localhost:", "//127.0.0.1:")
     return admin_token(settings) if address and address.url == named else ""

@@ -5,12 +5,13 @@ import os
 import socket
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from .errors import BadInput, Unavailable
+from .text import either
 from .times import DAY, parse_duration
 
 SYSTEM_CONFIG = Path("/etc/warpwatch/warpwatch.toml")
@@ -141,5 +142,9 @@ def _convert(name: str, value: object, origin: str) -> Any:
         return msgspec.convert(
             value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()
         )
-    except (msgspec.ValidationError, BadInput) as error:
-        raise BadInput(f"{origin}: {error} (docs/settings.md lists the allowed values)") from error
+    except BadInput as error:
+        raise BadInput(f"{origin}: {error}") from error
+    except msgspec.ValidationError as error:
+        choices = ("true", "false") if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
+        remedy = f"use {either(choices)}" if choices else f"{error} (see docs/settings.md)"
+        raise BadInput(f"{origin}: {value!r} is not allowed: {remedy}") from error

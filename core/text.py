@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 
 MAX_NAME = 256
 
@@ -29,3 +30,8 @@ def spreadsheet_safe(text: str) -> str:
 
 def from_spreadsheet_safe(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell
+
+
+def either(words: Sequence[str]) -> str:
+    """`a, b or c`"""
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..core.batch import Receipt, encode_upload
 from ..core.client import Client
@@ -15,6 +16,7 @@ BATCHES_PER_REQUEST = 200
 BYTES_PER_REQUEST = 512 << 10  # small, to keep the daemon small
 LONGEST_RETRY_S = 15.0
 TIMEOUT_S = 60.0
+_TOKEN_REMEDY = "set WARPWATCH_TOKEN to one from `warpwatch token create --role join` on the server"
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +61,7 @@ class Sender:
             try:
                 self._send_all()
             except Unauthorized:
-                if self._enrol is None:
-                    raise
-                self._enrol()
+                self._register()
                 self._send_all()
         except Exception as error:
             if str(error) != self._problem:
@@ -73,6 +73,12 @@ class Sender:
             log.info("the server has every batch again")
         self._problem = ""
         return True
+
+    def _register(self) -> None:
+        with suppress(Unauthorized):
+            if self._enrol:
+                return self._enrol()
+        raise Unauthorized(f"{self._client.url} does not accept the token: {_TOKEN_REMEDY}")
 
     def _send_all(self) -> None:
         while batches := self._spool.oldest(BATCHES_PER_REQUEST, BYTES_PER_REQUEST):
@@ -92,7 +98,7 @@ class Sender:
                 return self._send(batches[:half]) and self._send(batches[half:])
             # A cloned image brings along the batches of the host that it was taken from.
             if isinstance(error, Forbidden) and first.host == self._host:
-                raise  # the token is wrong, not the batch
+                raise Forbidden(f"{error}; {_TOKEN_REMEDY}") from error  # the batch is not at fault
             self._spool.reject(first, str(error))
             return True
         if receipt.rewind:

@@ -107,7 +107,7 @@ class Daemon:
     def _announce(self, tick: Tick) -> None:
         if tick.samples:
             count = len({sample.gpu.index for sample in tick.samples})
-            log.info("sampling %d GPUs as host %s", count, self._settings.host)
+            log.info("sampling %d GPU%s as host %s", count, "s" * (count > 1), self._settings.host)
         else:
             log.warning(self._sampler.why_no_gpus())
         notify("READY=1")

@@ -48,8 +48,10 @@ def operator_totals(trace: Trace) -> list[Operator]:
     """Longest self time first. Python frames stand in where a trace has nothing else."""
     events, size = trace.host, len(trace.names)
     counted = events.kind != PYTHON if (events.kind <= ANNOTATION).any() else events.kind >= 0
-    rows = np.flatnonzero(counted)
-    name, length = events.name[rows], events.end[rows] - events.start[rows]
+    # A capture also records the step that was under way before its window opened.
+    first, last = (0, trace.recording.window_us) if trace.recording.captured else (-np.inf, np.inf)
+    rows = np.flatnonzero(counted & (events.end > first) & (events.start < last))
+    name, length = events.name[rows], events.end[rows].clip(max=last) - events.start[rows].clip(min=first)
     outer = values(events.name, nearest(events, counted)[rows], size)
     total, count = np.bincount(name, length, size), np.bincount(name, minlength=size)
     own = (total - np.bincount(outer, length, size + 1)[:size]).clip(min=0)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.batches import START, batch, send, use
 from warpwatch.cli.main import MODULES
+from warpwatch.core.errors import BadInput
 
 NAME = '[red]=1+1, "q"/..'
 
@@ -71,6 +72,9 @@ def test_mistakes_get_one_line_with_the_remedy(warpwatch, home, tmp_path):
             (["top"], nobody_home, "needs a token"),
             (["top"], {"WARPWATCH_SERVER": "fleet:8642"}, "like https://"),
             (["top", "--colour"], {}, "warpwatch top --help"),
+            (["top", "--server", "x"], {}, "set WARPWATCH_SERVER instead"),
+            (["token"], {}, "add create, list or revoke"),
+            (["up", "--source", "gmp"], {}, "use auto, gpm, cupti, dcgm or nvml"),
             (["daemon"], {}, "set WARPWATCH_SERVER"),
             (["up", "--flush", "soon"], {}, "--flush: 'soon' is not a duration"),
             (["replay", "missing.csv"], {}, "no recording at missing.csv"),
@@ -92,6 +96,21 @@ def test_mistakes_get_one_line_with_the_remedy(warpwatch, home, tmp_path):
             ), result
             assert "hidden" not in result.stderr
     assert not (home / "warpwatch.db").exists()
+
+
+def test_a_second_up_is_told_where_the_first_runs(server, warpwatch):
+    refused = warpwatch("up", "--port", 0, check=False)
+    assert (refused.returncode, refused.stdout) == (1, "") and f"at {server.url}" in refused.stderr
+
+
+def test_a_daemon_with_the_wrong_token_asks_for_a_join_token(server, start):
+    daemon = start("daemon", env={"WARPWATCH_TOKEN": "ww_join_wrong"})
+    assert "--role join" in daemon.wait_for_line("batches stay spooled")
+
+
+def test_a_misspelt_parameter_is_refused(server):
+    with pytest.raises(BadInput, match="did you mean since"):
+        server.request("GET", "/workflows", params={"sinc": "1h"})
 
 
 def test_a_jobs_python_path_does_not_reach_run_itself(warpwatch, tmp_path):

@@ -56,4 +56,4 @@ def test_the_home_is_private(home):
 
 def test_every_setting_is_documented():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert set(re.findall(r"(?m)^\| `(\w+)`", manual)) == set(Settings.__struct_fields__)
+    assert set(re.findall(r"(?m)^\| `([a-z_]+)`", manual)) == set(Settings.__struct_fields__)

@@ -285,3 +285,11 @@ def test_any_events_give_a_sound_report(tmp_path_factory, events, captured):
     assert msgspec.json.decode(
         msgspec.json.encode(timeline.query(path.with_name("timeline"))), type=timeline.View
     )
+
+
+def test_a_captures_operators_count_only_inside_its_window(tmp_path):
+    trace = TraceBuilder()
+    for name, length in (("earlier", 100), ("load", 400), ("load", 400)):
+        trace.host(name, length)
+    (op,) = analyze(trace.captured(start=300).write(tmp_path / "t.json")).traces[0].top_operators
+    assert (op.name, op.self_us, op.count) == ("load", 600, 2)
