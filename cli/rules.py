@@ -26,7 +26,9 @@ def set_rules(
         raise BadInput(f"{file} does not hold valid rules ({error}): see docs/operating.md") from error
     with connect() as client:
         client.call("PUT", "/rules", Rules, body=rules)
-    say(f"{len(rules.rename)} rename rules and {len(rules.teams)} users' teams now apply to all history.")
+    say(
+        f"The rules now apply to all history. Renames: {len(rules.rename)}. Users with a team: {len(rules.teams)}."
+    )
 
 
 @app.command()

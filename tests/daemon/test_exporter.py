@@ -47,7 +47,7 @@ def test_a_daemon_serves_its_gpus_on_loopback(nvml, server, start, gpu_job):
     job, port = gpu_job(WARPWATCH_WORKFLOW="train"), free_port()
     nvml[0].set(pids=[job.pid], gpu_util=0.9, sm_active=0.5, sm_occupancy=0.05)
     daemon = start("daemon", "--metrics-port", port, "--interval", "0.2s")
-    daemon.wait_for_line("sampling 1 GPUs")
+    daemon.wait_for_line("sampling 1 GPU")
 
     def named():
         page = parse(fetch(port).data)

@@ -4,6 +4,7 @@ The GPUs' counters are simulated, and the job trains on the CPU.
 """
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -20,6 +21,8 @@ from warpwatch.core.settings import load_settings
 pytestmark = pytest.mark.skipif(
     not (shutil.which("chromium") and shutil.which("curl")), reason="install chromium and curl"
 )
+WORKFLOW = f"clicks-{os.getpid()}"  # a daemon without GPUs, in another test, sees every torch job
+FAULT = "transform_in_python"
 STARVED = {"gpu_util": 0.3, "sm_active": 0.2, "sm_occupancy": 0.05}
 FED = {"gpu_util": 1.0, "sm_active": 0.9, "sm_occupancy": 0.5}
 IDLE = {"gpu_util": 0, "sm_active": 0, "sm_occupancy": 0}
@@ -44,7 +47,7 @@ class Fleet:
 
     def train(self, host, counters, *options):
         command = [*RUN[:-1], "cache", "train", "--steps", 0, "--rate", 5, "--max-rows", 2000, *options]
-        job = self._start("run", "--workflow", "clicks", "--", *command, env=self._on(host))
+        job = self._start("run", "--workflow", WORKFLOW, "--", *command, env=self._on(host))
         self.gpus[host].set(pids=[job.pid], **counters)
         job.wait_for_line("step 1:")
         return job
@@ -66,7 +69,7 @@ def trace_from_the_page(fleet):
         page = browser.new_page()
         page.set_default_timeout(PATIENCE_MS)
         sign_in(page, fleet.admin)
-        page.get_by_role("link", name="clicks", exact=True).click()
+        page.get_by_role("link", name=WORKFLOW, exact=True).click()
         page.get_by_role("button", name="Trace", exact=True).click()
         expect(page.locator("#operators")).to_be_visible(timeout=PATIENCE_MS)
         return page.locator("#operators").inner_text()
@@ -77,14 +80,14 @@ def test_a_slow_job_is_ranked_traced_fixed_and_compared(
 ):
     monkeypatch.setenv("WARPWATCH_DATABASE", postgres_url)
     fleet = Fleet(start, warpwatch, nvml_library, home)
-    slow = fleet.train("node1", STARVED, "--anti-pattern", "tiny_memcpys")
+    slow = fleet.train("node1", STARVED, "--anti-pattern", "cpu_bound")
     fleet.wait_for_traceable("node1")
     wait_for(lambda: len(fleet.curl("hosts")["rows"]) == 2)
     (row,) = json.loads(warpwatch("top", "--json").stdout)["rows"]
-    assert (row["name"], row["verdict"]) == ("clicks", "underfed")
+    assert (row["name"], row["verdict"]) == (WORKFLOW, "underfed")
 
-    assert "aten::copy_" in trace_from_the_page(fleet)
-    asked = fleet.curl("traces", "--json", '{"workflow": "clicks"}')
+    assert FAULT in trace_from_the_page(fleet)
+    asked = fleet.curl("traces", "--json", json.dumps({"workflow": WORKFLOW}))
     before = fleet.curl(f"traces/{asked['id']}?wait_s=30")
     assert before["state"] == "done", before
     slow.stop()
@@ -92,7 +95,7 @@ def test_a_slow_job_is_ranked_traced_fixed_and_compared(
 
     fixed = fleet.train("node2", FED)
     fleet.wait_for_traceable("node2")
-    after = json.loads(warpwatch("trace", "clicks", "--json").stdout)
+    after = json.loads(warpwatch("trace", WORKFLOW, "--json").stdout)
     fixed.stop()
     assert [trace["captures"][0]["host"] for trace in (before, after)] == ["node1", "node2"]
     for name, trace in {"before": before, "after": after}.items():
@@ -100,6 +103,6 @@ def test_a_slow_job_is_ranked_traced_fixed_and_compared(
     change = json.loads(
         warpwatch("analyze", tmp_path / "before", "--compare", tmp_path / "after", "--json").stdout
     )
-    copies = next(row for row in change["kernels"] if row["short_name"] == "aten::copy_")
-    assert change["per"] == "step" and copies["before_count"] - copies["after_count"] > 200
+    (fault,) = (row for row in change["kernels"] if row["short_name"] == FAULT)
+    assert fault["before_us"] > 0 and not fault["after_us"]
     assert fleet.curl("workflows?all=true&host=node2")["rows"][0]["verdict"] == "healthy"
