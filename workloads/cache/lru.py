@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 NO_SLOT = 0  # slots count from 1; slot 0 holds the default row
-EVICT_AHEAD = 128  # evict 1/128 of the slots at a time, since each eviction has a fixed cost
+EVICT_AHEAD = 128  # evict up to 1/128 of the slots at a time, since each eviction has a fixed cost
 
 
 class Probe(NamedTuple):
@@ -61,7 +61,7 @@ class Directory:
         """Slots for as many of the batch's missing rows as fit without evicting another of its rows."""
         rows, last_at = probe.missing, probe.last_at
         if len(rows) > len(self._free):
-            self._evict(len(rows) - len(self._free) + self.capacity // EVICT_AHEAD)
+            self._make_room(len(rows))
             rows, last_at = rows[: len(self._free)], last_at[: len(self._free)]
         slots, self._free = self._free[: len(rows)], self._free[len(rows) :]
         self._slot_of[rows] = slots
@@ -74,15 +74,15 @@ class Directory:
         probe.slots[probe.missed_at] = self._slot_of[probe.missed]
         return probe.slots
 
-    def _evict(self, count: int) -> None:
-        while count > 0 and (len(self._oldest) or self._sort()):
+    def _make_room(self, needed: int) -> None:
+        while len(self._free) < needed and (len(self._oldest) or self._sort()):
+            count = needed - len(self._free) + self.capacity // EVICT_AHEAD
             slots, self._oldest = self._oldest[:count], self._oldest[count:]
             slots = slots.compress(self._used_at[slots] < self._sorted_at)
             self._before_evict(slots)
             self._slot_of[self.row_of[slots]] = NO_SLOT
             self.row_of[slots] = -1
             self._free = np.concatenate((self._free, slots))
-            count -= len(slots)
 
     def _sort(self) -> bool:
         """Sorts ages with the slots in their low bits, which is several times faster than an argsort."""
