@@ -134,7 +134,7 @@ def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | 
         )
     if job_id and len(clusters := sorted({job.owner.cluster for job in allowed})) > 1:
         raise Conflict(f"{what} runs on the clusters {', '.join(clusters[:10])}: choose with --cluster")
-    return allowed[0]
+    return max(allowed, key=lambda job: (job.gpus, len(job.processes), job.traceable))
 
 
 def _is_simulated(connection: sa.Connection, selection: Selection) -> bool:

@@ -244,3 +244,8 @@ def test_periodic_traces_keep_to_their_budget(server, store, monkeypatch):
         clock = type("Clock", (), {"time": staticmethod(lambda later_s=later_s: time.time() + later_s)})
         monkeypatch.setattr(periodic, "time", clock)
         assert len(periodic.queue_periodic_traces(store, 1e-9)) == due
+
+
+def test_of_two_equal_jobs_the_one_with_the_probe_is_traced(server):
+    PlayedDaemon(server, "a", target(1, job="1", probe=False), target(2, job="2"))
+    assert server.post("/traces", Trace, {"workflow": "train"}).job == "2"
