@@ -39,7 +39,8 @@ def run(
     try:
         _become(command, _environment_as_given() | added)
     except (OSError, ValueError) as error:
-        warn(f"warpwatch: cannot run {command[0]!r} ({error}): check the command after --")
+        reason = getattr(error, "strerror", None) or error
+        warn(f"warpwatch: cannot run {command[0]!r} ({reason}): check the command after --")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from error
 
 

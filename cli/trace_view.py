@@ -75,11 +75,9 @@ def _print(trace: Trace) -> None:
 def _place(part: Capture | IoCapture) -> str:
     if isinstance(part, IoCapture):
         return f"block I/O on {part.host}"
-    return (
-        f"{part.host} pid {part.pid}{'' if part.rank is None else f' (rank {part.rank})'}"
-        if part.host
-        else ""
-    )
+    if not part.host:
+        return ""
+    return part.host + f" pid {part.pid}" * bool(part.pid) + f" (rank {part.rank})" * (part.rank is not None)
 
 
 def _failure(part: Capture | IoCapture) -> str:

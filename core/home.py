@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from .client import Client
-from .errors import BadInput
+from .errors import BadInput, Unavailable
 from .settings import Settings
 
 ADMIN_TOKEN = "admin.token"
@@ -100,13 +100,17 @@ def running_server(settings: Settings) -> Client | None:
 
 def advertised(settings: Settings) -> Address | None:
     """Where the server that runs from this home listens."""
-    with (
-        suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError),
-        (settings.home / _ADDRESS).open("rb") as file,
-    ):
-        if not try_lock(file.fileno(), fcntl.LOCK_SH):
-            return msgspec.json.decode(file.read(), type=Address)
-    return None
+    try:
+        with (settings.home / _ADDRESS).open("rb") as file:
+            ended = try_lock(file.fileno(), fcntl.LOCK_SH)
+            return None if ended else msgspec.json.decode(file.read(), type=Address)
+    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        return None
+    except PermissionError as error:
+        raise Unavailable(
+            f"{settings.home} is another user's: set WARPWATCH_HOME to a folder of yours, "
+            "or reach their server with WARPWATCH_SERVER and WARPWATCH_TOKEN"
+        ) from error
 
 
 def _token_for_named_server(settings: Settings) -> str:

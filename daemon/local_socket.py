@@ -64,8 +64,9 @@ def request(path: Path, message: Message, timeout: float = 10.0) -> Message:
             wire.send(connection, message)
             reply = wire.receive(connection)
     except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
         raise Unavailable(
-            f"no daemon answers at {path} ({error}): start one, or set WARPWATCH_SOCKET"
+            f"no daemon answers at {path} ({reason}): start one, or set WARPWATCH_SOCKET"
         ) from error
     del reply["v"]
     if reply.get("type") == "error":

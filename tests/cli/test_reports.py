@@ -2,7 +2,10 @@
 
 import csv
 import json
+import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -125,3 +128,12 @@ def test_help_lists_every_command(warpwatch):
 def test_top_takes_options_as_typed_and_says_when_a_page_is_past_the_end(fleet, warpwatch):
     printed = warpwatch("top", "--since", "all", "--by", "User", "--verdict", "IDLE, underfed", "--offset", 5)
     assert "past the last of 1 rows" in printed.stdout
+
+
+def test_another_users_home_is_named_as_such(home):
+    home.mkdir(mode=0)
+    without_roots_powers = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (not os.geteuid())
+    command = [*without_roots_powers, sys.executable, "-m", "warpwatch.cli", "top"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    home.chmod(0o700)
+    assert "is another user's: set WARPWATCH_HOME" in result.stderr
