@@ -87,7 +87,7 @@ def time_queries(database, server, fleet):
         "30-day ranking by team": get("/workflows", by="team"),
         "30 days of the largest workflow's jobs": get("/jobs", workflow=largest.name),
         "30 days of the largest workflow": get(f"/workflows/{largest.name}"),
-        "hosts": get("/hosts"),
+        "hosts": get("/hosts", since=None),
     }.items():
         report(f"{database.name}: {what}", median_seconds(query, 3) * 1000, "ms")
     for what, query in {

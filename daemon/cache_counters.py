@@ -25,7 +25,6 @@ from ..core.records import UNATTRIBUTED, Health, Owner
 from ..core.text import clean_name
 from ..core.times import MINUTE
 from ..probe.wire import Message
-from .gpu_sums import RunningSums
 from .local_socket import Handler, Peer
 
 # What may wait for the next flush, as JSON. In memory it takes about five times as much.
@@ -40,9 +39,7 @@ Reports = Annotated[list[TableReport], msgspec.Meta(max_length=MAX_TABLES)]
 
 class CacheCounters:
     def __init__(self, identify: Callable[[int], Identity | None]) -> None:
-        gpus = RunningSums()
-        self.observe = gpus.observe
-        self.handlers: dict[str, Handler] = {"cache": self._receive, **gpus.handlers}
+        self.handlers: dict[str, Handler] = {"cache": self._receive}
         self._identify = identify
         self._sources: WeakKeyDictionary[Peer, tuple[int, Source]] = WeakKeyDictionary()
         self._lock = threading.Lock()

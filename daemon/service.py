@@ -17,6 +17,7 @@ from .aggregate import MINUTE_US
 from .batcher import Batcher
 from .cache_counters import CacheCounters
 from .enrolment import host_client
+from .gpu_sums import RunningSums
 from .local_socket import LocalSocket
 from .pausing import pause
 from .sampler import Sampler, Tick, ticks
@@ -37,6 +38,7 @@ class Daemon:
         self._settings = settings
         self._send_delay_s = settings.flush * spread * zlib.crc32(settings.host.encode()) / 2**32
         self._batcher = Batcher(settings)
+        self._gpu_sums = RunningSums()
         self._previous_us = 0
         with ExitStack() as stack:
             stack.callback(give_back, settings.home)
@@ -52,10 +54,13 @@ class Daemon:
             self._writer = stack.enter_context(ThreadPoolExecutor(1, "spool"))
             monitor, attribution = self._sampler.monitor, self._sampler.attribution
             self._caches = CacheCounters(attribution.identify)
+            self._gpu_sums = RunningSums()
             self._tracing = stack.enter_context(closing(Tracing(settings, attribution, monitor, client)))
             handlers = {
                 "pause": partial(pause, self._sampler),
                 **self._caches.handlers,
+                **self._gpu_sums.handlers,
+                **self._gpu_sums.handlers,
                 **self._tracing.handlers,
             }
             stack.enter_context(closing(LocalSocket(settings.socket_path, handlers)))
@@ -101,8 +106,8 @@ class Daemon:
             self._batcher.take(tick)
         with self._guard.around("tracing"):
             self._tracing.observe(tick.samples, tick.holders)
-        with self._guard.around("counting caches"):
-            self._caches.observe(tick.samples, (tick.end_us - tick.start_us) / 1e6)
+        with self._guard.around("keeping running sums"):
+            self._gpu_sums.observe(tick.samples, (tick.end_us - tick.start_us) / 1e6)
 
     def _announce(self, tick: Tick) -> None:
         if tick.samples:

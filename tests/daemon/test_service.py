@@ -15,6 +15,7 @@ from warpwatch.core.answers import Hosts, Ranking
 from warpwatch.core.settings import load_settings
 from warpwatch.daemon import service
 from warpwatch.daemon.cache_counters import CacheCounters
+from warpwatch.daemon.gpu_sums import RunningSums
 from warpwatch.daemon.sampler import Sampler
 from warpwatch.daemon.service import Daemon
 from warpwatch.daemon.spool import Spool
@@ -53,7 +54,7 @@ def test_faults_in_every_part_are_shown_and_the_job_is_still_charged(running, se
     parts = {GpuMonitor: ["sample"], JobLoads: ["sample", "health"], Tracing: ["observe"]}
     with running():
         with monkeypatch.context() as patch:
-            for part, methods in (parts | {CacheCounters: ["observe", "take"]}).items():
+            for part, methods in (parts | {CacheCounters: ["take"], RunningSums: ["observe"]}).items():
                 for method in methods:
                     patch.setattr(part, method, fail)
             wait_for(lambda: "gpu_error" in [entry.cause for entry in ranking(server).unjudged])
