@@ -57,6 +57,8 @@ def _help() -> str:
 
 
 def _run(name: str, arguments: list[str]) -> None:
+    if name == "help" and arguments:
+        name, arguments = arguments[0], [*arguments[1:], "--help"]
     if name in ("--help", "-h", "help"):
         print(_help())
     elif name == "--version":
@@ -87,6 +89,8 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         _run(name, arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except BrokenPipeError:
         os._exit(141)  # the reader has what it wanted, as with `| head`
     except (WarpwatchError, OSError) as error:
