@@ -117,7 +117,12 @@ def test_a_gpu_holder_through_restarts_and_deaths(server, start, nvml, trace, wa
         )  # though still importing torch
         printed = warpwatch("trace", workflow, "--duration", "100ms").stdout
         assert f"pid {job.pid}" in printed and "aten::" in printed
-        assert "was 80% in the job's recent counters" in " ".join(printed.split())
+        wait_for(  # it takes five samples of the job
+            lambda: (
+                "was 80% in the job's recent counters"
+                in " ".join(warpwatch("trace", workflow, "--duration", "100ms").stdout.split())
+            )
+        )
 
         asked = trace(workflow, "--duration", "2s", "--no-wait")
         assert asked.state == "queued"
