@@ -54,12 +54,10 @@ class Daemon:
             self._writer = stack.enter_context(ThreadPoolExecutor(1, "spool"))
             monitor, attribution = self._sampler.monitor, self._sampler.attribution
             self._caches = CacheCounters(attribution.identify)
-            self._gpu_sums = RunningSums()
             self._tracing = stack.enter_context(closing(Tracing(settings, attribution, monitor, client)))
             handlers = {
                 "pause": partial(pause, self._sampler),
                 **self._caches.handlers,
-                **self._gpu_sums.handlers,
                 **self._gpu_sums.handlers,
                 **self._tracing.handlers,
             }
