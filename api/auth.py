@@ -1,6 +1,5 @@
 """Who is calling, whether their role allows it, and how often they may."""
 
-import asyncio
 import hmac
 import secrets
 import time
@@ -15,6 +14,7 @@ from ..core.text import either
 from .store.database import Store
 from .store.sessions import token_digest_of
 from .store.tokens import digest_of, find_caller, revocations
+from .transactions import Transactions
 
 REQUESTS_PER_S = 200
 BURST = 2_000
@@ -29,7 +29,7 @@ class Gate:
     """Checks tokens and sessions. Known tokens are remembered until any is revoked."""
 
     def __init__(self, store: Store, admin_token: str) -> None:
-        self._store = store
+        self._database = Transactions(store)
         self.admin_digest = digest_of(admin_token)
         self._known: dict[str, Caller] = {}
         self._revocations = 0
@@ -46,7 +46,7 @@ class Gate:
         return caller
 
     async def admit_session(self, secret: str, address: str) -> Caller:
-        digest = await asyncio.to_thread(self._read, token_digest_of, secret)
+        digest = await self._database.read(token_digest_of, secret)
         caller = await self.caller_of(digest) if digest else None
         self._spend(digest if digest and caller else address)
         if caller is None:
@@ -65,12 +65,12 @@ class Gate:
             return ADMIN
         if time.monotonic() - self._checked > REVOCATION_CHECK_S:
             self._checked = time.monotonic()
-            latest = await asyncio.to_thread(self._read, revocations)
+            latest = await self._database.read(revocations)
             if latest != self._revocations:
                 self._revocations = latest
                 self.forget()
         known = self._known  # a look-up that a revocation overtakes then fills the discarded cache
-        if digest not in known and (caller := await asyncio.to_thread(self._read, find_caller, digest)):
+        if digest not in known and (caller := await self._database.read(find_caller, digest)):
             known[digest] = caller
         return known.get(digest)
 
@@ -80,10 +80,6 @@ class Gate:
     def _spend(self, key: str) -> None:
         if not self._limit.spend(key):
             raise RateLimited(f"more than {REQUESTS_PER_S} requests a second: slow down and try again")
-
-    def _read(self, query: Any, *arguments: object) -> Any:
-        with self._store.read() as connection:
-            return query(connection, *arguments)
 
 
 def allow(*roles: Role) -> Any:

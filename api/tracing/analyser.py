@@ -21,10 +21,10 @@ from ...core.tracing import HEARTBEAT_S, Outcome
 from ..store.captures import Key, advance, fail, keep_alive
 from ..store.database import Store
 from ..store.kernels import store_kernels, traced_gpu_ns
+from ..transactions import Transactions
 from . import child
 from .files import apply_limits, file_path, index_path
 from .remarks import annotate
-from .transactions import Transactions
 
 AT_ONCE = min(len(os.sched_getaffinity(0)), 4)
 WALL_S = 2 * child.CPU_S

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -18,17 +17,18 @@ from ...core.text import clean_name
 from ...core.times import DAY
 from ...core.tracing import Outcome, Trace, TraceRequest
 from ..auth import check_host
+from ..chores import repeat
 from ..store import captures
 from ..store.captures import Key
 from ..store.database import Store
 from ..store.targets import forget_gone_hosts
 from ..store.trace_expiry import delete_traces
 from ..store.traces import read_trace
+from ..transactions import Transactions
 from . import files, periodic
 from .analyser import Analyser
 from .dispatcher import LOOK_EVERY_S, Dispatcher
 from .requests import begin_upload, queue_trace
-from .transactions import Transactions
 
 SWEEP_EVERY_S = 600
 
@@ -113,24 +113,15 @@ def own_capture(connection: sa.Connection, caller: Caller, key: Key) -> sa.Row:
     return row
 
 
-async def _repeat(chore: Callable[[], Any], every_s: float) -> None:
-    while True:
-        try:
-            await chore()
-        except Exception:
-            log.exception("%s failed; the next try is in %g s", chore.__name__, every_s)
-        await asyncio.sleep(every_s)
-
-
 @asynccontextmanager
 async def open_desk(app: FastAPI) -> AsyncIterator[None]:
     settings: Settings = app.state.settings
     desk = app.state.tracing = Desk(app.state.store, settings, lambda: getattr(app.state, "stopping", False))
     chores = []
     if app.state.lasting:
-        chores = [desk.dispatcher.run(), _repeat(desk.keep_house, min(SWEEP_EVERY_S, settings.keep_traces))]
+        chores = [desk.dispatcher.run(), repeat(desk.keep_house, min(SWEEP_EVERY_S, settings.keep_traces))]
         if settings.trace_every:
-            chores.append(_repeat(desk.trace_periodically, min(periodic.ROUND_S, settings.trace_every)))
+            chores.append(repeat(desk.trace_periodically, min(periodic.ROUND_S, settings.trace_every)))
     tasks = list(map(asyncio.create_task, chores))
     yield
     for task in tasks:

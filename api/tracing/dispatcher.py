@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ..store.captures import hosts_with_orders
 from ..store.targets import REFRESH_S, note_polling
-from .transactions import Transactions
+from ..transactions import Transactions
 
 LOOK_EVERY_S = 0.25
 
