@@ -15,7 +15,7 @@ from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
 from .periods import Period, read_horizon
 from .sums import Selection, select_jobs, totals_by, usage_rows
 from .tables import hosts, jobs, labelsets
-from .workflows import series_step
+from .workflows import running_part, series_step
 
 MOST_ROWS = 128
 MOST_COLUMNS = 96
@@ -108,7 +108,7 @@ def _sightings(selection: Selection, period: Period, column: sa.ColumnElement) -
 
 def _gpu_window(connection: sa.Connection, selection: Selection, period: Period) -> tuple[Period, int]:
     """As much of the selection's last day as can be read quickly."""
-    series_step(connection, selection, period)  # refuses a name that is not known
+    running_part(connection, selection, period)  # refuses a name that is not known
     last = connection.scalar(_sightings(selection, period, sa.func.max(jobs.c.last_seen))) or period.start
     end = min(period.end, last)
     start = min(end, max(period.start, end - DAY, read_horizon(connection).minutes))

@@ -23,7 +23,8 @@ _FACTS = ("user", "team", "package", "model", "source", "origin", "shared")
 
 
 def describe_workflow(connection: sa.Connection, selection: Selection, period: Period) -> WorkflowDetail:
-    step, active = series_step(connection, selection, period)
+    ran = running_part(connection, selection, period)
+    step, active = _step_for(connection, ran, period)
     points = totals_by(connection, selection, active, ["t"], width=len(NAMES), step=step)
     whole = Totals(len(NAMES))
     for totals in points.values():
@@ -34,7 +35,6 @@ def describe_workflow(connection: sa.Connection, selection: Selection, period: P
     )
     means = _means(whole)
     load = msgspec.convert(means, JobLoad)
-    ran = _running_part(connection, selection, period)
     return WorkflowDetail(
         **figures(whole),
         **period.dates(),
@@ -85,7 +85,7 @@ def _input_output(totals: Totals, load: JobLoad) -> InputOutput | None:
     return InputOutput(read, written, disk_read, disk_written, page_cache_share(load), bool(load.network_fs))
 
 
-def _running_part(connection: sa.Connection, selection: Selection, period: Period) -> Period:
+def running_part(connection: sa.Connection, selection: Selection, period: Period) -> Period:
     lifetime = select_jobs(sa.func.min(jobs.c.first_seen), sa.func.max(jobs.c.last_seen)).where(
         *selection.on_jobs()
     )
@@ -97,7 +97,11 @@ def _running_part(connection: sa.Connection, selection: Selection, period: Perio
 
 def series_step(connection: sa.Connection, selection: Selection, period: Period) -> tuple[int, Period]:
     """The finest step that suits the part of the period in which the selection ran, and that part."""
-    start, end = _running_part(connection, selection, period)
+    return _step_for(connection, running_part(connection, selection, period), period)
+
+
+def _step_for(connection: sa.Connection, ran: Period, period: Period) -> tuple[int, Period]:
+    start, end = ran
     finest = read_horizon(connection).finest_at(start)
     step = next(
         (step for step, longest in _LONGEST_PERIODS if step >= finest and end - start <= longest), WEEK
@@ -121,7 +125,7 @@ def unknown(connection: sa.Connection, selection: Selection) -> NotFound:
 
 
 def compare(connection: sa.Connection, selection: Selection, before: Period, after: Period) -> Comparison:
-    _running_part(connection, selection, before)  # refuses a name that is not known
+    running_part(connection, selection, before)  # refuses a name that is not known
     sides, origins = [], set()
     for period in (before, after):
         whole = Totals()
