@@ -1,6 +1,5 @@
 """`warpwatch hosts`"""
 
-import time
 from collections import Counter
 from typing import Annotated
 
@@ -57,9 +56,7 @@ def _cells(host: Host) -> list[str]:
     return [
         host.host + " (simulated)" * (host.origin == "simulated"),
         host.state,
-        f"{display.duration(max(1, time.time() - host.last_seen.timestamp()) // 1)} ago"
-        if host.last_seen
-        else display.DASH,
+        display.ago(host.last_seen),
         host.version or display.DASH,
         ", ".join(f"{count} × {model}" for model, count in models.items()) or display.DASH,
         ", ".join(sources) or display.DASH,

@@ -59,7 +59,7 @@ def jobs(
 
 def _cells(job: Job) -> list[str]:
     seen = (
-        "running, traceable" if job.traceable else "running" if job.running else views.moment(job.last_seen)
+        "running, traceable" if job.traceable else "running" if job.running else display.moment(job.last_seen)
     )
     names = [(job.alias or job.job) + " (shared GPUs)" * job.shared, job.workflow, job.user or display.DASH]
     return [*names, str(len(job.hosts)), seen, *views.figure_cells(job)]

@@ -42,7 +42,14 @@ def list_tokens(limit: options.Limit = 100, offset: options.Offset = 0, as_json:
         print_json(tokens)
         return
     cells = (
-        [t.id, t.name, t.role, t.subject or display.DASH, views.moment(t.created), views.moment(t.revoked)]
+        [
+            t.id,
+            t.name,
+            t.role,
+            t.subject or display.DASH,
+            display.moment(t.created),
+            display.moment(t.revoked),
+        ]
         for t in tokens.rows
     )
     print_table(["ID", "NAME", "ROLE", "FOR", "CREATED", "REVOKED"], cells)

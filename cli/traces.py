@@ -57,7 +57,7 @@ def _cells(row: TraceSummary) -> list[str]:
     figures = (str(row.processes), display.size(row.bytes))
     return [
         row.id,
-        views.moment(row.created),
+        display.moment(row.created),
         *names,
         *figures,
         row.state,

@@ -37,14 +37,14 @@ def figure_cells(row: Figures) -> list[str]:
     ]
 
 
-def moment(time: datetime | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M") if time else display.DASH
-
-
 def period(since: datetime | None, until: datetime | None) -> str:
     if since is None:
-        return f"until {moment(until)} UTC" if until else "over all time"
-    return f"from {moment(since)} to {moment(until)} UTC" if until else f"since {moment(since)} UTC"
+        return f"until {display.moment(until)} UTC" if until else "over all time"
+    return (
+        f"from {display.moment(since)} to {display.moment(until)} UTC"
+        if until
+        else f"since {display.moment(since)} UTC"
+    )
 
 
 def origin_note(origins: Iterable[Origin]) -> str:

@@ -88,7 +88,7 @@ def _print_detail(detail: WorkflowDetail) -> None:
             say(f"{title}: {', '.join(names[:5])}{f' and {len(names) - 5} more' * (len(names) > 5)}")
     say()
     latest = [
-        [views.moment(p.time), display.number(p.gpus), *views.figure_cells(p)]
+        [display.moment(p.time), display.number(p.gpus), *views.figure_cells(p)]
         for p in detail.series[-POINTS_SHOWN:]
     ]
     step = f"LATEST, BY {display.duration(detail.step_s)}"

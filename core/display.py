@@ -1,5 +1,8 @@
 """Figures as people read them, on terminals and pages alike. Unknown is a dash."""
 
+import time
+from datetime import datetime
+
 DASH = "-"
 
 
@@ -24,6 +27,14 @@ def duration(seconds: float | None) -> str:
     units = ((172800, 86400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"))
     size, unit = next(((size, unit) for least, size, unit in units if abs(seconds) >= least), (1e-6, "µs"))
     return f"{_three_digits(seconds / size)} {unit}"
+
+
+def moment(when: datetime | None) -> str:
+    return when.strftime("%Y-%m-%d %H:%M") if when else DASH
+
+
+def ago(when: datetime | None) -> str:
+    return f"{duration(max(1, time.time() - when.timestamp()) // 1)} ago" if when else DASH
 
 
 def size(byte_count: float | None) -> str:

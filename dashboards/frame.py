@@ -1,9 +1,7 @@
 """What every page shares: templates, security headers, errors and CSV downloads."""
 
 import io
-import time
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import urlencode
 
@@ -45,14 +43,6 @@ Format = Literal["html", "csv"]
 _REFUSALS = (WarpwatchError, RequestValidationError, exc.DBAPIError, exc.TimeoutError)
 
 
-def _moment(when: datetime | None) -> str:
-    return when.strftime("%Y-%m-%d %H:%M") if when else display.DASH
-
-
-def _ago(when: datetime | None) -> str:
-    return f"{display.duration(max(1, time.time() - when.timestamp()) // 1)} ago" if when else display.DASH
-
-
 def _sentence(text: str) -> str:
     """A message that starts with a file's or a host's name keeps its case."""
     first = text[:1].upper() if text.partition(" ")[0].rstrip(":").isalpha() else text[:1]
@@ -79,8 +69,8 @@ _templates.filters.update(
     size=display.size,
     us=lambda microseconds: display.duration(None if microseconds is None else microseconds / 1e6),
     step=lambda seconds: {60: "1 min", 3600: "1 h", 86400: "1 d"}.get(seconds) or display.duration(seconds),
-    moment=_moment,
-    ago=_ago,
+    moment=display.moment,
+    ago=display.ago,
     json=_json,
     sentence=_sentence,
 )
