@@ -1,6 +1,5 @@
 """The daemon's Unix socket. Any local user may connect, so each is known by its credentials and bounded."""
 
-import fcntl
 import logging
 import os
 import resource
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from ..core import errors
 from ..core.errors import BadInput, Unavailable, WarpwatchError
+from ..core.home import try_lock
 from ..core.rate import RateLimit
 from ..probe import wire
 from ..probe.wire import Message
@@ -187,11 +187,9 @@ def _listen(path: Path) -> tuple[int, socket.socket]:
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
         lock_file = os.open(f"{path}.lock", os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-        try:
-            fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(lock_file):
             os.close(lock_file)
-            raise Unavailable(f"another daemon listens at {path}: stop it, or set WARPWATCH_SOCKET") from None
+            raise Unavailable(f"another daemon listens at {path}: stop it, or set WARPWATCH_SOCKET")
         if path.is_socket():
             path.unlink()
         listener = socket.socket(socket.AF_UNIX)
