@@ -13,7 +13,7 @@ from sqlalchemy import exc
 from starlette.requests import ClientDisconnect
 
 from ..core.errors import HTTP_STATUS, WarpwatchError
-from ..core.home import admin_token
+from ..core.process.home import admin_token
 from ..core.settings import Settings
 from ..core.text import printable
 from ..core.version import VERSION

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from ..core.access import Caller, Role
 from ..core.errors import Forbidden, RateLimited, Unauthorized
-from ..core.rate import RateLimit
+from ..core.process.rate import RateLimit
 from ..core.text import either
+from ..core.wire.access import Caller, Role
 from .store.database import Store
 from .store.sessions import token_digest_of
 from .store.tokens import digest_of, find_caller, revocations

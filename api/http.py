@@ -7,8 +7,8 @@ import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.dependencies.utils import get_flat_params
 
-from ..core.client import API
 from ..core.errors import HTTP_STATUS, BadInput, TooLarge
+from ..core.process.client import API
 from ..core.settings import Settings
 from ..core.text import MAX_NAME
 from .store.database import Store

@@ -12,9 +12,9 @@ from types import ModuleType
 
 import uvicorn
 
-from ..core.client import is_loopback
 from ..core.errors import BadInput, Unavailable
-from ..core.home import Address
+from ..core.process.client import is_loopback
+from ..core.process.home import Address
 from ..core.settings import Settings
 from .app import create_app
 from .store.database import Store, database_url

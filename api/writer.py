@@ -5,8 +5,8 @@ import time
 
 from sqlalchemy import exc
 
-from ..core.batch import Receipt, Upload
 from ..core.errors import Unavailable
+from ..core.wire.batch import Receipt, Upload
 from .store.database import Store
 from .store.ingest import ingest
 

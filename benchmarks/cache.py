@@ -20,9 +20,9 @@ from warpwatch.api.store.database import Store
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.periods import read_period
 from warpwatch.api.store.sums import Selection
-from warpwatch.core.batch import Upload
-from warpwatch.core.cache import Reuse
-from warpwatch.core.cache_curve import build_curve
+from warpwatch.core.figures.cache_curve import build_curve
+from warpwatch.core.wire.batch import Upload
+from warpwatch.core.wire.cache import Reuse
 from warpwatch.probe import cache as telemetry
 from warpwatch.probe.reuse import ReuseSampler
 from warpwatch.workloads.cache.embedding import EmbeddingCache

@@ -18,10 +18,10 @@ from warpwatch.api.store.database import Store, database_url, is_postgres
 from warpwatch.api.store.tables import tokens
 from warpwatch.api.store.tokens import digest_of
 from warpwatch.api.store.upsert import upsert
-from warpwatch.core.batch import Upload
-from warpwatch.core.client import Client
-from warpwatch.core.home import admin_token, new_secret
+from warpwatch.core.process.client import Client
+from warpwatch.core.process.home import admin_token, new_secret
 from warpwatch.core.settings import Settings
+from warpwatch.core.wire.batch import Upload
 from warpwatch.workloads.fleet import Fleet
 from warpwatch.workloads.fleet.hardware import A100, H100, L40S, Block
 

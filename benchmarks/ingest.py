@@ -9,7 +9,7 @@ import time
 
 from benchmarks.fleets import DATABASES, empty_database, enrol, large_fleet, requests_of, send_minutes, served
 from benchmarks.measure import pss_mib, report
-from warpwatch.core.answers import Ranking
+from warpwatch.core.answers.usage import Ranking
 
 GPUS = 100_000
 TARGET_GPUS = 250_000

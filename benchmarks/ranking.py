@@ -20,8 +20,8 @@ from benchmarks.measure import median_seconds, report
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
 from warpwatch.cli.demo_history import load_history
-from warpwatch.core.answers import Ranking
-from warpwatch.core.metrics import SM_OCCUPANCY
+from warpwatch.core.answers.usage import Ranking
+from warpwatch.core.figures.metrics import SM_OCCUPANCY
 from warpwatch.core.times import DAY, HOUR, MINUTE
 
 GPUS = 1024

@@ -22,12 +22,12 @@ from benchmarks.measure import WARPWATCH, cpu_seconds, median_seconds, pss_mib, 
 from benchmarks.trace_peer import TUNED, seconds_to_file
 from warpwatch.api.store import captures, kernels, targets, tokens
 from warpwatch.api.store.database import Store, database_url
-from warpwatch.core.access import TokenRequest
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.records import Owner
 from warpwatch.core.report import Kernel
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import POLL_S, Kernels, Target, Targets, Trace, TraceOptions
+from warpwatch.core.wire.access import TokenRequest
+from warpwatch.core.wire.tracing import POLL_S, Kernels, Target, Targets, Trace, TraceOptions
 
 JOB = Path(__file__).with_name("trace_job.py")
 TRACES = 7

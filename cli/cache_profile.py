@@ -13,9 +13,9 @@ from typer.core import TyperCommand
 
 from ..core.display import number, percent, size
 from ..core.errors import BadInput, WarpwatchError
-from ..core.gpu_sums import GpuSums
 from ..core.settings import load_settings
 from ..core.version import VERSION
+from ..core.wire.gpu_sums import GpuSums
 from .cache_options import Device, Seed, option, require_torch
 from .command import JsonFlag
 from .output import print_json, progress, say, warn

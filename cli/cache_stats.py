@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..core.cache import TIERS
-from ..core.cache_answers import CacheFigures, Caches, CacheTable
+from ..core.answers.caches import CacheFigures, Caches, CacheTable
 from ..core.display import DASH, duration, number, percent
 from ..core.errors import BadInput
+from ..core.wire.cache import TIERS
 from . import options, views
 from .command import JsonFlag
 from .output import print_json, print_table, say

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..core import lifecycle
 from ..core.display import duration, number, percent
 from ..core.errors import Unavailable
+from ..core.process import lifecycle
 from ..core.times import parse_duration
 from .cache_options import Device, Seed, option, require_torch
 from .command import JsonFlag

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from ..core.client import Client
 from ..core.errors import Unavailable
-from ..core.home import admin_token, give_back, running_server
+from ..core.process.client import Client
+from ..core.process.home import admin_token, give_back, running_server
 from ..core.settings import Settings, load_settings, misspelt_variables
 from .output import warn
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from ..core import lifecycle
 from ..core.errors import BadInput
-from ..core.home import running_server
+from ..core.process import lifecycle
+from ..core.process.home import running_server
 from ..core.settings import load_settings
 from ..daemon.service import Daemon
 from . import options

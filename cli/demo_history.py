@@ -7,8 +7,8 @@ from ..api.store.hosts import store_hosts
 from ..api.store.ingest import ingest
 from ..api.store.periods import HORIZON, Horizon
 from ..api.store.state import write_state
-from ..core.batch import MAX_BATCHES, MAX_ROWS, Batch, Upload
 from ..core.times import DAY, HOUR, MINUTE
+from ..core.wire.batch import MAX_BATCHES, MAX_ROWS, Batch, Upload
 from ..workloads.fleet import Fleet
 
 

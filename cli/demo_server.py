@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from ..api.store.database import Store, database_url
 from ..api.writer import Writer
-from ..core import lifecycle
-from ..core.batch import Receipt, Upload
-from ..core.client import Client
 from ..core.errors import Unavailable, WarpwatchError
-from ..core.home import ADMIN_TOKEN, admin_token, running_server, try_lock
+from ..core.process import lifecycle
+from ..core.process.client import Client
+from ..core.process.home import ADMIN_TOKEN, admin_token, running_server, try_lock
 from ..core.settings import Settings
 from ..core.times import HOUR, MINUTE
+from ..core.wire.batch import Receipt, Upload
 from ..daemon.service import Daemon
 from ..workloads.fleet import Fleet, catalog
 from .demo_history import load_history, uploads

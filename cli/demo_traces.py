@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from ..api.store import captures
 from ..api.store.captures import Key, NewCapture
 from ..api.store.database import Store
-from ..core.client import Client
+from ..core.process.client import Client
 from ..core.times import MINUTE
-from ..core.tracing import Outcome, TraceOptions
+from ..core.wire.tracing import Outcome, TraceOptions
 from ..workloads.fleet import Fleet, catalog, traces
 from ..workloads.fleet.hardware import Slot
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from ..api import housekeeping
 from ..api.auth import LINK_CODE
 from ..api.server import serving
-from ..core.home import ADMIN_TOKEN, Address, advertise
+from ..core.process.home import ADMIN_TOKEN, Address, advertise
 from ..core.settings import Settings
 from ..dashboards import site
 

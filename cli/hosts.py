@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..core import display
-from ..core.answers import Host, Hosts
+from ..core.answers.usage import Host, Hosts
 from . import options, views
 from .command import CsvFlag, JsonFlag, new_app
 from .connect import connect

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from ..core import display
-from ..core.answers import Job, Jobs
+from ..core.answers.usage import Job, Jobs
 from . import options, views
 from .command import CsvFlag, JsonFlag, new_app
 from .connect import connect

@@ -1,7 +1,7 @@
 """`warpwatch kernels`"""
 
 from ..core import display
-from ..core.tracing import FleetKernel, Kernels
+from ..core.wire.tracing import FleetKernel, Kernels
 from . import options, views
 from .command import CsvFlag, JsonFlag, new_app
 from .connect import connect

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..core import lifecycle
 from ..core.errors import BadInput, Unavailable
+from ..core.process import lifecycle
 from ..core.settings import load_settings
 from ..core.times import parse_duration
 from ..daemon.recording.writer import write_recording

@@ -1,7 +1,7 @@
 """`warpwatch serve`"""
 
-from ..core import lifecycle
 from ..core.errors import Unavailable
+from ..core.process import lifecycle
 from ..core.settings import load_settings
 from . import options
 from .command import new_app

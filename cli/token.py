@@ -6,7 +6,7 @@ from urllib.parse import quote
 from typer import Argument, Option
 
 from ..core import display
-from ..core.access import NewToken, Token, Tokens
+from ..core.wire.access import NewToken, Token, Tokens
 from . import options, views
 from .command import JsonFlag, new_app
 from .connect import connect

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from ..core import display
-from ..core.answers import RankedRow, Ranking
+from ..core.answers.usage import RankedRow, Ranking
 from . import options, views
 from .command import CsvFlag, JsonFlag, new_app
 from .connect import connect

@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..collectors.procfs import Procfs
-from ..core.client import Client
 from ..core.errors import BadInput, NotFound
+from ..core.process.client import Client
 from ..core.settings import load_settings
 from ..core.times import parse_duration
-from ..core.tracing import DEFAULT_RANKS, MAX_DURATION_MS, MAX_RANKS, MAX_STEPS, Trace, TraceRequest
+from ..core.wire.tracing import DEFAULT_RANKS, MAX_DURATION_MS, MAX_RANKS, MAX_STEPS, Trace, TraceRequest
 from ..daemon.tracing.starting import time_to_appear
 from . import options
 from .command import JsonFlag, new_app

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import typer
 
-from ..core.client import Client
 from ..core.errors import Unavailable
-from ..core.tracing import Capture, IoCapture, Trace
+from ..core.process.client import Client
+from ..core.wire.tracing import Capture, IoCapture, Trace
 from .io_view import print_io_reports
 from .output import print_json, progress, say, warn
 from .report_view import print_report

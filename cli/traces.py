@@ -9,10 +9,10 @@ import urllib3
 from typer import Argument, Context, Option
 
 from ..core import display
-from ..core.client import API, Client
 from ..core.errors import BadInput, NotFound, TooLarge, Unavailable
+from ..core.process.client import API, Client
 from ..core.text import clean_name
-from ..core.tracing import MAX_TRACE_BYTES, Capture, IoCapture, Trace, Traces, TraceSummary
+from ..core.wire.tracing import MAX_TRACE_BYTES, Capture, IoCapture, Trace, Traces, TraceSummary
 from . import options, trace_view, views
 from .command import CsvFlag, JsonFlag, new_app
 from .connect import connect

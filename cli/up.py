@@ -1,8 +1,8 @@
 """`warpwatch up`"""
 
-from ..core import lifecycle
 from ..core.errors import Unavailable
-from ..core.home import admin_token, advertised
+from ..core.process import lifecycle
+from ..core.process.home import admin_token, advertised
 from ..core.settings import load_settings
 from . import options
 from .command import new_app

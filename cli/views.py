@@ -7,9 +7,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from ..core import display
-from ..core.answers import Figures
-from ..core.batch import Origin
+from ..core.answers.usage import Figures
 from ..core.export import write_csv
+from ..core.wire.batch import Origin
 from .output import print_json, say
 
 FIGURE_HEADERS = (

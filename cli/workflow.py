@@ -6,7 +6,7 @@ from urllib.parse import quote
 from typer import Argument, Option
 
 from ..core import display
-from ..core.answers import Comparison, WorkflowDetail
+from ..core.answers.usage import Comparison, WorkflowDetail
 from . import options, views
 from .command import JsonFlag, new_app
 from .connect import connect

@@ -6,10 +6,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from .batch import Name
 from .errors import BadInput
 from .records import Owner
 from .text import clean_name
+from .wire.batch import Name
 
 
 class Rename(Struct, forbid_unknown_fields=True):

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from ..core.batch import Charge, UsageRow
-from ..core.metrics import Values, fold
+from ..core.figures.metrics import Values, fold
 from ..core.records import Owner
 from ..core.times import MINUTE
+from ..core.wire.batch import Charge, UsageRow
 
 MINUTE_US = MINUTE * 1_000_000
 OTHER = "(other)"

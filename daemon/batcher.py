@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from ..core.batch import FORMAT, MAX_ROWS, Batch, GpuStatus, HostStatus, Span, Xid
 from ..core.records import GpuSample, Health
 from ..core.settings import Settings
 from ..core.text import clean_name, printable
 from ..core.version import VERSION
+from ..core.wire.batch import FORMAT, MAX_ROWS, Batch, GpuStatus, HostStatus, Span, Xid
 from .aggregate import Aggregator, OwnerLimit
 from .sampler import Tick
 

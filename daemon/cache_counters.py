@@ -11,19 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ..collectors.owners.attribution import Identity
-from ..core.batch import clean_owner
-from ..core.cache import (
-    MAX_COUNT,
-    MAX_RANK,
-    MAX_STAGES,
-    MAX_TABLES,
-    CacheRow,
-    TableReport,
-)
 from ..core.errors import BadInput
 from ..core.records import UNATTRIBUTED, Health, Owner
 from ..core.text import clean_name
 from ..core.times import MINUTE
+from ..core.wire.batch import clean_owner
+from ..core.wire.cache import MAX_COUNT, MAX_RANK, MAX_STAGES, MAX_TABLES, CacheRow, TableReport
 from ..probe.wire import Message
 from .local_socket import Handler, Peer
 

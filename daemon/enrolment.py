@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable
 
-from ..core.access import JOIN_PREFIX, Enrolment, Token
-from ..core.client import Client
-from ..core.home import secret_file
+from ..core.process.client import Client
+from ..core.process.home import secret_file
 from ..core.settings import Settings
+from ..core.wire.access import JOIN_PREFIX, Enrolment, Token
 
 
 def host_client(settings: Settings, given: Client) -> tuple[Client, Callable[[], None] | None]:

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from ..core.errors import Unavailable
-from ..core.exposition import CONTENT_TYPE, Gauge, expose
 from ..core.settings import Settings
+from ..core.wire.exposition import CONTENT_TYPE, Gauge, expose
 from .sampler import Tick
 
 MISSED_TICKS = 3

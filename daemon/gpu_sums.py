@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import msgspec
 
 from ..core.errors import NotFound
-from ..core.gpu_sums import GPU_FIGURES, GpuSums
 from ..core.records import GpuSample
+from ..core.wire.gpu_sums import GPU_FIGURES, GpuSums
 from ..probe.wire import Message
 from .local_socket import Handler, Peer
 

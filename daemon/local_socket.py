@@ -14,8 +14,8 @@ from pathlib import Path
 
 from ..core import errors
 from ..core.errors import BadInput, Unavailable, WarpwatchError
-from ..core.home import try_lock
-from ..core.rate import RateLimit
+from ..core.process.home import try_lock
+from ..core.process.rate import RateLimit
 from ..probe import wire
 from ..probe.wire import Message
 

@@ -13,11 +13,11 @@ from msgspec.structs import astuple, replace
 from ..collectors.gpu.monitor import GpuMonitor
 from ..collectors.job_load import JobLoads
 from ..collectors.owners.attribution import Attribution
-from ..core.batch import Charge, clean_owner
-from ..core.metrics import METRICS, Values
+from ..core.figures.metrics import METRICS, Values
 from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner, Reading
 from ..core.settings import Settings
 from ..core.text import clean_name
+from ..core.wire.batch import Charge, clean_owner
 from .guard import Guard
 
 STALL_INTERVALS = 10

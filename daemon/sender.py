@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..core.batch import Receipt, encode_upload
-from ..core.client import Client
 from ..core.errors import BadInput, Forbidden, Unauthorized, WarpwatchError
+from ..core.process.client import Client
+from ..core.wire.batch import Receipt, encode_upload
 from .spool import Entry, Spool
 
 BATCHES_PER_REQUEST = 200

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 
-from ..core.batch import FORMAT, Batch
-from ..core.client import Client
-from ..core.home import give_back
-from ..core.lifecycle import allow_silence, notify
+from ..core.process.client import Client
+from ..core.process.home import give_back
+from ..core.process.lifecycle import allow_silence, notify
 from ..core.settings import Settings
+from ..core.wire.batch import FORMAT, Batch
 from .aggregate import MINUTE_US
 from .batcher import Batcher
 from .cache_counters import CacheCounters

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.batch import Batch, Mark
 from ..core.errors import BadInput, Unavailable
-from ..core.home import try_lock
+from ..core.process.home import try_lock
 from ..core.records import Health
+from ..core.wire.batch import Batch, Mark
 
 KEPT_SENT = 6_000  # two days or more, to refill a database that was restored from a backup
 KEPT_REJECTED = 100

@@ -15,8 +15,8 @@ from ..api.store.ranking import RankingOptions, rank, ranking_of, sum_groups
 from ..api.store.sums import Selection
 from ..api.store.targets import live_workflows
 from ..core import display
-from ..core.answers import Grouping, RankedRow, Ranking
-from ..core.verdicts import LOW_WARP_FILL
+from ..core.answers.usage import Grouping, RankedRow, Ranking
+from ..core.figures.verdicts import LOW_WARP_FILL
 from . import charts
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 from .glossary import VERDICTS

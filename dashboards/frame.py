@@ -16,11 +16,11 @@ from sqlalchemy import exc
 from ..api.app import explain
 from ..api.auth import csrf_token, session_secret
 from ..core import display
-from ..core.access import Caller
 from ..core.errors import WarpwatchError
 from ..core.export import write_csv
 from ..core.report import TITLES
 from ..core.text import printable
+from ..core.wire.access import Caller
 from . import glossary
 from .assets import asset_url, plotly_style_ids
 from .links import FILTERS, Links, url

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..core import verdicts
 from ..core.display import percent
+from ..core.figures import verdicts
 
 
 class Term(NamedTuple):

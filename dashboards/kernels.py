@@ -7,7 +7,7 @@ from ..api.http import Limit, Offset, Selected, Since, TheStore, Until
 from ..api.store.kernels import rank_kernels
 from ..api.store.names import list_names
 from ..api.store.periods import read_period
-from ..core.tracing import FleetKernel
+from ..core.wire.tracing import FleetKernel
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
 router = page_router()

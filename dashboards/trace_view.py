@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from ..core.client import API
+from ..core.process.client import API
 from ..core.report import Device, Finding, Report
-from ..core.tracing import Capture, Trace
+from ..core.wire.tracing import Capture, Trace
 
 _BREAKDOWN = ("compute", "exposed_communication", "exposed_copy", "stall", "launch_gap", "other_idle")
 

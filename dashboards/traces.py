@@ -9,7 +9,7 @@ from ..api.http import Limit, Offset, TheStore, name_query
 from ..api.routes.traces import Id
 from ..api.store.periods import Period
 from ..api.store.traces import list_traces, read_trace
-from ..core.tracing import TraceSummary
+from ..core.wire.tracing import TraceSummary
 from . import io_charts, perfetto
 from .frame import page_router, render
 from .trace_view import TraceView

@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import Any
 
 from ..api.store.heatmap import Heatmap, HeatRow
-from ..core.answers import Comparison, WorkflowDetail
-from ..core.cache_answers import Caches
+from ..core.answers.caches import Caches
+from ..core.answers.usage import Comparison, WorkflowDetail
 from .charts import PERCENT_AXIS, SERIES, Figure, line, lines, stamp, text, vertical_line
 from .glossary import TERMS
 

@@ -16,10 +16,10 @@ from ..api.store.sums import Selection
 from ..api.store.targets import live_jobs
 from ..api.store.traces import list_traces, may_read
 from ..api.store.workflows import compare, describe_workflow
-from ..core.access import Caller
-from ..core.answers import Comparison, Job, Jobs
+from ..core.answers.usage import Comparison, Job, Jobs
 from ..core.errors import BadInput, NotFound
-from ..core.tracing import Traces
+from ..core.wire.access import Caller
+from ..core.wire.tracing import Traces
 from . import usage_charts
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 

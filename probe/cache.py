@@ -111,7 +111,7 @@ class Meter:
             self.ignored += 1
 
     def take(self) -> dict[str, Any] | None:
-        """The counts since the last call, as core/cache.py's `TableReport`."""
+        """The counts since the last call, as core/wire/cache.py's `TableReport`."""
         now = monotonic()
         with _lock:
             if now - self._asked_at > STALE_S:

@@ -26,7 +26,7 @@ class ReuseSampler:
     """Counts each distinct key of a batch once, as hit rates do."""
 
     def __init__(self, tracked_keys: int = TRACKED_KEYS) -> None:
-        # Plain numbers, as core/cache.py's `Reuse`, so that the thread that sends them needs no torch.
+        # Plain numbers, as core/wire/cache.py's `Reuse`, so that the thread that sends them needs no torch.
         self.summary: dict[str, Any] | None = None
         self._measured_at = monotonic()
         self.skipped_batches = 0

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from fastapi import Path, Request, Response
 
-from ...core.access import Enrolment, NewToken, ServerInfo, Token, TokenRequest, Tokens
-from ...core.batch import FORMAT
 from ...core.rules import Rules
 from ...core.version import VERSION
+from ...core.wire.access import Enrolment, NewToken, ServerInfo, Token, TokenRequest, Tokens
+from ...core.wire.batch import FORMAT
 from ..auth import Admin, Anyone, Joiner, Viewer
 from ..http import NAME_RULES, Limit, Offset, TheStore, documents, json_body, new_router, respond
 from ..store import labels, tokens

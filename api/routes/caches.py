@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from ...core.cache import MAX_RANK
-from ...core.cache_answers import Caches
+from ...core.answers.caches import Caches
+from ...core.wire.cache import MAX_RANK
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
 from ..store.caches import describe_caches

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from ...core.answers import Hosts, HostState, Jobs
+from ...core.answers.usage import Hosts, HostState, Jobs
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, name_query, new_router, respond
 from ..store.hosts import list_hosts

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, Request, Response
 
-from ...core.batch import MAX_UPLOAD_BYTES, Receipt, Span, Upload, decode_upload
+from ...core.wire.batch import MAX_UPLOAD_BYTES, Receipt, Span, Upload, decode_upload
 from ..auth import HostDaemon, check_host
 from ..http import TheStore, documents, name_query, new_router, read_bytes, respond
 from ..store.ledger import stored_spans

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from ...core.tracing import Kernels
+from ...core.wire.tracing import Kernels
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
 from ..store.kernels import rank_kernels

@@ -9,9 +9,9 @@ from functools import partial
 import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
-from ...core.exposition import CONTENT_TYPE, Gauge, expose
-from ...core.metrics import GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY
+from ...core.figures.metrics import GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY
 from ...core.times import MINUTE
+from ...core.wire.exposition import CONTENT_TYPE, Gauge, expose
 from ..auth import Viewer
 from ..http import TheStore
 from ..store import recent

@@ -6,8 +6,8 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
-from ...core.access import Caller
-from ...core.tracing import POLL_S, Claim, Order, Outcome, Targets
+from ...core.wire.access import Caller
+from ...core.wire.tracing import POLL_S, Claim, Order, Outcome, Targets
 from ..auth import HostDaemon, check_host
 from ..http import documents, json_body, new_router, respond
 from ..store.captures import Key, claim_orders, store_outcome

@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from ...core.errors import BadInput
-from ...core.tracing import Trace, TraceRequest, Traces
+from ...core.wire.tracing import Trace, TraceRequest, Traces
 from ..auth import User
 from ..http import (
     NAME_RULES,

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Response
 from msgspec.structs import replace
 
-from ...core.answers import Comparison, Grouping, Ranking, SortKey, WorkflowDetail
-from ...core.verdicts import LOW_WARP_FILL, Verdict
+from ...core.answers.usage import Comparison, Grouping, Ranking, SortKey, WorkflowDetail
+from ...core.figures.verdicts import LOW_WARP_FILL, Verdict
 from ..auth import Viewer
 from ..http import NAME_RULES, Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
 from ..store.periods import read_period

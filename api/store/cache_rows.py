@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from ...core.batch import Batch, clean_owner
-from ...core.cache import MAX_COUNT, MISS_STAGE, TIERS, CacheRow, TableReport
 from ...core.text import clean_name
 from ...core.times import DAY, HOUR, MINUTE
+from ...core.wire.batch import Batch, clean_owner
+from ...core.wire.cache import MAX_COUNT, MISS_STAGE, TIERS, CacheRow, TableReport
 from .database import Store
 from .labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
 from .periods import Horizon

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ...core.cache import TIERS, Tier
+from ...core.wire.cache import TIERS, Tier
 from .cache_rows import SPANS, cache_ranks
 from .periods import Period, cover
 from .sums import Selection

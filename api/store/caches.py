@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from ...core.batch import Origin
-from ...core.cache import TIERS, Reuse, Tier
-from ...core.cache_answers import CacheFigures, CachePoint, Caches, CacheTable, StageTime, TierCounts
-from ...core.cache_curve import build_curve
-from ...core.metrics import SM_ACTIVE, Totals
+from ...core.answers.caches import CacheFigures, CachePoint, Caches, CacheTable, StageTime, TierCounts
+from ...core.figures.cache_curve import build_curve
+from ...core.figures.metrics import SM_ACTIVE, Totals
 from ...core.text import clean_name
 from ...core.times import to_datetime
+from ...core.wire.batch import Origin
+from ...core.wire.cache import TIERS, Reuse, Tier
 from .cache_rows import cache_counts, cache_ranks, cache_stages, caches
 from .cache_sums import Scope, Sums, hit_rate, miss_time_share, rows_in, summed, tier_counts
 from .periods import Period, read_horizon

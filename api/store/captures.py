@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from ...core.batch import clean_owner
 from ...core.errors import Conflict, NotFound
 from ...core.records import Owner
 from ...core.text import printable
-from ...core.tracing import SILENCE_S, Claim, Order, Outcome, State, TraceOptions
+from ...core.wire.batch import clean_owner
+from ...core.wire.tracing import SILENCE_S, Claim, Order, Outcome, State, TraceOptions
 from .trace_tables import captures, traces
 
 Kind = Literal["timeline", "io"]

@@ -8,10 +8,10 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ...core.answers import Dated
-from ...core.batch import HostStatus, Origin
-from ...core.metrics import RANKED
+from ...core.answers.usage import Dated
+from ...core.figures.metrics import RANKED
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
+from ...core.wire.batch import HostStatus, Origin
 from .periods import Period, read_horizon
 from .sums import Selection, select_jobs, totals_by, usage_rows
 from .tables import hosts, jobs, labelsets

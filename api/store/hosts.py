@@ -9,10 +9,10 @@ import msgspec
 import sqlalchemy as sa
 
 from ...core import display
-from ...core.answers import Host, Hosts, HostState, XidEvent
-from ...core.batch import Batch, HostStatus
+from ...core.answers.usage import Host, Hosts, HostState, XidEvent
 from ...core.records import Health
 from ...core.times import DAY, MINUTE, WEEK, to_datetime
+from ...core.wire.batch import Batch, HostStatus
 from .tables import hosts, streams, xids
 from .upsert import REPLACE, upsert
 

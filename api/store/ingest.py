@@ -2,7 +2,7 @@
 
 import time
 
-from ...core.batch import Batch, Receipt, Upload
+from ...core.wire.batch import Batch, Receipt, Upload
 from .cache_rows import store_caches
 from .database import Store, content_id, lock
 from .hosts import store_hosts

@@ -6,8 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ...core.answers import Job, Jobs, figures
-from ...core.metrics import Totals
+from ...core.answers.usage import Job, Jobs, figures
+from ...core.figures.metrics import Totals
 from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
 from .labels import job_id

@@ -7,11 +7,11 @@ from operator import add
 import msgspec
 import sqlalchemy as sa
 
-from ...core.batch import Origin
-from ...core.metrics import US_PER_HOUR
+from ...core.figures.metrics import US_PER_HOUR
 from ...core.report import Kernel, Report
 from ...core.text import printable
-from ...core.tracing import FleetKernel, Kernels, KernelUse
+from ...core.wire.batch import Origin
+from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
 from .captures import Key
 from .database import content_id, is_postgres, lock
 from .labels import read_rules

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from ...core.batch import Origin
 from ...core.records import Owner
 from ...core.rules import Rules
+from ...core.wire.batch import Origin
 from .database import content_id, lock
 from .state import read_state, write_state
 from .tables import jobs, labelsets

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import sqlalchemy as sa
 
-from ...core.batch import Batch, Mark, Receipt, Span, Upload
 from ...core.errors import Conflict
+from ...core.wire.batch import Batch, Mark, Receipt, Span, Upload
 from .tables import spans, streams
 from .upsert import GREATEST, REPLACE, upsert
 

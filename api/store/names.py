@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ...core.batch import Origin
+from ...core.wire.batch import Origin
 from .sums import Selection
 from .tables import labelsets
 

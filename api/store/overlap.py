@@ -5,8 +5,8 @@ from collections import defaultdict
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ...core.batch import Batch, UsageRow
 from ...core.times import MINUTE
+from ...core.wire.batch import Batch, UsageRow
 from .tables import spans
 
 _MINUTE_MS = MINUTE * 1000

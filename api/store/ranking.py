@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ...core import metrics
-from ...core.answers import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
-from ...core.batch import Origin
-from ...core.metrics import US_PER_HOUR, Totals
-from ...core.verdicts import LOW_WARP_FILL, Verdict, judge
+from ...core.answers.usage import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
+from ...core.figures import metrics
+from ...core.figures.metrics import US_PER_HOUR, Totals
+from ...core.figures.verdicts import LOW_WARP_FILL, Verdict, judge
+from ...core.wire.batch import Origin
 from .database import STATEMENTS_KEPT, fetch_all
 from .periods import Period
 from .sums import Selection, by_label_set, regroup, usage_rows

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import sqlalchemy as sa
 
-from ...core.metrics import NAMES, RANKED, Totals
+from ...core.figures.metrics import NAMES, RANKED, Totals
+from ...core.figures.verdicts import IDLE
 from ...core.times import DAY, MINUTE
-from ...core.verdicts import IDLE
 from .hosts import MISSED_FLUSHES, host_state
 from .tables import gpu_minutes, hosts, labelsets, xids
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import sqlalchemy as sa
 
-from ...core.batch import Batch
-from ...core.metrics import NAMES, RANKED
+from ...core.figures.metrics import NAMES, RANKED
 from ...core.times import DAY, HOUR, MINUTE, WEEK
+from ...core.wire.batch import Batch
 from .labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
 from .periods import Horizon
 from .tables import gpu_minutes, job_usage, usage

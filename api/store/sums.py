@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ...core.metrics import NAMES, RANKED, Totals
+from ...core.figures.metrics import NAMES, RANKED, Totals
 from ...core.times import MINUTE, WEEK
 from .database import STATEMENTS_KEPT, fetch_all
 from .periods import Period, cover

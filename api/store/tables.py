@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from ...core.metrics import NAMES, RANKED
+from ...core.figures.metrics import NAMES, RANKED
 
 metadata = sa.MetaData()
 

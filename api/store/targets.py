@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 import msgspec
 import sqlalchemy as sa
 
-from ...core.batch import clean_owner
 from ...core.records import Owner
-from ...core.tracing import POLL_S, Targets
+from ...core.wire.batch import clean_owner
+from ...core.wire.tracing import POLL_S, Targets
 from .labels import read_rules
 from .sums import Selection
 from .trace_tables import target_hosts, targets

@@ -5,10 +5,10 @@ import time
 
 import sqlalchemy as sa
 
-from ...core.access import Caller, Enrolment, NewToken, Token, TokenRequest, Tokens
 from ...core.errors import BadInput, Forbidden, NotFound
-from ...core.home import new_secret
+from ...core.process.home import new_secret
 from ...core.times import MINUTE, to_datetime
+from ...core.wire.access import Caller, Enrolment, NewToken, Token, TokenRequest, Tokens
 from .database import lock
 from .state import read_state, write_state
 from .tables import hosts, tokens

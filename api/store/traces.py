@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from ...core.access import Caller
-from ...core.client import API
 from ...core.errors import Forbidden, NotFound
 from ...core.io_report import IoReport, hide_processes
+from ...core.process.client import API
 from ...core.report import Report
 from ...core.rules import Rules
 from ...core.times import to_datetime
-from ...core.tracing import (
+from ...core.wire.access import Caller
+from ...core.wire.tracing import (
     SILENCE_S,
     Capture,
     IoCapture,

@@ -5,13 +5,13 @@ import difflib
 import msgspec
 import sqlalchemy as sa
 
-from ...core.answers import Comparison, Dated, Figures, InputOutput, Point, WorkflowDetail, figures
+from ...core.answers.usage import Comparison, Dated, Figures, InputOutput, Point, WorkflowDetail, figures
 from ...core.errors import NotFound
-from ...core.metrics import NAMES, RANKED, Totals
+from ...core.figures.metrics import NAMES, RANKED, Totals
+from ...core.figures.starvation import Starvation, likely_cause, page_cache_share
+from ...core.figures.verdicts import judge
 from ...core.records import JobLoad
-from ...core.starvation import Starvation, likely_cause, page_cache_share
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
-from ...core.verdicts import judge
 from .cache_sums import miss_cost
 from .periods import Period, read_horizon
 from .sums import Selection, select_jobs, totals_by

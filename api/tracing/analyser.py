@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from ...core.io_report import IoReport
 from ...core.report import Report
 from ...core.settings import Settings
-from ...core.tracing import HEARTBEAT_S, Outcome
+from ...core.wire.tracing import HEARTBEAT_S, Outcome
 from ..store.captures import Key, advance, fail, keep_alive
 from ..store.database import Store
 from ..store.kernels import store_kernels, traced_gpu_ns

@@ -10,12 +10,12 @@ import msgspec
 import sqlalchemy as sa
 from fastapi import FastAPI
 
-from ...core.access import Caller
 from ...core.errors import Conflict
 from ...core.settings import Settings
 from ...core.text import clean_name
 from ...core.times import DAY
-from ...core.tracing import Outcome, Trace, TraceRequest
+from ...core.wire.access import Caller
+from ...core.wire.tracing import Outcome, Trace, TraceRequest
 from ..auth import check_host
 from ..chores import repeat
 from ..store import captures

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core import display
-from ...core.access import Caller
 from ...core.errors import BadInput, Forbidden, NotFound, TooLarge, Unavailable
 from ...core.settings import Settings
 from ...core.times import HOUR
-from ...core.tracing import MAX_TRACE_BYTES, IoCapture
+from ...core.wire.access import Caller
+from ...core.wire.tracing import MAX_TRACE_BYTES, IoCapture
 from ..store.captures import Key
 from ..store.database import Store, lock
 from ..store.kernels import NAMES_LOCK

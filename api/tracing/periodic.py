@@ -2,7 +2,7 @@
 
 import time
 
-from ...core.tracing import TraceOptions
+from ...core.wire.tracing import TraceOptions
 from ..store.database import Store, lock
 from ..store.labels import read_rules
 from ..store.state import read_state, write_state

@@ -4,7 +4,7 @@ from ...core import display
 from ...core.io_report import IoReport
 from ...core.report import Report
 from ...core.text import printable
-from ...core.tracing import Outcome
+from ...core.wire.tracing import Outcome
 
 DISAGREEMENT = 0.25
 STACKS_ONLY = "The job has no probe, so these are Python stacks sampled by py-spy, which cannot see the GPU."

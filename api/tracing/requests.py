@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import msgspec
 import sqlalchemy as sa
 
-from ...core.access import Caller
 from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
-from ...core.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
+from ...core.wire.access import Caller
+from ...core.wire.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
 from ..store.captures import Key, NewCapture, create_trace, new_trace_id, open_traces, store_outcome
 from ..store.sums import Selection, select_jobs
 from ..store.tables import labelsets

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator
 
 from ...core import display
-from ...core.access import ServerInfo
-from ...core.batch import FORMAT
 from ...core.errors import Forbidden, Unauthorized, WarpwatchError
-from ...core.home import running_server
+from ...core.process.home import running_server
 from ...core.settings import Settings, misspelt_variables
+from ...core.wire.access import ServerInfo
+from ...core.wire.batch import FORMAT
 from .diagnosis import Check
 
 MOST_SKEW_S = 5.0

@@ -8,14 +8,14 @@ from statistics import median_low
 
 from msgspec import Struct
 
-from ...core.batch import FORMAT, MAX_ROWS, Batch, Span
-from ...core.metrics import US_PER_HOUR
+from ...core.figures.metrics import US_PER_HOUR
+from ...core.intervals import merged, outside
 from ...core.text import clean_name
 from ...core.times import MINUTE
+from ...core.wire.batch import FORMAT, MAX_ROWS, Batch, Span
 from ..aggregate import Aggregator, cut
 from .names import charge_of, id_in, name_in
 from .reader import Cells, Row
-from .spans import merged, outside
 
 GAP_STEPS = 10  # an interval this many times the usual step is a gap
 LONGEST_STEP_US = 25 * US_PER_HOUR  # a day, even when clocks change

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...core.errors import BadInput
-from ...core.metrics import NAMES
+from ...core.figures.metrics import NAMES
 
 OWNER = ("job", "workflow", "user", "team", "package", "cluster", "scheduler", "alias")
 LABELS = ("model", "max_warps", "source", "cause", *OWNER)

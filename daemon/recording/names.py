@@ -6,9 +6,9 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from ...core.batch import Charge
 from ...core.records import Cause, Owner
 from ...core.text import clean_name, from_spreadsheet_safe
+from ...core.wire.batch import Charge
 from .layout import LABELS, OWNER
 
 _CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}

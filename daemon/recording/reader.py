@@ -7,7 +7,7 @@ from itertools import repeat
 from pathlib import Path
 
 from ...core.errors import BadInput
-from ...core.metrics import METRICS, NAMES, RANKED, Metric, Values
+from ...core.figures.metrics import METRICS, NAMES, RANKED, Metric, Values
 from .layout import LABELS, Layout
 from .numbers import BadCell, decimal_marks, each_distinct, parse_number, parse_numbers
 from .table import Block, Table

@@ -12,10 +12,10 @@ from typing import IO, TypeVar
 
 import msgspec
 
-from ...core.batch import MAX_BATCHES, Receipt, Span, encode_upload
-from ...core.client import Client
 from ...core.errors import BadInput, RateLimited
-from ...core.metrics import US_PER_HOUR
+from ...core.figures.metrics import US_PER_HOUR
+from ...core.process.client import Client
+from ...core.wire.batch import MAX_BATCHES, Receipt, Span, encode_upload
 from .intervals import Charger, OutOfOrder, Tally
 from .reader import Reader, Row
 from .table import BLOCK_ROWS

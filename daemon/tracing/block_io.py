@@ -14,7 +14,7 @@ from ...collectors.owners.attribution import Identity
 from ...collectors.procfs import list_folder
 from ...core.errors import WarpwatchError
 from ...core.records import Holder
-from ...core.tracing import Outcome, TraceOptions
+from ...core.wire.tracing import Outcome, TraceOptions
 from .failure import CaptureFailed
 from .files import write_gzip
 

@@ -13,7 +13,7 @@ from ...collectors.gpu.monitor import GpuMonitor
 from ...collectors.owners.attribution import Attribution, Identity
 from ...collectors.procfs import Procfs
 from ...core.settings import Settings
-from ...core.tracing import PROBE_HINT, Order, Outcome
+from ...core.wire.tracing import PROBE_HINT, Order, Outcome
 from .block_io import capture_block_io
 from .failure import CaptureFailed, job_ended
 from .probes import Probes

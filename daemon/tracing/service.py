@@ -12,12 +12,12 @@ from typing import IO
 from ...collectors import tracefs
 from ...collectors.gpu.monitor import GpuMonitor
 from ...collectors.owners.attribution import Attribution
-from ...core.client import Client
 from ...core.errors import Unavailable, WarpwatchError
+from ...core.process.client import Client
 from ...core.records import GpuSample, Holder
 from ...core.settings import Settings
 from ...core.text import printable
-from ...core.tracing import HEARTBEAT_S, POLL_S, SILENCE_S, Claim, Order, Outcome, Target, Targets
+from ...core.wire.tracing import HEARTBEAT_S, POLL_S, SILENCE_S, Claim, Order, Outcome, Target, Targets
 from ..local_socket import Handler
 from .capturer import Capturer
 from .failure import CaptureFailed

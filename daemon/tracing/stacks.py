@@ -12,7 +12,7 @@ from typing import IO
 
 import msgspec
 
-from ...core.tracing import PROBE_HINT, Outcome, TraceOptions
+from ...core.wire.tracing import PROBE_HINT, Outcome, TraceOptions
 from .failure import CaptureFailed
 from .files import too_large, write_gzip
 

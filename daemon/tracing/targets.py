@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from ...collectors.owners.attribution import Attribution
 from ...collectors.procfs import Procfs
-from ...core.batch import clean_owner
 from ...core.records import Gpu, GpuSample, Holder, Owner, Reading
 from ...core.settings import Settings
-from ...core.tracing import MAX_TARGETS, Target
+from ...core.wire.batch import clean_owner
+from ...core.wire.tracing import MAX_TARGETS, Target
 from .torch_processes import HELPERS, TorchProcesses
 
 RECENT_SAMPLES = 30

@@ -9,7 +9,7 @@ from typing import IO, Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from ...core.tracing import MAX_DURATION_MS, MAX_TRACE_BYTES, Line, Outcome, TraceOptions
+from ...core.wire.tracing import MAX_DURATION_MS, MAX_TRACE_BYTES, Line, Outcome, TraceOptions
 from ...probe import wire
 from .failure import CaptureFailed, job_ended
 from .files import Event, too_large, with_additions, write_gzip

@@ -9,11 +9,11 @@ from tests.support.waiting import wait_for
 from warpwatch.api import auth
 from warpwatch.api.server import serving
 from warpwatch.api.store import tables
-from warpwatch.core.access import Enrolment, NewToken, ServerInfo, Token, Tokens
-from warpwatch.core.client import Client
 from warpwatch.core.errors import BadInput, Forbidden, RateLimited, Unauthorized, Unavailable, WarpwatchError
-from warpwatch.core.home import admin_token, new_secret
+from warpwatch.core.process.client import Client
+from warpwatch.core.process.home import admin_token, new_secret
 from warpwatch.core.settings import load_settings
+from warpwatch.core.wire.access import Enrolment, NewToken, ServerInfo, Token, Tokens
 
 READ, USER, HOST, ADMIN = {"viewer", "user"}, {"user"}, {"host"}, set()
 ALLOWED = {

@@ -16,13 +16,13 @@ from warpwatch.api.store.periods import Period, read_period
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.sums import Selection
 from warpwatch.cli.cache import app
-from warpwatch.core.batch import Upload
-from warpwatch.core.cache import MAX_COUNT, Reuse
-from warpwatch.core.cache_answers import Caches
+from warpwatch.core.answers.caches import Caches
 from warpwatch.core.errors import BadInput, NotFound
 from warpwatch.core.rules import Rename, Rules
 from warpwatch.core.settings import load_settings
 from warpwatch.core.times import DAY, HOUR
+from warpwatch.core.wire.batch import Upload
+from warpwatch.core.wire.cache import MAX_COUNT, Reuse
 
 CURVE = Reuse(lookups=1000, first_sightings=20, reuses=[0] * 80 + [900] + [0] * 7 + [80], sample_rate=1)
 

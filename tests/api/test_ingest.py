@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.batches import START, batch, send, use
-from warpwatch.core.answers import Hosts, Ranking
-from warpwatch.core.batch import MAX_UPLOAD_BYTES, GpuStatus, HostStatus, Mark, Receipt, Span, Xid
+from warpwatch.core.answers.usage import Hosts, Ranking
 from warpwatch.core.errors import BadInput, Conflict, TooLarge
 from warpwatch.core.records import Health
+from warpwatch.core.wire.batch import MAX_UPLOAD_BYTES, GpuStatus, HostStatus, Mark, Receipt, Span, Xid
 
 
 def stored_hours(client):

@@ -5,8 +5,8 @@ import pytest
 from tests.support.batches import batch, send, use
 from tests.support.prometheus import lint, needs_prometheus, parse
 from warpwatch.api.routes.prometheus import MOST_GROUPS
-from warpwatch.core.batch import HostStatus, Xid
 from warpwatch.core.errors import Unauthorized
+from warpwatch.core.wire.batch import HostStatus, Xid
 
 
 def scrape(server):

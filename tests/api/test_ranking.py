@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.batches import START, batch, send, use
-from warpwatch.core.answers import Comparison, Jobs, Ranking, WorkflowDetail
+from warpwatch.core.answers.usage import Comparison, Jobs, Ranking, WorkflowDetail
 from warpwatch.core.errors import BadInput, NotFound
 from warpwatch.core.rules import Rules
 

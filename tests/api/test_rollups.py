@@ -15,10 +15,10 @@ from warpwatch.api.store.periods import Period, cover, parse_moment, read_period
 from warpwatch.api.store.ranking import RankingOptions, rank
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.sums import Selection, totals_by
-from warpwatch.core.answers import Grouping
-from warpwatch.core.batch import Upload
+from warpwatch.core.answers.usage import Grouping
 from warpwatch.core.settings import load_settings
 from warpwatch.core.times import DAY, HOUR, MINUTE, WEEK
+from warpwatch.core.wire.batch import Upload
 
 minutes = st.sampled_from([0, 59, 60, 1439, 1440, 10079, 10080]) | st.integers(0, 3 * 10080)
 names = st.sampled_from(["a", "b", ""])

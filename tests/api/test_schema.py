@@ -10,10 +10,10 @@ import warpwatch.api.store
 from tests.support.batches import batch, send, use
 from warpwatch.api.store.database import Store, database_url
 from warpwatch.api.store.tables import metadata
-from warpwatch.core.access import NewToken
 from warpwatch.core.errors import Unavailable
 from warpwatch.core.rules import Rules
 from warpwatch.core.settings import load_settings
+from warpwatch.core.wire.access import NewToken
 
 
 def test_migrations_build_the_tables_that_queries_expect(store):

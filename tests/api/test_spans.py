@@ -10,9 +10,9 @@ from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups import FIVE_MINUTES, QUARTER_DAY
 from warpwatch.api.store.sums import Selection
 from warpwatch.api.store.tables import usage
-from warpwatch.core.batch import Upload
 from warpwatch.core.settings import load_settings
 from warpwatch.core.times import DAY, HOUR, MINUTE
+from warpwatch.core.wire.batch import Upload
 
 
 def add(store, *uses):

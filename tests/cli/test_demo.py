@@ -10,12 +10,12 @@ from tests.support.batches import batch, send, use
 from tests.support.waiting import wait_for
 from warpwatch.cli import demo_server
 from warpwatch.cli.demo_jobs import JOBS
-from warpwatch.core.answers import Ranking, WorkflowDetail
-from warpwatch.core.cache_answers import Caches
-from warpwatch.core.client import Client
+from warpwatch.core.answers.caches import Caches
+from warpwatch.core.answers.usage import Ranking, WorkflowDetail
 from warpwatch.core.errors import NotFound, Unavailable
+from warpwatch.core.process.client import Client
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import Kernels, Trace, Traces
+from warpwatch.core.wire.tracing import Kernels, Trace, Traces
 from warpwatch.workloads.fleet import Fleet, catalog, traces
 
 

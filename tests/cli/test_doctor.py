@@ -12,7 +12,7 @@ from tests.support.nvml import LOST, VERSION_MISMATCH
 from warpwatch.cli.doctor import app
 from warpwatch.cli.hardware import link
 from warpwatch.collectors.gpu import permission, pm_process
-from warpwatch.core.access import NewToken, TokenRequest
+from warpwatch.core.wire.access import NewToken, TokenRequest
 
 
 @pytest.fixture

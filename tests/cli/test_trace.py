@@ -17,10 +17,10 @@ import pytest
 
 from tests.support.tracing import JOB, RUN, Job, ended
 from tests.support.waiting import wait_for
-from warpwatch.core.access import NewToken, TokenRequest
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import Trace, Traces
+from warpwatch.core.wire.access import NewToken, TokenRequest
+from warpwatch.core.wire.tracing import Trace, Traces
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 RANK = """

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warpwatch.core.batch import Charge
 from warpwatch.core.records import Owner
+from warpwatch.core.wire.batch import Charge
 from warpwatch.daemon.aggregate import MOST_OWNERS_PER_USER, Aggregator, OwnerLimit
 
 CHARGE = Charge("0", Owner(workflow="w"))

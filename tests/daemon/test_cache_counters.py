@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from warpwatch.collectors.owners.attribution import Identity
-from warpwatch.core.cache import MAX_COUNT
 from warpwatch.core.errors import BadInput, NotFound
-from warpwatch.core.gpu_sums import GpuSums
 from warpwatch.core.records import UNATTRIBUTED, Gpu, GpuSample, Owner, Reading
+from warpwatch.core.wire.cache import MAX_COUNT
+from warpwatch.core.wire.gpu_sums import GpuSums
 from warpwatch.daemon import cache_counters
 from warpwatch.daemon.cache_counters import CacheCounters
 from warpwatch.daemon.gpu_sums import RunningSums

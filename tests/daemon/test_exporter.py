@@ -7,10 +7,10 @@ import urllib3
 
 from tests.support.prometheus import lint, needs_prometheus, parse
 from tests.support.waiting import wait_for
-from warpwatch.core.batch import Charge
 from warpwatch.core.errors import Unavailable
 from warpwatch.core.records import Gpu, GpuSample, Owner, Reading
 from warpwatch.core.settings import Settings
+from warpwatch.core.wire.batch import Charge
 from warpwatch.daemon import exporter
 from warpwatch.daemon.sampler import Share, Tick
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from tests.support.batches import START, batch, use
 from tests.support.waiting import wait_for
-from warpwatch.core.access import NewToken
-from warpwatch.core.answers import Ranking
+from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.errors import Unavailable
+from warpwatch.core.wire.access import NewToken
 from warpwatch.daemon.sender import Sender
 from warpwatch.daemon.spool import Spool
 

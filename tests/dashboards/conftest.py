@@ -1,7 +1,7 @@
 import pytest
 
 from warpwatch.api.server import serving
-from warpwatch.core.home import admin_token
+from warpwatch.core.process.home import admin_token
 from warpwatch.core.settings import load_settings
 from warpwatch.dashboards import site
 

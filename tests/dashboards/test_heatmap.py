@@ -3,8 +3,8 @@ import pytest
 from tests.support.batches import START, batch, send, use
 from warpwatch.api.store import heatmap
 from warpwatch.api.store.heatmap import Heatmap
-from warpwatch.core.batch import GpuStatus, HostStatus
 from warpwatch.core.errors import BadInput, NotFound
+from warpwatch.core.wire.batch import GpuStatus, HostStatus
 
 
 def heat(server, **query):

@@ -9,8 +9,8 @@ from tests.support.batches import START, batch, send, use
 from tests.support.pages import figures_of, text_of, visitor_of
 from tests.support.tracing import PlayedDaemon, target
 from warpwatch.cli.demo_history import load_history
-from warpwatch.core.answers import Ranking
-from warpwatch.core.batch import Batch
+from warpwatch.core.answers.usage import Ranking
+from warpwatch.core.wire.batch import Batch
 from warpwatch.workloads.fleet import Fleet, catalog
 
 STARVED = {"gpu_util": 0.5, "sm_active": 0.25, "sm_occupancy": 0.05}

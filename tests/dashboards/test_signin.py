@@ -5,7 +5,7 @@ import pytest
 from tests.support.pages import Visitor
 from warpwatch.api.auth import LINK_CODE
 from warpwatch.api.store import sessions, tables
-from warpwatch.core.access import NewToken, Token
+from warpwatch.core.wire.access import NewToken, Token
 from warpwatch.dashboards import assets, fleet, hosts, kernels, perfetto, reference, traces, workflow
 
 

@@ -4,8 +4,8 @@ from tests.support.block_traces import request, text_of
 from tests.support.pages import figures_of, visitor_of
 from tests.support.traces import training
 from tests.support.tracing import PlayedDaemon, ended, target, upload
-from warpwatch.core.access import NewToken
-from warpwatch.core.tracing import Trace
+from warpwatch.core.wire.access import NewToken
+from warpwatch.core.wire.tracing import Trace
 from warpwatch.dashboards import perfetto
 
 

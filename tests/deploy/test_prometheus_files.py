@@ -16,9 +16,9 @@ from tests.support.prometheus import Prometheus, needs_prometheus
 from tests.support.waiting import wait_for
 from warpwatch.api.store.database import Store, database_url
 from warpwatch.cli.demo_history import load_history
-from warpwatch.core.batch import HostStatus
 from warpwatch.core.records import Health
 from warpwatch.core.settings import load_settings
+from warpwatch.core.wire.batch import HostStatus
 from warpwatch.workloads.fleet import Fleet, catalog
 
 ROOT = Path(__file__).parents[2]

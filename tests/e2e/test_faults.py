@@ -15,12 +15,12 @@ from benchmarks.measure import family
 from tests.support.batches import START, batch, use
 from tests.support.postgres import Postgres, programs
 from tests.support.waiting import wait_for
-from warpwatch.core.access import NewToken
-from warpwatch.core.answers import Hosts, Ranking
-from warpwatch.core.batch import Batch, decode_upload, encode_upload
+from warpwatch.core.answers.usage import Hosts, Ranking
 from warpwatch.core.errors import Unavailable
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
+from warpwatch.core.wire.access import NewToken
+from warpwatch.core.wire.batch import Batch, decode_upload, encode_upload
 from warpwatch.daemon import sampler
 from warpwatch.daemon.batcher import Batcher
 from warpwatch.daemon.spool import Spool

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.waiting import wait_for
-from warpwatch.core.answers import Hosts, Ranking
+from warpwatch.core.answers.usage import Hosts, Ranking
 from warpwatch.core.errors import Forbidden, Unauthorized
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
 from warpwatch.daemon.local_socket import request
 

@@ -15,7 +15,7 @@ from tests.support.nvml import StandIn
 from tests.support.pages import chromium, sign_in
 from tests.support.tracing import RUN
 from tests.support.waiting import wait_for
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
 
 pytestmark = pytest.mark.skipif(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from warpwatch.core.answers import Hosts, Ranking, WorkflowDetail
+from warpwatch.core.answers.usage import Hosts, Ranking, WorkflowDetail
 from warpwatch.daemon.sender import Sender
 from warpwatch.daemon.spool import Spool
 

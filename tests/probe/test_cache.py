@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.waiting import wait_for
-from warpwatch.core import cache as records
+from warpwatch.core.wire import cache as records
 from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.probe import wire
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.support.caches import lru_hit_rate
-from warpwatch.core.cache_curve import build_curve
+from warpwatch.core.figures.cache_curve import build_curve
 from warpwatch.workloads.cache.keys import PowerLaw
 
 pytest.importorskip("fbgemm_gpu")

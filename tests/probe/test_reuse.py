@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from tests.support.caches import lru_hit_rate
-from warpwatch.core.cache import Reuse
-from warpwatch.core.cache_curve import build_curve
+from warpwatch.core.figures.cache_curve import build_curve
+from warpwatch.core.wire.cache import Reuse
 from warpwatch.probe.reuse import ReuseSampler
 from warpwatch.workloads.cache.keys import HotKey, PowerLaw
 

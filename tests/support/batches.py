@@ -2,9 +2,9 @@
 
 import itertools
 
-from warpwatch.core.batch import FORMAT, Batch, Charge, Mark, Receipt, Upload
-from warpwatch.core.metrics import NAMES
+from warpwatch.core.figures.metrics import NAMES
 from warpwatch.core.records import Owner
+from warpwatch.core.wire.batch import FORMAT, Batch, Charge, Mark, Receipt, Upload
 from warpwatch.daemon.aggregate import Aggregator
 
 START = 1_767_225_600  # 2026-01-01T00:00Z

@@ -8,7 +8,7 @@ def meters(monkeypatch):
     """The probe's cache module, empty and with no link to a daemon. `reports()` takes what it would send."""
     import msgspec
 
-    from warpwatch.core.cache import TableReport
+    from warpwatch.core.wire.cache import TableReport
     from warpwatch.probe import cache
 
     def reports():

@@ -2,8 +2,8 @@
 
 from collections import OrderedDict
 
-from warpwatch.core.cache import CacheRow, TableReport
 from warpwatch.core.records import Owner
+from warpwatch.core.wire.cache import CacheRow, TableReport
 
 
 def lru_counts(batches, capacity):

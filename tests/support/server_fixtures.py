@@ -61,7 +61,7 @@ def store(database):
 def server(request):
     """The admin's client of a real server in this process, which commands find too. Add `database` to run on both."""
     from warpwatch.api.server import serving
-    from warpwatch.core.home import admin_token, advertise
+    from warpwatch.core.process.home import admin_token, advertise
     from warpwatch.core.settings import load_settings
 
     if "database" in request.fixturenames:

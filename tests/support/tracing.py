@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support.waiting import wait_for
 from warpwatch.core.records import Owner
-from warpwatch.core.tracing import Claim, Order, Outcome, Target, Targets, Trace, TraceOptions
+from warpwatch.core.wire.tracing import Claim, Order, Outcome, Target, Targets, Trace, TraceOptions
 from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.daemon.tracing.probes import Probes
 from warpwatch.daemon.tracing.timeline import capture_timeline

@@ -15,7 +15,7 @@ import torch
 from msgspec import Struct
 
 from ...core.errors import BadInput
-from ...core.gpu_sums import GpuFigures, GpuSums
+from ...core.wire.gpu_sums import GpuFigures, GpuSums
 from .config import Config, load_config
 from .devices import CPU, pick_device, require_memory
 from .embedding import EmbeddingCache

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...core.cache import BINS_PER_DOUBLING, MISS_STAGE, CacheRow, Reuse, TableReport
+from ...core.wire.cache import BINS_PER_DOUBLING, MISS_STAGE, CacheRow, Reuse, TableReport
 from . import readings
 from .schedule import Run
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from ...core.metrics import Values
+from ...core.figures.metrics import Values
 from ...core.records import JobLoad
 
 

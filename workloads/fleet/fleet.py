@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from random import Random
 
-from ...core.batch import FORMAT, Batch, Charge, GpuStatus, HostStatus, Mark, Span, UsageRow, Xid
 from ...core.records import Health
 from ...core.times import DAY, HOUR, MINUTE
 from ...core.version import VERSION
+from ...core.wire.batch import FORMAT, Batch, Charge, GpuStatus, HostStatus, Mark, Span, UsageRow, Xid
 from . import catalog, readings
 from .caches import cache_rows
 from .hardware import BLOCKS, Block, Seat, Slot, gpu_index, slots

@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec.structs import astuple
 
-from ...core.metrics import METRICS
+from ...core.figures.metrics import METRICS
 from ...core.records import JobLoad, Reading
 from ...core.times import MINUTE, WEEK
 from .catalog import Profile

@@ -19,12 +19,12 @@ from warpwatch.api.store.targets import Process, live_jobs
 from warpwatch.api.store.trace_expiry import delete_traces
 from warpwatch.api.tracing import dispatcher, periodic
 from warpwatch.api.tracing.requests import spread
-from warpwatch.core.access import NewToken, TokenRequest
 from warpwatch.core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from warpwatch.core.records import Owner
 from warpwatch.core.rules import Rename, Rules
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import Outcome, Targets, Trace, Traces
+from warpwatch.core.wire.access import NewToken, TokenRequest
+from warpwatch.core.wire.tracing import Outcome, Targets, Trace, Traces
 
 
 def ask(client, **body):

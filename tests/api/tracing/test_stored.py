@@ -16,11 +16,11 @@ from tests.support.tracing import upload
 from warpwatch.analysis.trace import analyze, timeline
 from warpwatch.api.store.captures import Key
 from warpwatch.api.tracing import files
-from warpwatch.core.access import NewToken, TokenRequest
 from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
 from warpwatch.core.rules import Rename, Rules
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import Kernels, Trace, Traces
+from warpwatch.core.wire.access import NewToken, TokenRequest
+from warpwatch.core.wire.tracing import Kernels, Trace, Traces
 
 
 def write_kernels(path, window_us, **lengths_us):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from warpwatch.core.answers import Ranking
+from warpwatch.core.answers.usage import Ranking
 from warpwatch.daemon.recording import table
 from warpwatch.daemon.recording.replay import replay
 

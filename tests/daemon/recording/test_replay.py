@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warpwatch.core.answers import Ranking
+from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.errors import BadInput
 from warpwatch.daemon.recording import reader, table
 from warpwatch.daemon.recording.intervals import Charger

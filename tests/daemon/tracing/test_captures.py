@@ -18,7 +18,7 @@ from warpwatch.collectors.owners.attribution import Attribution
 from warpwatch.collectors.procfs import Procfs
 from warpwatch.core.records import Gpu, GpuSample, Holder, Owner, Reading
 from warpwatch.core.settings import load_settings
-from warpwatch.core.tracing import TraceOptions
+from warpwatch.core.wire.tracing import TraceOptions
 from warpwatch.daemon.tracing.failure import CaptureFailed
 from warpwatch.daemon.tracing.files import with_additions
 from warpwatch.daemon.tracing.targets import TargetFinder

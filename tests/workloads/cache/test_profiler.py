@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 from warpwatch.cli.cache import app
 from warpwatch.cli.cache_profile import _gpu_sums
 from warpwatch.core.errors import BadInput
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
 from warpwatch.workloads.cache.config import load_config
 from warpwatch.workloads.cache.keys import Histogram, HotKey, PowerLaw

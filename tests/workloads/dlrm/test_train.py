@@ -9,7 +9,7 @@ import torch
 from tests.support.waiting import wait_for
 from warpwatch.analysis.trace import analyze
 from warpwatch.core.errors import BadInput
-from warpwatch.core.home import running_server
+from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
 from warpwatch.workloads.dlrm.faults import FAULTS, prepare
 from warpwatch.workloads.dlrm.train import EMBEDDING_RATE, LEARNING_RATE, Recipe, Trainer, train

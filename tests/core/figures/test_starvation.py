@@ -1,7 +1,7 @@
 import pytest
 
+from warpwatch.core.figures.starvation import likely_cause, page_cache_share
 from warpwatch.core.records import JobLoad
-from warpwatch.core.starvation import likely_cause, page_cache_share
 
 
 def load(**fields):

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from .cache import BINS_PER_DOUBLING, Reuse
-from .cache_answers import Curve, CurvePoint
-from .display import percent, size
+from ..answers.caches import Curve, CurvePoint
+from ..display import percent, size
+from ..wire.cache import BINS_PER_DOUBLING, Reuse
 
 LEAST_SAMPLED_ROWS = 64  # a smaller cache would hold too few sampled keys to judge
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from .records import Owner
-from .text import MAX_NAME
-from .times import LAST_MOMENT, MINUTE
+from ..records import Owner
+from ..text import MAX_NAME
+from ..times import LAST_MOMENT, MINUTE
 
 Tier = Literal["l1", "dram", "l2", "ssd"]
 TIERS: tuple[Tier, ...] = ("l1", "dram", "l2", "ssd")  # in the order they are asked

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .batch import GpuStatus, Origin
-from .metrics import DRAM_ACTIVE, GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, Totals
-from .records import Health
-from .starvation import Starvation
-from .verdicts import Verdict, judge
+from ..figures.metrics import DRAM_ACTIVE, GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, Totals
+from ..figures.starvation import Starvation
+from ..figures.verdicts import Verdict, judge
+from ..records import Health
+from ..wire.batch import GpuStatus, Origin
 
 Grouping = Literal["workflow", "team", "user", "package", "model", "host", "cluster"]
 SortKey = Literal[

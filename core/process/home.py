@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from ..errors import BadInput, Unavailable
+from ..settings import Settings
 from .client import Client
-from .errors import BadInput, Unavailable
-from .settings import Settings
 
 ADMIN_TOKEN = "admin.token"
 _ADDRESS = "server.json"

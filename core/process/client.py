@@ -10,8 +10,8 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 import urllib3
 
-from .errors import HTTP_STATUS, BadInput, Unavailable, WarpwatchError
-from .settings import Settings
+from ..errors import HTTP_STATUS, BadInput, Unavailable, WarpwatchError
+from ..settings import Settings
 
 API = "/api/v1"
 CONNECT_TIMEOUT_S = 5.0

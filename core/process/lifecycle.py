@@ -7,8 +7,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from .settings import misspelt_variables
-from .text import printable
+from ..settings import misspelt_variables
+from ..text import printable
 
 
 class _PlainText(logging.Formatter):

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from .answers import Dated
-from .batch import Origin
-from .cache import Tier
+from ..wire.batch import Origin
+from ..wire.cache import Tier
+from .usage import Dated
 
 
 class TierCounts(Struct):

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from ..errors import BadInput, Conflict
+from ..figures.metrics import DRAM_ACTIVE, METRICS
+from ..records import Cause, Health, Owner
+from ..text import MAX_NAME, clean_name, printable
+from ..times import DAY, LAST_MOMENT, MINUTE
 from .cache import CacheRow
-from .errors import BadInput, Conflict
-from .metrics import DRAM_ACTIVE, METRICS
-from .records import Cause, Health, Owner
-from .text import MAX_NAME, clean_name, printable
-from .times import DAY, LAST_MOMENT, MINUTE
 
 FORMAT = 1
 MAX_ROWS = 20_000

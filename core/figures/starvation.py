@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .display import number, percent
-from .records import JobLoad
+from ..display import number, percent
+from ..records import JobLoad
 
 MISS_TIME = 0.2  # share of time spent serving cache misses
 MISS_RATE = 0.2  # counts only where that time is unknown

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warpwatch.core.answers import figures
-from warpwatch.core.metrics import NAMES, RANKED, US_PER_HOUR, Totals, fold
+from warpwatch.core.answers.usage import figures
+from warpwatch.core.figures.metrics import NAMES, RANKED, US_PER_HOUR, Totals, fold
 
 
 def totals_of(*samples):

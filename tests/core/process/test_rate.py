@@ -1,9 +1,9 @@
-from warpwatch.core.rate import RateLimit
+from warpwatch.core.process.rate import RateLimit
 
 
 def test_each_key_has_its_burst_and_pays_its_debt(monkeypatch):
     now = 0
-    monkeypatch.setattr("warpwatch.core.rate.time.monotonic", lambda: now)
+    monkeypatch.setattr("warpwatch.core.process.rate.time.monotonic", lambda: now)
     limit = RateLimit(per_s=2, burst=3)
     assert [limit.spend("a") for _ in range(4)] == [True, True, True, False]
     assert limit.spend("b", 10)

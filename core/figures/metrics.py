@@ -5,7 +5,7 @@ from itertools import compress, repeat
 from operator import add, is_, is_not, mul, ne
 from typing import NamedTuple, TypeVar
 
-from .records import JobLoad, Reading
+from ..records import JobLoad, Reading
 
 US_PER_HOUR = 3_600_000_000
 

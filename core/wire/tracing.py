@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from .answers import Dated
+from ..answers.usage import Dated
+from ..io_report import IoReport
+from ..records import Owner
+from ..report import Report
 from .batch import Name, Origin
-from .io_report import IoReport
-from .records import Owner
-from .report import Report
 
 MAX_DURATION_MS = 10_000
 MAX_STEPS = 100

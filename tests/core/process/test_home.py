@@ -4,7 +4,7 @@ import time
 import pytest
 
 from warpwatch.core.errors import BadInput
-from warpwatch.core.home import Address, admin_token, advertise, running_server
+from warpwatch.core.process.home import Address, admin_token, advertise, running_server
 from warpwatch.core.settings import load_settings
 
 

@@ -1,0 +1,1 @@
+"""The arithmetic from samples to figures and verdicts."""

@@ -1,0 +1,1 @@
+"""Plumbing for a running command: its home, HTTP client, retries, rate limits and signals."""

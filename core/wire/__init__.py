@@ -1,0 +1,1 @@
+"""What daemons, probes and servers send each other."""
