@@ -76,7 +76,8 @@ def compare(name, trace, peer, runs):
 
 
 def time_timeline(trace, index):
-    from warpwatch.analysis.trace import load, timeline
+    from warpwatch.analysis.trace import timeline
+    from warpwatch.analysis.trace.readers import load
 
     loaded = load.load(trace)
     timeline.save(loaded, index)

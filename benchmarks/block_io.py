@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks.measure import WARPWATCH, report, run
 from tests.support.block_traces import Event, blkparse_line, ftrace_line, nvme_line
-from warpwatch.collectors import job_load
+from warpwatch.collectors.load import job_load
 from warpwatch.core.records import Holder, Owner
 from warpwatch.core.settings import Settings
 

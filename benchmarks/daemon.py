@@ -29,7 +29,7 @@ GPUS, LOADERS, PROCESSES, WARM_UP_S = 8, 8, 2000, 8
 PEER = "import nvitop_exporter.cli as c; c.get_ip_address = lambda: '127.0.0.1'; c.main()"
 CUPTI_CHILD = """if True:
     import sys
-    from warpwatch.collectors.gpu import pm_child, pm_library, pm_process, pm_sampler
+    from warpwatch.collectors.gpu.cupti import pm_child, pm_library, pm_process, pm_sampler
     pm_library.load(pm_process.library_folders()[0])
     configs = [pm_library.single_pass("GA100") for _ in range(8)]
     print(flush=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..collectors.owners.attribution import Attribution, Identity
-from ..collectors.owners.schedulers import NO_SCHEDULER
+from ..collectors.owners.schedulers.table import NO_SCHEDULER
 from ..core.display import DASH
 from ..core.errors import NotFound
 from ..core.settings import load_settings

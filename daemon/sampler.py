@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from ..collectors.gpu.monitor import GpuMonitor
-from ..collectors.job_load import JobLoads
+from ..collectors.load.job_load import JobLoads
 from ..collectors.owners.attribution import Attribution
 from ..core.figures.metrics import METRICS, Values
 from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner, Reading

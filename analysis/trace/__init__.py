@@ -8,7 +8,7 @@ from ...core.report import Report
 from ..compressed import MAX_BYTES, Progress
 from .compare import compare
 from .ranks import combine
-from .stream import NotATrace
+from .readers.stream import NotATrace
 
 __all__ = ["analyze", "combine", "compare"]
 
@@ -22,7 +22,7 @@ def analyze(
     `TooLarge` for one that expands past `max_bytes`.
     """
     from .diagnosis import diagnose  # these need numpy, which `combine` and `compare` do not
-    from .load import load
+    from .readers.load import load
 
     named = list(map(Path, paths))
     files = list({file.resolve(): file for path in named for file in _files(path)}.values())

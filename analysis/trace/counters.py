@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .columns import Table
 from .model import Column, Samples
+from .readers.columns import Table
 
 _USUAL_PERIOD_US = 1000.0
 _LARGEST = 1024  # far above any SM's warps

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .host import values
-from .metadata import Properties
 from .model import Column, Trace
+from .readers.metadata import Properties
 
 # By compute capability
 _BLOCKS_PER_SM = {

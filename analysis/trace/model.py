@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.report import Recording
-from .metadata import Metadata
+from .readers.metadata import Metadata
 
 Column = NDArray[Any]
 

@@ -72,7 +72,8 @@ def main() -> None:
     import numpy.ma  # noqa: F401
 
     from ...analysis.block import characterize
-    from ...analysis.trace import diagnosis, load, timeline
+    from ...analysis.trace import diagnosis, timeline
+    from ...analysis.trace.readers import load
     from ...core.errors import WarpwatchError
 
     if not (line := sys.stdin.buffer.readline()):

@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from ...collectors.gpu import permission, pm_process
 from ...collectors.gpu.counters import LASTING
+from ...collectors.gpu.cupti import permission, pm_process
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...collectors.gpu.monitor import GpuMonitor

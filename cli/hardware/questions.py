@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...collectors.gpu import pm_process
 from ...collectors.gpu.counters import Refusal
-from ...collectors.gpu.pm_messages import Answer, Target
-from ...collectors.gpu.pm_process import Child
+from ...collectors.gpu.cupti import pm_process
+from ...collectors.gpu.cupti.pm_messages import Answer, Target
+from ...collectors.gpu.cupti.pm_process import Child
 from ...workloads.calibration.cases import Figures, half
 from ...workloads.calibration.verdict import wrong_figures
 from .checks import measure

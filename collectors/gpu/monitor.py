@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from ...core.records import Gpu, GpuSample, Health
 from ...core.settings import Settings
 from .card import Orders
-from .cupti import Cupti
+from .cupti.pm_messages import Point
+from .cupti.source import Cupti
 from .driver import Driver
-from .pm_messages import Point
 from .sensor import Sensor, summarize
 from .sources import Sources
 

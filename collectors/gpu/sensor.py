@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from ...core.records import Cause, Gpu, GpuSample, Health, Reading, Source
 from .card import Raw
-from .clock_check import ClockCheck
 from .counters import LASTING, Refusal, Values
+from .cupti.clock_check import ClockCheck
 from .layout import REMAINDER
 from .validity import drop_impossible, stuck_at_zero
 

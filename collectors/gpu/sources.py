@@ -6,9 +6,9 @@ from ...core.records import Source
 from ...core.settings import Settings
 from .card import Raw
 from .counters import LASTING, PAUSED, Refusal, Values
-from .cupti import Cupti
+from .cupti.pm_messages import Target
+from .cupti.source import Cupti
 from .layout import REMAINDER
-from .pm_messages import Target
 from .sensor import Sensor
 
 Answers = dict[Source, Values | Refusal]

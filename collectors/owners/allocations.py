@@ -6,15 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...core.records import Gpu
-from . import devices, kubernetes
+from . import devices
 from .claims import Claim, Place
 from .host import Host, Look
 from .job_maps import JobMaps, Mapped
 from .jobs import Job
-from .kubelet import Kubelet
 from .registry import Registry, Sighting
-from .schedulers import BATCH, NO_SCHEDULER, new_claim
-from .slurm_config import slurm_config
+from .schedulers import kubernetes
+from .schedulers.kubelet import Kubelet
+from .schedulers.slurm_config import slurm_config
+from .schedulers.table import BATCH, NO_SCHEDULER, new_claim
 
 TIDY_EVERY = 30  # ticks
 _NO_PROCESS = (0, 0)

@@ -13,7 +13,7 @@ from .allocations import Allocations
 from .host import Host, Look
 from .jobs import Job, owner_from
 from .registry import Registry, Sighting
-from .schedulers import BATCH
+from .schedulers.table import BATCH
 from .shares import Tenant, split
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from ..procfs import Procfs, list_folder
 from .claims import Place
-from .schedulers import locate
+from .schedulers.table import locate
 
 # Listing /proc is the main cost, so a host with more processes is counted less often.
 PROCESSES_PER_TICK = 500

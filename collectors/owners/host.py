@@ -14,8 +14,8 @@ from ..procfs import Procfs, Stat, read_text
 from . import packages
 from .background import Background
 from .claims import Fact
-from .kubernetes_api import PodList
 from .programs import Program, program_of
+from .schedulers.kubernetes_api import PodList
 from .variables import ALLOWED
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ..procfs import list_folder, read_text
 from .claims import Place, whole_number
 from .host import Host
-from .schedulers import locate
+from .schedulers.table import locate
 
 JOBSTATS = "/run/gpustat"
 _FILE = re.compile(r"\d+(\.\d+)?|(GPU|MIG)-[\w-]+")

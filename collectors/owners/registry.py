@@ -11,7 +11,7 @@ from .census import Census
 from .claims import Claim, Place, whole_number
 from .host import Host, Look
 from .jobs import Job, Witness
-from .schedulers import BATCH, claim_of
+from .schedulers.table import BATCH, claim_of
 from .variables import RANKS
 
 RECHECK_AFTER = 30.0  # seconds

@@ -7,7 +7,7 @@ from msgspec import Struct
 from ...core.records import UNATTRIBUTED, GpuProcess, Holder, Owner
 from .allocations import Allocation
 from .jobs import Job
-from .schedulers import BATCH
+from .schedulers.table import BATCH
 
 # A process that holds memory but runs nothing still gets a row.
 LEAST_WEIGHT = 0.01

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from ...collectors import block_trace
-from ...collectors.block_devices import job_storage
-from ...collectors.job_load import job_pids
+from ...collectors.load import block_trace
+from ...collectors.load.block_devices import job_storage
+from ...collectors.load.job_load import job_pids
 from ...collectors.owners.attribution import Identity
 from ...collectors.procfs import list_folder
 from ...core.errors import WarpwatchError

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from ...collectors import tracefs
 from ...collectors.gpu.monitor import GpuMonitor
+from ...collectors.load import tracefs
 from ...collectors.owners.attribution import Attribution
 from ...core.errors import Unavailable, WarpwatchError
 from ...core.process.client import Client

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from tests.support.nvml import LOST, VERSION_MISMATCH
 from warpwatch.cli.doctor import app
 from warpwatch.cli.hardware import link
-from warpwatch.collectors.gpu import permission, pm_process
+from warpwatch.collectors.gpu.cupti import permission, pm_process
 from warpwatch.core.wire.access import NewToken, TokenRequest
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from warpwatch.cli.hardware import checks, questions, rig
 from warpwatch.cli.hardware import selftest as steps
 from warpwatch.cli.selftest import app
-from warpwatch.collectors.gpu import pm_process
+from warpwatch.collectors.gpu.cupti import pm_process
 from warpwatch.workloads.calibration import launcher
 
 KERNELS = [sys.executable, "-m", "tests.support.simulated_kernels"]

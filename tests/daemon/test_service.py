@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 from warpwatch.collectors.gpu.monitor import GpuMonitor
-from warpwatch.collectors.job_load import JobLoads
+from warpwatch.collectors.load.job_load import JobLoads
 from warpwatch.core.answers.usage import Hosts, Ranking
 from warpwatch.core.settings import load_settings
 from warpwatch.daemon import service

@@ -51,9 +51,9 @@ class Simulation:
 
 def _serve(folder):
     from warpwatch.collectors.gpu.counters import Refusal
-    from warpwatch.collectors.gpu.pm_child import serve
-    from warpwatch.collectors.gpu.pm_messages import Refused
-    from warpwatch.collectors.gpu.pm_metrics import SETS
+    from warpwatch.collectors.gpu.cupti.pm_child import serve
+    from warpwatch.collectors.gpu.cupti.pm_messages import Refused
+    from warpwatch.collectors.gpu.cupti.pm_metrics import SETS
 
     class Sampler:
         def __init__(self, uuid, target, context):

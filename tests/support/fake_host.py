@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from warpwatch.collectors.owners.kubelet import CHECKPOINT
+from warpwatch.collectors.owners.schedulers.kubelet import CHECKPOINT
 from warpwatch.core.records import Gpu, GpuProcess, GpuSample, Reading
 from warpwatch.core.settings import Settings
 

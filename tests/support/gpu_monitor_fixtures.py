@@ -35,7 +35,7 @@ def gpu_monitor(nvml):
 def pm(tmp_path, monkeypatch):
     """Run the CUPTI child of monitors in this process around simulated samplers (tests/support/cupti.py)."""
     from tests.support.cupti import Simulation
-    from warpwatch.collectors.gpu import pm_process
+    from warpwatch.collectors.gpu.cupti import pm_process
 
     (tmp_path / "pm").mkdir()
     simulation = Simulation(tmp_path / "pm")

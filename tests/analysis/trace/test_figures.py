@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.traces import A100, ALL_REDUCE, BASE_TIME_NS, GEMM, MI300, START_US, TraceBuilder, training
 from warpwatch.analysis.trace import analyze, compare, intervals, timeline
-from warpwatch.analysis.trace.load import load
 from warpwatch.analysis.trace.names import short_name
+from warpwatch.analysis.trace.readers.load import load
 from warpwatch.cli.comparison_view import print_comparison
 from warpwatch.cli.report_view import print_report
 from warpwatch.core.report import Report

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tests.support.traces import GEMM, TraceBuilder, training
 from warpwatch.analysis.trace import timeline
 from warpwatch.analysis.trace.diagnosis import diagnose
-from warpwatch.analysis.trace.load import load
+from warpwatch.analysis.trace.readers.load import load
 from warpwatch.core.errors import BadInput
 
 

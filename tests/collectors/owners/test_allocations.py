@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.fake_host import GPUS, SLICES, pod_uid, samples, shares, slurm_cgroup
-from warpwatch.collectors.owners.kubelet import CHECKPOINT
+from warpwatch.collectors.owners.schedulers.kubelet import CHECKPOINT
 from warpwatch.core.records import UNATTRIBUTED, GpuProcess, Holder
 
 WITH_MIG = [*GPUS[:7], *SLICES]

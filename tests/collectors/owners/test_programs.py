@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warpwatch.collectors.owners.programs import program_of
-from warpwatch.collectors.owners.schedulers import locate
-from warpwatch.collectors.owners.slurm_config import expand
+from warpwatch.collectors.owners.schedulers.slurm_config import expand
+from warpwatch.collectors.owners.schedulers.table import locate
 
 
 @pytest.mark.parametrize(

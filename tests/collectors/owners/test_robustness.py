@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 from warpwatch.collectors.owners import attribution as module
 from warpwatch.collectors.owners import background, registry
 from warpwatch.collectors.owners.attribution import Attribution
-from warpwatch.collectors.owners.schedulers import locate
+from warpwatch.collectors.owners.schedulers.table import locate
 from warpwatch.core.settings import Settings
 
 

@@ -78,7 +78,7 @@ def test_the_runner_launches_what_each_case_says_through_the_real_bindings(real_
 @needs_bindings
 def test_the_sampler_finds_cudas_ordinal_by_uuid(cuda):
     program = """if True:
-        from warpwatch.collectors.gpu.pm_sampler import find_device
+        from warpwatch.collectors.gpu.cupti.pm_sampler import find_device
         print(find_device("GPU-abababab-abab-abab-abab-abababababab")[0])
     """
     assert subprocess.check_output([real_python(), "-c", program]) == b"1\n"

@@ -1,0 +1,1 @@
+"""SM counters from CUPTI's PM sampling, which runs in a child process."""

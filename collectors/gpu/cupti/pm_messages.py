@@ -1,0 +1,49 @@
+"""What the daemon and its CUPTI child say to each other, as lines of JSON.
+
+The daemon sends `dict[uuid, Target]`. The child stops sampling every other GPU, then sends one `Answer`
+for each target, in order.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..counters import Refusal, Values
+
+Point = tuple[int, float, float]  # time_ns, SM efficiency, active warps
+Decoded = tuple[int, int, list[float]]  # start_ns, end_ns, and a number for each metric of the set
+Context = Literal["never", "if_needed", "always"]
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """A change to any field starts that GPU's sampler afresh."""
+
+    max_warps: int
+    interval_s: float = 0.02  # 64 warps for this long at 3 GHz still fit a 32-bit counter
+    context: Context = "never"
+    metric_set: str = ""  # by default, the first that fits one pass
+    series: bool = False
+    generation: int = 0
+    save_image: str = ""  # a file for the first raw counter image
+
+    @property
+    def fast(self) -> bool:
+        return self.interval_s < 0.02
+
+
+class Answer(Struct, kw_only=True):
+    """Means since the last answer for this GPU."""
+
+    uuid: str
+    seconds: float = 0.0
+    values: Values = {}
+    series: list[Point] = []
+    refusal: Refusal | None = None
+
+
+class Refused(Exception):
+    """A sampler cannot start or go on."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.detail)
+        self.refusal = refusal

@@ -1,0 +1,208 @@
+"""PM sampling of one GPU, from `cuInit` to decoded samples."""
+
+import ctypes
+import math
+import time
+import uuid as uuids
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue] (compiled, with no stubs)
+from cupti import cupti
+
+from ....core.records import Cause
+from ..counters import Refusal
+from . import permission
+from .pm_library import call, single_pass, status
+from .pm_messages import Decoded, Refused, Target
+
+# A decode drops the samples that its image cannot hold, and the buffer may be GPU memory that a job needs.
+_SLOW_SIZES, _FAST_SIZES = (256, 16 << 20), (1024, 32 << 20)  # the image's samples, the buffer's bytes
+_FIRST_RECORD_S = 3.0
+_NO_RECORD_YET = (cupti.Result.ERROR_UNKNOWN, cupti.Result.ERROR_NOT_READY)
+_SYSTEM_CLOCK_HZ = 1.4e9  # only sets the pace: samples carry their own times
+_CYCLE_TRIGGERED = ("TU", "GA100")
+
+_BUSY = ("counters_busy", "another profiler or DCGM holds the counters; if it is dcgm-exporter, set dcgm_url")
+_FORBIDDEN = ("no_permission", permission.REMEDY)
+_UNKNOWN = ("gpu_error", "`warpwatch selftest` tries the alternatives")
+_VIRTUAL = ("unsupported", "not offered on a virtual GPU")
+_STATUSES: dict[int, tuple[Cause, str]] = {
+    7: _BUSY,
+    8: ("gpu_error", "the sample buffer overflowed"),
+    15: ("unsupported", "needs driver 580 or later"),
+    26: _BUSY,
+    27: ("unsupported", "not offered on this GPU"),
+    33: _VIRTUAL,
+    35: _FORBIDDEN,
+    39: _BUSY,
+    40: _VIRTUAL,
+    41: ("unsupported", "not offered under confidential computing"),
+    43: ("unsupported", "not offered on MIG"),
+}
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except cupti.cuptiError as error:
+        # Restricted profiling can also show as an unknown error.
+        cause, remedy = _STATUSES.get(status(error), _UNKNOWN if permission.may_profile() else _FORBIDDEN)
+        raise Refused(Refusal(cause, f"{error.__notes__[0]} gave {error}: {remedy}")) from error
+    except RuntimeError as error:  # how both packages say that libcuda is missing or too old
+        raise Refused(Refusal("unsupported", f"needs CUDA driver 580 or later: {error}")) from error
+
+
+def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
+    """A failure in cleaning up must not hide the one that led to it."""
+    with suppress(Refused, RuntimeError, cupti.cuptiError):
+        step(*arguments)
+
+
+def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
+    result, *outputs = function(*arguments)
+    if result:
+        raise Refused(Refusal("gpu_error", f"{function.__name__} gave {result.name}: check `nvidia-smi`"))
+    return outputs[0] if outputs else None
+
+
+def find_device(uuid: str) -> tuple[int, Any]:
+    """CUPTI counts in CUDA's ordinals, which differ from NVML's indices."""
+    cuda(driver.cuInit, 0)
+    for ordinal in range(cuda(driver.cuDeviceGetCount)):
+        device = cuda(driver.cuDeviceGet, ordinal)
+        if f"GPU-{uuids.UUID(bytes=bytes(cuda(driver.cuDeviceGetUuid, device).bytes))}" == uuid:
+            return ordinal, device
+    raise Refused(Refusal("unsupported", "CUDA does not list this GPU"))
+
+
+class Sampler:
+    def __init__(self, uuid: str, target: Target, context: bool) -> None:
+        self._save_to = target.save_image
+        with _refusing(), ExitStack() as undo:
+            self._undo = undo
+            ordinal, device = find_device(uuid)
+            self._context = self._retain_context(device) if context else None
+            self._start(ordinal, target)
+            self._undo = undo.pop_all()
+
+    def read(self) -> Iterator[Decoded]:
+        """Everything that the GPU has recorded since the last call."""
+        with _refusing():
+            self._enter_context()
+            count = self._decode()
+            for index in range(count):
+                times = self._call("counter_data_get_sample_info", sample_index=index, **self._image_fields)
+                yield times.start_timestamp, times.end_timestamp, self._config.evaluate(self._image, index)
+            if count and self._save_to:
+                Path(self._save_to).write_bytes(self._image)
+                self._save_to = ""
+            self._clear_image()
+
+    def close(self) -> None:
+        """The profiler itself stays initialised, since other GPUs share it and a second end crashes."""
+        _quietly(self._enter_context)
+        self._undo.close()
+
+    def _decode(self) -> int:
+        """Move the GPU's records into the image, and count its complete samples."""
+        try:
+            overflow = self._call("decode_data", **self._image_fields).overflow
+        except cupti.cuptiError as error:
+            if status(error) in _NO_RECORD_YET and time.monotonic() - self._started_at < _FIRST_RECORD_S:
+                return 0
+            raise
+        if overflow:
+            raise Refused(Refusal(*_STATUSES[cupti.Result.ERROR_OUT_OF_MEMORY]))
+        return call("pm_sampling_get_counter_data_info", **self._image_fields).num_completed_samples
+
+    def _retain_context(self, device: Any) -> Any:
+        if cuda(
+            driver.cuDeviceGetAttribute, driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device
+        ):
+            raise Refused(Refusal("unsupported", "a context would lock jobs out of this exclusive GPU"))
+        context = cuda(driver.cuDevicePrimaryCtxRetain, device)
+        self._undo.callback(_quietly, cuda, driver.cuDevicePrimaryCtxRelease, device)
+        return context
+
+    def _enter_context(self) -> None:
+        if self._context is not None:
+            cuda(driver.cuCtxSetCurrent, self._context)
+
+    def _start(self, ordinal: int, target: Target) -> None:
+        self._enter_context()
+        call("profiler_initialize")
+        chip = call("device_get_chip_name", device_index=ordinal).p_chip_name
+        self._availability = _availability(ordinal)
+        config = single_pass(chip, target.metric_set, self._availability)
+        if not config:
+            raise Refused(Refusal("unsupported", f"no metric set fits one pass on {chip}"))
+        self._config, self.metric_set = config, config.metric_set
+        self._undo.callback(_quietly, config.close)
+        self._object = call("pm_sampling_enable", device_index=ordinal).p_pm_sampling_object
+        self._undo.callback(_quietly, self._call, "disable")
+        samples, buffer_bytes = _FAST_SIZES if target.fast else _SLOW_SIZES
+        self._call(
+            "set_config",
+            p_config=config.image,
+            config_size=len(config.image),
+            hardware_buffer_size=buffer_bytes,
+            # The other mode overwrites samples without a word, and Turing lacks it.
+            hw_buffer_append_mode=cupti.PmSamplingHardwareBufferAppendMode.KEEP_OLDEST,
+            **_trigger(chip, target.interval_s),
+        )
+        sized = self._call(
+            "get_counter_data_size",
+            p_metric_names=config.names,
+            num_metrics=len(config.names),
+            max_samples=samples,
+        )
+        self._image = ctypes.create_string_buffer(sized.counter_data_size)
+        self._image_fields = {
+            "p_counter_data_image": self._image,
+            "counter_data_image_size": len(self._image),
+        }
+        self._clear_image()
+        self._call("start")
+        self._started_at = time.monotonic()
+        self._undo.callback(_quietly, self._stop)
+
+    def _stop(self) -> None:
+        self._call("stop")
+        self._call("decode_data", **self._image_fields)
+
+    def _clear_image(self) -> None:
+        self._call(
+            "counter_data_image_initialize", p_counter_data=self._image, counter_data_size=len(self._image)
+        )
+
+    def _call(self, function: str, **fields: Any) -> Any:
+        return call(f"pm_sampling_{function}", p_pm_sampling_object=self._object, **fields)
+
+
+def _availability(ordinal: int) -> ctypes.Array | int:
+    """Which counters this very GPU offers. If it will not say, enabling gives the real reason."""
+    function = "pm_sampling_get_counter_availability"
+    try:
+        size = call(function, device_index=ordinal).counter_availability_image_size
+        image = ctypes.create_string_buffer(size)
+        call(
+            function,
+            device_index=ordinal,
+            counter_availability_image_size=size,
+            p_counter_availability_image=image,
+        )
+    except cupti.cuptiError:
+        return 0
+    return image if size else 0
+
+
+def _trigger(chip: str, interval_s: float) -> dict[str, int]:
+    modes = cupti.PmSamplingTriggerMode
+    if chip.upper().startswith(_CYCLE_TRIGGERED):
+        cycles = 2 ** math.floor(math.log2(interval_s * _SYSTEM_CLOCK_HZ))
+        return {"trigger_mode": modes.GPU_SYSCLK_INTERVAL, "sampling_interval": cycles}
+    return {"trigger_mode": modes.GPU_TIME_INTERVAL, "sampling_interval": round(interval_s * 1e9)}

@@ -1,0 +1,1 @@
+"""What jobs ask of their host's CPUs and storage."""

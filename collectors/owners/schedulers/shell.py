@@ -1,0 +1,46 @@
+"""Outside any scheduler, a job is one launch: a process with the ranks and workers that it started."""
+
+import hashlib
+import os
+
+from ...procfs import Stat
+from ..claims import whole_number
+from ..host import Look, Process
+from ..programs import LAUNCHERS, SHELLS
+
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def short_id(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=6).hexdigest()
+
+
+def launch_id(process: Process, look: Look) -> tuple[str, str]:
+    """The id and the evidence."""
+    host, environ = look.host, process.environ
+    pid, stat = _first_process(process, look)
+    world, local = whole_number(environ.get("WORLD_SIZE")), whole_number(environ.get("LOCAL_WORLD_SIZE"))
+    if world and local and world > local and "MASTER_ADDR" in environ:
+        # Hosts share nothing but the rendezvous, which a later launch may use again: hence the day.
+        day = (host.boot_time + stat.start // _TICKS_PER_SECOND) // 86400
+        rendezvous = [environ.get(name) for name in _RENDEZVOUS]
+        return short_id(rendezvous, process.program.name, day), "its torchrun rendezvous"
+    launch = short_id(host.settings.host, host.boot_id, pid, stat.start, process.program.name)
+    return launch, f"the launch of process {pid}"
+
+
+def _first_process(process: Process, look: Look) -> tuple[int, Stat]:
+    first = process.pid, process.stat
+    memory = look.memory(*first)
+    for pid, stat, uid in look.ancestors(process.stat):
+        if uid != process.uid:
+            break
+        parent = look.memory(pid, stat)
+        name = parent.program.name
+        forked = name == process.program.name and not parent.program.generic
+        is_rank = memory.environ is not None and "LOCAL_RANK" in memory.environ and name not in SHELLS
+        if not (forked or is_rank or memory.program.worker or name in LAUNCHERS):
+            break
+        first, memory = (pid, stat), parent
+    return first
