@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks import fleets
 from benchmarks.measure import WARPWATCH, median_seconds, report, run
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.times import DAY
 from warpwatch.workloads.fleet import Fleet, catalog
 

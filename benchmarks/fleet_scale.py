@@ -21,7 +21,7 @@ from warpwatch.api.store.periods import FOREVER, HORIZON, Horizon
 from warpwatch.api.store.rollups import FIVE_MINUTES
 from warpwatch.api.store.state import write_state
 from warpwatch.api.store.tables import gpu_minutes, usage
-from warpwatch.cli.demo_history import uploads
+from warpwatch.cli.demo.history import uploads
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.times import DAY, HOUR, MINUTE
 

@@ -15,7 +15,7 @@ from benchmarks.measure import report
 from tests.support.pages import LAPTOP, chromium, sign_in
 from tests.support.traces import GEMM, TraceBuilder
 from tests.support.tracing import upload
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.answers.usage import Jobs, Ranking
 from warpwatch.dashboards.links import url
 from warpwatch.workloads.fleet import Fleet, catalog

@@ -19,7 +19,7 @@ from benchmarks.fleets import DATABASES, busy_fleet, empty_database, served
 from benchmarks.measure import median_seconds, report
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.figures.metrics import SM_OCCUPANCY
 from warpwatch.core.times import DAY, HOUR, MINUTE

@@ -9,7 +9,7 @@ from ..core.errors import Unavailable
 from ..core.process.client import Client
 from ..core.process.home import admin_token, give_back, running_server
 from ..core.settings import Settings, load_settings, misspelt_variables
-from .output import warn
+from .render.terminal import warn
 
 SERVICE_HOME = "/var/lib/warpwatch"
 

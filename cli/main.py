@@ -12,36 +12,36 @@ from ..core.errors import WarpwatchError
 # Each module holds a `typer.Typer` called `app`. Help is written from this table alone.
 COMMANDS = {
     "Start": {
-        "demo": ("demo", "Explore a simulated fleet, with example workloads"),
-        "up": ("up", "Run the daemon, API and dashboards on this host"),
-        "daemon": ("daemon", "Sample this host's GPUs and send the sums to a server"),
-        "serve": ("serve", "Run the API and dashboards for a fleet"),
+        "demo": ("server.demo", "Explore a simulated fleet, with example workloads"),
+        "up": ("server.up", "Run the daemon, API and dashboards on this host"),
+        "daemon": ("host.daemon", "Sample this host's GPUs and send the sums to a server"),
+        "serve": ("server.serve", "Run the API and dashboards for a fleet"),
     },
     "Find waste": {
-        "top": ("top", "Rank low-occupancy workflows by GPU hours"),
-        "workflow": ("workflow", "Show one workflow, or compare it before and after a fix"),
-        "jobs": ("jobs", "List jobs"),
-        "kernels": ("kernels", "Rank kernels across the fleet"),
-        "hosts": ("hosts", "List hosts and their collectors' health"),
+        "top": ("usage.top", "Rank low-occupancy workflows by GPU hours"),
+        "workflow": ("usage.workflow", "Show one workflow, or compare it before and after a fix"),
+        "jobs": ("usage.jobs", "List jobs"),
+        "kernels": ("tracing.kernels", "Rank kernels across the fleet"),
+        "hosts": ("usage.hosts", "List hosts and their collectors' health"),
     },
     "Explain it": {
-        "run": ("run", "Run a job with the probe on"),
-        "trace": ("trace", "Trace a running job and print the diagnosis"),
-        "traces": ("traces", "List, show, download and upload stored traces"),
-        "analyze": ("analyze", "Diagnose PyTorch trace files"),
-        "io": ("io", "Characterise block I/O traces"),
-        "cache": ("cache", "Profile, train through and report on embedding caches"),
+        "run": ("tracing.run", "Run a job with the probe on"),
+        "trace": ("tracing.trace", "Trace a running job and print the diagnosis"),
+        "traces": ("tracing.traces", "List, show, download and upload stored traces"),
+        "analyze": ("tracing.analyze", "Diagnose PyTorch trace files"),
+        "io": ("tracing.io", "Characterise block I/O traces"),
+        "cache": ("cache.group", "Profile, train through and report on embedding caches"),
     },
     "Operate": {
-        "record": ("record", "Write live samples to a CSV file"),
-        "replay": ("replay", "Load recorded samples"),
-        "whois": ("whois", "Say who owns a process, and why"),
-        "doctor": ("doctor", "Check this host's set-up"),
-        "selftest": ("selftest", "Check the GPU counters against known kernels"),
-        "pause": ("pause", "Let go of the GPUs' counters for a while"),
-        "token": ("token", "Create, list and revoke access tokens"),
-        "rules": ("rules", "Rename workflows and map users to teams"),
-        "copy-store": ("copy_store", "Copy the store to another database"),
+        "record": ("host.record", "Write live samples to a CSV file"),
+        "replay": ("usage.replay", "Load recorded samples"),
+        "whois": ("host.whois", "Say who owns a process, and why"),
+        "doctor": ("host.doctor", "Check this host's set-up"),
+        "selftest": ("host.selftest", "Check the GPU counters against known kernels"),
+        "pause": ("host.pause", "Let go of the GPUs' counters for a while"),
+        "token": ("server.token", "Create, list and revoke access tokens"),
+        "rules": ("server.rules", "Rename workflows and map users to teams"),
+        "copy-store": ("server.copy_store", "Copy the store to another database"),
     },
 }
 MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}
@@ -71,7 +71,7 @@ def _run(name: str, arguments: list[str]) -> None:
             sys.path.sort(key=lambda entry: os.path.abspath(entry) in theirs)
         from .command import invoke
 
-        invoke(importlib.import_module(f"{__package__}.{MODULES[name]}").app, name, arguments)
+        invoke(importlib.import_module(f"{__package__}.commands.{MODULES[name]}").app, name, arguments)
     else:
         import difflib
 

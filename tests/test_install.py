@@ -32,7 +32,7 @@ def test_an_install_holds_every_file_and_runs_elsewhere(route, tmp_path):
     installed = tmp_path / "site/warpwatch"
     folders = [folder.name for folder in installed.iterdir()]
     tracked = run("git", "-C", "clone", "ls-files", *folders).split()
-    assert len(folders) == 9
+    assert len(folders) == 11
     assert [name for name in tracked if not (installed / name).exists()] == []
     shutil.rmtree(tmp_path / "clone")
 

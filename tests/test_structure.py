@@ -18,6 +18,8 @@ MAY_IMPORT = {
     "daemon": {"core", "collectors", "probe"},
     "api": {"core", "analysis"},
     "dashboards": {"core", "api"},
+    "importers": {"core", "collectors", "daemon"},
+    "diagnostics": {"core", "collectors", "daemon", "importers"},
     "workloads": {"core", "probe", "analysis"},
 }
 
@@ -52,7 +54,9 @@ def test_only_the_store_writes_sql():
 
 
 def loaded_by(*modules):
-    script = f"import sys, {', '.join(f'warpwatch.cli.{name}' for name in modules)}; print(*sys.modules)"
+    script = (
+        f"import sys, {', '.join(f'warpwatch.cli.commands.{name}' for name in modules)}; print(*sys.modules)"
+    )
     return set(
         subprocess.run(
             [sys.executable, "-c", script], capture_output=True, text=True, check=True
@@ -61,7 +65,7 @@ def loaded_by(*modules):
 
 
 def test_the_daemon_imports_nothing_heavy():
-    assert not loaded_by("daemon") & {"numpy", "sqlalchemy", "fastapi", "pydantic", "torch", "rich"}
+    assert not loaded_by(MODULES["daemon"]) & {"numpy", "sqlalchemy", "fastapi", "pydantic", "torch", "rich"}
 
 
 def test_every_command_loads_without_torch():

@@ -1,1 +1,1 @@
-"""Things to measure: the embedding cache, calibration kernels and the simulated fleet."""
+"""Things to measure: the embedding cache, a small recommendation model and the simulated fleet."""

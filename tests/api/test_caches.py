@@ -15,7 +15,7 @@ from warpwatch.api.store.labels import write_rules
 from warpwatch.api.store.periods import Period, read_period
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.sums import Selection
-from warpwatch.cli.cache import app
+from warpwatch.cli.commands.cache.group import app
 from warpwatch.core.answers.caches import Caches
 from warpwatch.core.errors import BadInput, NotFound
 from warpwatch.core.rules import Rename, Rules

@@ -17,7 +17,7 @@ from tests.support.traces import training
 from tests.support.tracing import RUN, Job, PlayedDaemon, target, upload
 from tests.support.waiting import wait_for
 from warpwatch.api.store.database import Store, database_url
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.settings import load_settings
 from warpwatch.dashboards import perfetto
 from warpwatch.workloads.fleet import Fleet, catalog

@@ -8,7 +8,7 @@ import pytest
 from tests.support.batches import START, batch, send, use
 from tests.support.pages import figures_of, text_of, visitor_of
 from tests.support.tracing import PlayedDaemon, target
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.wire.batch import Batch
 from warpwatch.workloads.fleet import Fleet, catalog

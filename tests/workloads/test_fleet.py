@@ -12,7 +12,7 @@ from warpwatch.api.store.periods import Period
 from warpwatch.api.store.ranking import RankingOptions, rank
 from warpwatch.api.store.sums import Selection
 from warpwatch.api.store.workflows import compare, describe_workflow
-from warpwatch.cli.demo_history import load_history
+from warpwatch.cli.demo.history import load_history
 from warpwatch.core.times import DAY, HOUR, MINUTE
 from warpwatch.core.wire.batch import Upload, decode_upload
 from warpwatch.workloads.fleet import Fleet, catalog, traces

@@ -10,8 +10,8 @@ from tests.support.traces import A100, ALL_REDUCE, BASE_TIME_NS, GEMM, MI300, ST
 from warpwatch.analysis.trace import analyze, compare, intervals, timeline
 from warpwatch.analysis.trace.names import short_name
 from warpwatch.analysis.trace.readers.load import load
-from warpwatch.cli.comparison_view import print_comparison
-from warpwatch.cli.report_view import print_report
+from warpwatch.cli.render.comparison import print_comparison
+from warpwatch.cli.render.diagnosis import print_report
 from warpwatch.core.report import Report
 
 spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=25)

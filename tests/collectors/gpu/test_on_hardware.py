@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.cupti import real_python
 from tests.support.waiting import wait_for
-from warpwatch.workloads.calibration import cases, launcher
+from warpwatch.diagnostics.calibration import cases, launcher
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not real_python(), reason="needs the `cupti` extra")]
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.fake_host import LOGIN, pod_uid, samples, shares, slurm_cgroup
 from tests.support.mock_kubernetes import MockKubernetes
-from warpwatch.cli.whois import answer_of
+from warpwatch.cli.commands.host.whois import answer_of
 
 CASES = json.loads(Path(__file__).with_name("processes.json").read_text())
 CONTAINER = "ab" * 32

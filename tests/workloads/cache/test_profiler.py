@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.waiting import wait_for
-from warpwatch.cli.cache import app
-from warpwatch.cli.cache_profile import _gpu_sums
+from warpwatch.cli.commands.cache.group import app
+from warpwatch.cli.commands.cache.profile import _gpu_sums
 from warpwatch.core.errors import BadInput
 from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings

@@ -1,0 +1,1 @@
+"""Commands: each validates its arguments, calls the product and hands the answer to `render`."""

@@ -1,0 +1,31 @@
+"""What the cache workloads' commands share."""
+
+import math
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+from ....core.errors import Unavailable
+
+
+def option(name: str, help: str, **settings: Any) -> Any:
+    """HPS joins a flag's words with underscores, and warpwatch with hyphens. Both work."""
+    flags = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
+    return typer.Option(*flags, help=help, callback=_refuse_nan, **settings)
+
+
+def _refuse_nan(value: Any) -> Any:
+    """It would pass any range check."""
+    if isinstance(value, float) and math.isnan(value):
+        raise typer.BadParameter("nan is not a number")
+    return value
+
+
+Device = Annotated[str, option("device", "auto, cpu, cuda or cuda:N.")]
+Seed = Annotated[int, option("seed", "The same seed gives the same data.", min=0, max=2**63 - 1)]
+
+
+def require_torch() -> None:
+    if not find_spec("torch"):
+        raise Unavailable("this command needs PyTorch: install warpwatch with the `workloads` extra")

@@ -1,0 +1,1 @@
+"""Commands that capture and diagnose traces."""

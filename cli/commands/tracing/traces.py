@@ -1,0 +1,134 @@
+"""`warpwatch traces`"""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import urllib3
+from typer import Argument, Context, Option
+
+from ....core import display
+from ....core.errors import BadInput, NotFound, TooLarge, Unavailable
+from ....core.process.client import API, Client
+from ....core.text import clean_name
+from ....core.wire.tracing import MAX_TRACE_BYTES, Capture, IoCapture, Trace, Traces, TraceSummary
+from ... import options
+from ...command import CsvFlag, JsonFlag, new_app
+from ...connect import connect
+from ...render import trace as trace_view
+from ...render import usage as views
+from ...render.terminal import print_table, say
+
+app = new_app()
+Id = Annotated[str, Argument(metavar="ID", help="A trace's id.")]
+
+
+@app.callback(invoke_without_command=True)
+def traces(
+    context: Context,
+    workflow: options.Workflow = None,
+    job: options.Job = None,
+    user: options.User = None,
+    since: options.Since = "all",
+    until: options.Until = None,
+    limit: options.Limit = 50,
+    offset: options.Offset = 0,
+    as_json: JsonFlag = False,
+    as_csv: CsvFlag = False,
+) -> None:
+    """List stored traces, newest first."""
+    if context.invoked_subcommand:
+        return
+    filters = {"workflow": workflow, "job": job, "user": user, "since": since, "until": until}
+    with connect() as client:
+        found = client.get("/traces", Traces, filters | {"limit": limit, "offset": offset})
+    if views.printed_for_programs(found, TraceSummary, "id", as_json, as_csv):
+        return
+    if not found.rows:
+        say("No trace matches. `warpwatch trace WORKFLOW` takes one.")
+        return
+    headers = ["ID", "TIME (UTC)", "WORKFLOW", "JOB", "ASKED BY", ">PROCS", ">SIZE", "STATE", "RESULT"]
+    print_table(headers, map(_cells, found.rows))
+    views.say_if_more(found.rows, offset, found.total)
+
+
+def _cells(row: TraceSummary) -> list[str]:
+    asked_by = row.requested_by + " (simulated)" * (row.origin == "simulated")
+    names = (name or display.DASH for name in (row.workflow, row.job, asked_by))
+    figures = (str(row.processes), display.size(row.bytes))
+    return [
+        row.id,
+        display.moment(row.created),
+        *names,
+        *figures,
+        row.state,
+        row.reason or row.verdict or display.DASH,
+    ]
+
+
+@app.command()
+def show(
+    trace_id: Id,
+    no_wait: Annotated[bool, Option("--no-wait", help="Do not wait for it to end.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a trace's diagnosis."""
+    with connect() as client:
+        trace = client.get(trace_view.path_of(trace_id), Trace)
+        trace_view.show(trace if no_wait else trace_view.wait_for(client, trace), as_json)
+
+
+@app.command()
+def download(
+    trace_id: Id, folder: Annotated[Path, Option("--output", "-o", help="The folder to save in.")] = Path()
+) -> None:
+    """Save a trace's files, which Perfetto and `warpwatch analyze` open."""
+    with connect() as client:
+        trace = trace_view.wait_for(client, client.get(trace_view.path_of(trace_id), Trace))
+        if not (parts := [part for part in [*trace.captures, *trace.io] if part.file]):
+            raise NotFound(f"trace {trace.id} has no file: `warpwatch traces show {trace.id}` says why")
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in parts:
+            say(str(_save(client, part, folder)))
+
+
+def _save(client: Client, part: Capture | IoCapture, folder: Path) -> Path:
+    response = client.request("GET", (part.file or "").removeprefix(API), stream=True)
+    path = folder / Path(response.headers["content-disposition"].split('"')[1]).name
+    try:
+        with path.open("wb") as file:
+            shutil.copyfileobj(response, file)
+    except urllib3.exceptions.HTTPError as error:
+        path.unlink()
+        raise Unavailable(f"the download from {client.url} broke off: try again") from error
+    return path
+
+
+@app.command()
+def upload(
+    file: Annotated[Path, Argument(help="A torch.profiler trace, plain or gzipped.")],
+    workflow: Annotated[str | None, Option(help="The workflow whose kernels it shows.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Store and diagnose a trace made elsewhere."""
+    if not file.is_file():
+        raise BadInput(f"{file} is not a file: give one trace, such as trace.json.gz")
+    if file.stat().st_size > MAX_TRACE_BYTES:
+        raise TooLarge(
+            f"{file} is larger than {display.size(MAX_TRACE_BYTES)}: gzip it, or use `warpwatch analyze`"
+        )
+    params = {"workflow": workflow, "name": clean_name(file.name)}
+    with connect() as client, file.open("rb") as content:
+        chunks = iter(lambda: content.read(1 << 20), b"")
+        response = client.request(
+            "POST", "/traces/upload", params=params, content=chunks, content_type="application/octet-stream"
+        )
+        trace_view.show(trace_view.wait_for(client, msgspec.json.decode(response.data, type=Trace)), as_json)
+
+
+@app.command()
+def delete(trace_id: Id) -> None:
+    """Remove a trace and its files."""
+    with connect() as client:
+        say(f"Deleted trace {client.call('DELETE', trace_view.path_of(trace_id), Trace).id}.")

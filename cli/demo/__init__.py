@@ -1,0 +1,1 @@
+"""Runs a server over a simulated fleet."""

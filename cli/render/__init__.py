@@ -1,0 +1,1 @@
+"""Prints answers on a terminal."""

@@ -1,0 +1,1 @@
+"""Checks a host and its GPU counters: `doctor` and `selftest`."""

@@ -1,0 +1,1 @@
+"""Kernels whose right readings follow from their launch geometry."""

@@ -1,0 +1,1 @@
+"""Checks of a host's set-up that start no GPU work."""

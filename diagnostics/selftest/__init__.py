@@ -1,0 +1,1 @@
+"""Checks GPU counters against kernels whose right readings are known."""

@@ -1,0 +1,1 @@
+"""Loads GPU time that was measured elsewhere: one reader a format, and one way to charge time."""

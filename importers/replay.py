@@ -1,0 +1,120 @@
+"""Loads a recording into the store. Nothing is sent until the whole file has been read without fault."""
+
+import pickle
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+
+from ..core.errors import BadInput, RateLimited
+from ..core.figures.metrics import US_PER_HOUR
+from ..core.process.client import Client
+from ..core.wire.batch import MAX_BATCHES, Receipt, Span, encode_upload
+from .charging import Charger, OutOfOrder, Tally
+from .recording.reader import Reader, Row
+from .recording.table import BLOCK_ROWS
+
+UNKNOWN_HOST = "(unknown)"
+BYTES_PER_REQUEST = 1 << 20
+_READING = 0.8  # of the progress bar
+_MOST_WAITS = 30
+
+T = TypeVar("T")
+Progress = Callable[[float], None]
+
+
+class Replayed(msgspec.Struct, kw_only=True):
+    file: str
+    rows: int
+    gpu_hours: float
+    unheld_gpu_hours: float
+    skipped_gpu_hours: float  # stored before
+    gap_gpu_hours: float
+    dropped_values: dict[str, int]
+    ignored_columns: list[str]
+    skipped_lines: int  # totals, units and notes
+    last_line_incomplete: bool
+
+
+def replay(
+    path: Path,
+    client: Client,
+    *,
+    host: str = UNKNOWN_HOST,
+    workflow: str = "",
+    progress: Progress = lambda _: None,
+) -> Replayed:
+    """`host` and `workflow` stand in for empty cells."""
+
+    @cache
+    def stored(name: str) -> list[Span]:
+        return _patiently(lambda: client.get("/spans", list[Span], {"host": name}))
+
+    def prepare(order: Callable[[Iterator[list[Row]]], Iterator[list[Row]]]) -> tuple[Reader, Tally]:
+        reader, charger = Reader(path), Charger(stored, host, workflow)
+        prepared.seek(0)
+        prepared.truncate()
+        blocks = order(reader.blocks(lambda done: progress(done * _READING)))
+        prepared.writelines(msgspec.json.encode(batch) + b"\n" for batch in charger.batches(blocks))
+        return reader, charger.tally
+
+    with tempfile.TemporaryFile() as prepared:
+        try:
+            try:
+                reader, tally = prepare(iter if path.is_file() else _by_time)  # a pipe cannot be read again
+            except OutOfOrder:
+                reader, tally = prepare(_by_time)
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
+        _send(prepared, client, lambda done: progress(_READING + done * (1 - _READING)))
+    return Replayed(
+        file=str(path),
+        rows=tally.rows,
+        gpu_hours=tally.loaded_us / US_PER_HOUR,
+        unheld_gpu_hours=tally.unheld_us / US_PER_HOUR,
+        skipped_gpu_hours=tally.stored_before_us / US_PER_HOUR,
+        gap_gpu_hours=tally.gap_us / US_PER_HOUR,
+        dropped_values=dict(+reader.dropped_values),
+        ignored_columns=reader.table.ignored_columns,
+        skipped_lines=reader.table.skipped_lines,
+        last_line_incomplete=reader.table.cut_short,
+    )
+
+
+def _by_time(blocks: Iterable[list[Row]]) -> Iterator[list[Row]]:
+    """Sort on disk, so that memory stays flat."""
+    with closing(sqlite3.connect("")) as scratch:
+        scratch.execute("CREATE TABLE rows (time, row)")
+        for block in blocks:
+            scratch.executemany(
+                "INSERT INTO rows VALUES (?, ?)", ((row[0], pickle.dumps(row)) for row in block)
+            )
+        ordered = scratch.execute("SELECT row FROM rows ORDER BY time")
+        while found := ordered.fetchmany(BLOCK_ROWS):
+            yield [pickle.loads(row) for (row,) in found]
+
+
+def _send(prepared: IO[bytes], client: Client, progress: Progress) -> None:
+    size = prepared.tell()
+    prepared.seek(0)
+    while batches := prepared.readlines(BYTES_PER_REQUEST):
+        for start in range(0, len(batches), MAX_BATCHES):
+            _patiently(
+                partial(client.post, "/ingest", Receipt, encode_upload(batches[start : start + MAX_BATCHES]))
+            )
+        progress(prepared.tell() / size)
+
+
+def _patiently(request: Callable[[], T]) -> T:
+    """A file of thousands of hosts can outrun the server's rate limit."""
+    for _ in range(_MOST_WAITS):
+        with suppress(RateLimited):
+            return request()
+        time.sleep(1)
+    return request()

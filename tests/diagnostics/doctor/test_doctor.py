@@ -1,0 +1,108 @@
+import json
+import os
+import socket
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.nvml import LOST, VERSION_MISMATCH
+from warpwatch.cli.commands.host.doctor import app
+from warpwatch.collectors.gpu.cupti import permission, pm_process
+from warpwatch.core.wire.access import NewToken, TokenRequest
+from warpwatch.diagnostics.doctor import link
+
+
+@pytest.fixture
+def doctor(nvml, tmp_path, monkeypatch):
+    """The checks by name, on a host whose /proc is `tmp_path/proc`."""
+    (tmp_path / "proc/self/ns").mkdir(parents=True)
+    (tmp_path / "proc/self/ns/pid").symlink_to("pid:[4026531836]")
+    monkeypatch.setenv("WARPWATCH_HOST_ROOT", str(tmp_path))
+
+    def run():
+        result = CliRunner().invoke(app, ["--json"], catch_exceptions=False)
+        checks = {check["name"]: SimpleNamespace(**check) for check in json.loads(result.stdout)["checks"]}
+        assert result.exit_code == any(check.state == "failed" for check in checks.values())
+        assert all(check.remedy for check in checks.values() if check.state != "ok")
+        return checks
+
+    return run
+
+
+def problems(checks):
+    return {name: check.state for name, check in checks.items() if check.state != "ok"}
+
+
+def test_a_healthy_host_and_each_fault_of_its_link(doctor, server, monkeypatch):
+    checks = doctor()
+    names = "driver,libraries,GPU 0,profiling,PID namespace,profilers,server,token,clock,spool"
+    assert (list(checks), problems(checks)) == (names.split(","), {})
+    assert "source gpm" in checks["GPU 0"].detail
+
+    monkeypatch.setattr(link, "time", SimpleNamespace(time=lambda: time.time() - 600))
+    monkeypatch.setenv("WARPWATCH_TOKEN", server.post("/tokens", NewToken, TokenRequest("viewer")).token)
+    checks = doctor()
+    assert problems(checks) == {"token": "warning", "clock": "warning"}
+    assert checks["clock"].detail == "10 min behind the server's"
+
+    monkeypatch.setenv("WARPWATCH_TOKEN", "wrong")
+    assert problems(doctor()) == {"token": "failed"}
+
+
+def test_a_server_that_is_down_and_a_spool_that_grows(doctor, home, monkeypatch):
+    (home / "spool/waiting").mkdir(parents=True)
+    (home / "spool/waiting/batch").touch()
+    os.utime(home / "spool/waiting/batch", (0, time.time() - 3 * 3600))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WARPWATCH_SERVER", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("WARPWATCH_TOKEN", "any")
+        checks = doctor()
+    assert problems(checks) == {"server": "failed", "spool": "warning"}
+    assert "the oldest for 3 h" in checks["spool"].detail
+
+
+def test_what_stands_in_cuptis_way_is_named_without_starting_it(nvml, doctor, pm, tmp_path, monkeypatch):
+    nvml[0].set(gpm=False, capability=(8, 0))
+    monkeypatch.setattr(permission, "may_profile", lambda: False)
+    monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path])
+    (tmp_path / "proc/9").mkdir()
+    (tmp_path / "proc/9/stat").write_text("9 (nv-hostengine) S 1")
+    (tmp_path / "proc/self/ns/pid").unlink()
+    checks = doctor()
+    expected = {
+        "profiling": "failed",
+        "PID namespace": "warning",
+        "profilers": "warning",
+        "server": "warning",
+    }
+    assert problems(checks) == expected
+    assert "source cupti" in checks["GPU 0"].detail
+    assert "dcgm_url" in checks["profilers"].remedy
+    assert pm.events(nvml[0].uuid) == []
+
+
+def test_each_gpu_gets_its_own_line(nvml, doctor, monkeypatch):
+    monkeypatch.setattr(pm_process, "installed", lambda: False)
+    nvml.count = 3
+    nvml[1].set(gpm=False, capability=(8, 0))
+    nvml[2].fail(LOST)
+    checks = doctor()
+    assert problems(checks) == {"GPU 1": "warning", "gpu2": "failed", "server": "warning"}
+    assert "`cupti` extra" in checks["GPU 1"].remedy
+
+
+def test_a_broken_driver_fails(nvml, doctor):
+    nvml.fail(VERSION_MISMATCH)
+    assert "reload the driver" in doctor()["driver"].remedy
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs a machine without a driver")
+def test_without_a_driver_it_says_so_and_creates_nothing(warpwatch, home):
+    lines = warpwatch("doctor", check=False).stdout.splitlines()
+    assert "no NVIDIA driver found" in lines[0]
+    assert "-> install NVIDIA's driver" in lines[1]
+    assert not home.exists()
