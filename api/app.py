@@ -21,7 +21,7 @@ from . import routes
 from .auth import Gate, Viewer
 from .description import openapi
 from .http import Problem, respond
-from .store.database import Store, reason
+from .store.db.database import Store, reason
 
 log = logging.getLogger(__name__)
 

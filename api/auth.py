@@ -11,9 +11,9 @@ from ..core.errors import Forbidden, RateLimited, Unauthorized
 from ..core.process.rate import RateLimit
 from ..core.text import either
 from ..core.wire.access import Caller, Role
-from .store.database import Store
-from .store.sessions import token_digest_of
-from .store.tokens import digest_of, find_caller, revocations
+from .store.access.sessions import token_digest_of
+from .store.access.tokens import digest_of, find_caller, revocations
+from .store.db.database import Store
 from .transactions import Transactions
 
 REQUESTS_PER_S = 200

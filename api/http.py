@@ -11,8 +11,8 @@ from ..core.errors import HTTP_STATUS, BadInput, TooLarge
 from ..core.process.client import API
 from ..core.settings import Settings
 from ..core.text import MAX_NAME
-from .store.database import Store
-from .store.sums import Selection
+from .store.db.database import Store
+from .store.usage.sums import Selection
 
 MAX_BODY_BYTES = 1 << 20
 MAX_PAGE = 10_000

@@ -17,7 +17,7 @@ from ..core.process.client import is_loopback
 from ..core.process.home import Address
 from ..core.settings import Settings
 from .app import create_app
-from .store.database import Store, database_url
+from .store.db.database import Store, database_url
 
 KEEP_ALIVE_S = 75  # longer than a flush, so that a daemon needs one TLS handshake
 SHUTDOWN_S = 2

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .store.database import Store
+from .store.db.database import Store
 
 T = TypeVar("T")
 

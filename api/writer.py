@@ -7,7 +7,7 @@ from sqlalchemy import exc
 
 from ..core.errors import Unavailable
 from ..core.wire.batch import Receipt, Upload
-from .store.database import Store
+from .store.db.database import Store
 from .store.ingest import ingest
 
 GATHER_S = 0.2

@@ -20,8 +20,10 @@ from urllib.parse import urlsplit
 
 from benchmarks.measure import WARPWATCH, cpu_seconds, median_seconds, pss_mib, report, run
 from benchmarks.trace_peer import TUNED, seconds_to_file
-from warpwatch.api.store import captures, kernels, targets, tokens
-from warpwatch.api.store.database import Store, database_url
+from warpwatch.api.reports import kernels
+from warpwatch.api.store.access import tokens
+from warpwatch.api.store.db.database import Store, database_url
+from warpwatch.api.store.traces import captures, targets
 from warpwatch.core.process.home import running_server
 from warpwatch.core.records import Owner
 from warpwatch.core.report import Kernel

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 
-from ..api import housekeeping
 from ..api.auth import LINK_CODE
+from ..api.chores import retention as housekeeping
 from ..api.server import serving
 from ..core.process.home import ADMIN_TOKEN, Address, advertise
 from ..core.settings import Settings

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from ..api.auth import Viewer
 from ..api.http import Selected, Since, TheStore, Until
+from ..api.reports.names import list_names
+from ..api.reports.ranking import RankingOptions, rank, ranking_of, sum_groups
 from ..api.routes.workflows import Ranked
-from ..api.store.names import list_names
-from ..api.store.periods import read_period
-from ..api.store.ranking import RankingOptions, rank, ranking_of, sum_groups
-from ..api.store.sums import Selection
-from ..api.store.targets import live_workflows
+from ..api.store.traces.targets import live_workflows
+from ..api.store.usage.periods import read_period
+from ..api.store.usage.sums import Selection
 from ..core import display
 from ..core.answers.usage import Grouping, RankedRow, Ranking
 from ..core.figures.verdicts import LOW_WARP_FILL

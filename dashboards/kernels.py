@@ -4,9 +4,9 @@ from fastapi import Request, Response
 
 from ..api.auth import Viewer
 from ..api.http import Limit, Offset, Selected, Since, TheStore, Until
-from ..api.store.kernels import rank_kernels
-from ..api.store.names import list_names
-from ..api.store.periods import read_period
+from ..api.reports.kernels import rank_kernels
+from ..api.reports.names import list_names
+from ..api.store.usage.periods import read_period
 from ..core.wire.tracing import FleetKernel
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 

@@ -10,9 +10,9 @@ from fastapi.responses import RedirectResponse
 from ..api.app import explain
 from ..api.auth import Gate, address_of, check_csrf, check_role, cookie_name, session_secret
 from ..api.http import TheStore, read_bytes
-from ..api.store import sessions
-from ..api.store.database import Store
-from ..api.store.tokens import digest_of
+from ..api.store.access import sessions
+from ..api.store.access.tokens import digest_of
+from ..api.store.db.database import Store
 from ..core.errors import Forbidden, Unauthorized
 from .frame import page_router, render
 

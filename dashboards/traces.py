@@ -6,9 +6,9 @@ from fastapi import Query, Request, Response
 
 from ..api.auth import User, Viewer
 from ..api.http import Limit, Offset, TheStore, name_query
+from ..api.reports.traces import list_traces, read_trace
 from ..api.routes.traces import Id
-from ..api.store.periods import Period
-from ..api.store.traces import list_traces, read_trace
+from ..api.store.usage.periods import Period
 from ..core.wire.tracing import TraceSummary
 from . import io_charts, perfetto
 from .frame import page_router, render

@@ -5,7 +5,7 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import Any
 
-from ..api.store.heatmap import Heatmap, HeatRow
+from ..api.reports.heatmap import Heatmap, HeatRow
 from ..core.answers.caches import Caches
 from ..core.answers.usage import Comparison, WorkflowDetail
 from .charts import PERCENT_AXIS, SERIES, Figure, line, lines, stamp, text, vertical_line

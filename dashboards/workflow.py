@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from ..api.auth import Viewer
 from ..api.http import Offset, Selected, Since, TheStore, Until
-from ..api.store.caches import describe_caches
-from ..api.store.heatmap import Level, Shown, heatmap
-from ..api.store.jobs import list_jobs
-from ..api.store.periods import Period, read_period
-from ..api.store.sums import Selection
-from ..api.store.targets import live_jobs
-from ..api.store.traces import list_traces, may_read
-from ..api.store.workflows import compare, describe_workflow
+from ..api.reports.caches import describe_caches
+from ..api.reports.heatmap import Level, Shown, heatmap
+from ..api.reports.jobs import list_jobs
+from ..api.reports.traces import list_traces, may_read
+from ..api.reports.workflows import compare, describe_workflow
+from ..api.store.traces.targets import live_jobs
+from ..api.store.usage.periods import Period, read_period
+from ..api.store.usage.sums import Selection
 from ..core.answers.usage import Comparison, Job, Jobs
 from ..core.errors import BadInput, NotFound
 from ..core.wire.access import Caller

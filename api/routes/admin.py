@@ -12,7 +12,8 @@ from ...core.wire.access import Enrolment, NewToken, ServerInfo, Token, TokenReq
 from ...core.wire.batch import FORMAT
 from ..auth import Admin, Anyone, Joiner, Viewer
 from ..http import NAME_RULES, Limit, Offset, TheStore, documents, json_body, new_router, respond
-from ..store import labels, tokens
+from ..store.access import tokens
+from ..store.usage import labels
 
 MAX_RULES_BYTES = 16 << 20
 

@@ -8,8 +8,8 @@ from ...core.answers.caches import Caches
 from ...core.wire.cache import MAX_RANK
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
-from ..store.caches import describe_caches
-from ..store.periods import read_period
+from ..reports.caches import describe_caches
+from ..store.usage.periods import read_period
 
 router = new_router("caches")
 

@@ -7,9 +7,9 @@ from fastapi import Query, Response
 from ...core.errors import BadInput
 from ..auth import Viewer
 from ..http import Selected, Since, TheStore, Until, documents, new_router, respond
-from ..store.heatmap import Heatmap, Level, Shown, heatmap
-from ..store.names import Names, list_names
-from ..store.periods import read_period
+from ..reports.heatmap import Heatmap, Level, Shown, heatmap
+from ..reports.names import Names, list_names
+from ..store.usage.periods import read_period
 
 router = new_router("fleet")
 

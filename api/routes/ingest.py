@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from ...core.wire.batch import MAX_UPLOAD_BYTES, Receipt, Span, Upload, decode_upload
 from ..auth import HostDaemon, check_host
 from ..http import TheStore, documents, name_query, new_router, read_bytes, respond
-from ..store.ledger import stored_spans
+from ..store.usage.ledger import stored_spans
 from ..writer import Writer
 
 router = new_router("ingest")

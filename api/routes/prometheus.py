@@ -14,8 +14,8 @@ from ...core.times import MINUTE
 from ...core.wire.exposition import CONTENT_TYPE, Gauge, expose
 from ..auth import Viewer
 from ..http import TheStore
-from ..store import recent
-from ..store.recent import Use
+from ..reports import recent
+from ..reports.recent import Use
 
 MOST_GROUPS = 200  # by size, and as many again by unused GPUs
 MOST_HOSTS = 500

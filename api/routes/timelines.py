@@ -7,8 +7,8 @@ from fastapi import Query, Response
 from ...core.errors import NotFound
 from ..auth import User
 from ..http import TheSettings, TheStore, documents, new_router, respond
-from ..store.captures import Key
-from ..store.traces import read_trace
+from ..reports.traces import read_trace
+from ..store.traces.captures import Key
 from ..tracing.files import index_path
 from .traces import Id, Number
 

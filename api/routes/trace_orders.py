@@ -10,8 +10,8 @@ from ...core.wire.access import Caller
 from ...core.wire.tracing import POLL_S, Claim, Order, Outcome, Targets
 from ..auth import HostDaemon, check_host
 from ..http import documents, json_body, new_router, respond
-from ..store.captures import Key, claim_orders, store_outcome
-from ..store.targets import store_targets
+from ..store.traces.captures import Key, claim_orders, store_outcome
+from ..store.traces.targets import store_targets
 from ..tracing.desk import own_capture
 from .traces import FILE_BODY, Id, Number, TheDesk, declared_size
 

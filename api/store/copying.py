@@ -6,10 +6,10 @@ import sqlalchemy as sa
 
 from ...core.errors import Conflict
 from ...core.times import DAY
-from .database import Store, is_postgres
-from .partitions import add_partitions, is_partition
-from .tables import gpu_minutes, state
-from .upsert import upsert
+from .db.database import Store, is_postgres
+from .db.upsert import upsert
+from .usage.partitions import add_partitions, is_partition
+from .usage.tables import gpu_minutes, state
 
 ROWS_AT_ONCE = 10_000
 

@@ -6,13 +6,13 @@ import sqlalchemy as sa
 
 from ...core.settings import Settings
 from ...core.times import DAY, HOUR
-from .cache_rows import expire_caches, newest_cache_time
-from .database import Store, lock
-from .partitions import add_partitions, drop_some_minutes
-from .periods import HORIZON, Horizon, read_horizon
-from .rollups import QUARTER_DAY
-from .state import write_state
-from .tables import job_usage, usage, xids
+from .caches.rows import expire_caches, newest_cache_time
+from .db.database import Store, lock
+from .db.state import write_state
+from .usage.partitions import add_partitions, drop_some_minutes
+from .usage.periods import HORIZON, Horizon, read_horizon
+from .usage.rollups import QUARTER_DAY
+from .usage.tables import job_usage, usage, xids
 
 
 def expire(store: Store, settings: Settings) -> Horizon:

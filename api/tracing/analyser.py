@@ -18,9 +18,9 @@ from ...core.io_report import IoReport
 from ...core.report import Report
 from ...core.settings import Settings
 from ...core.wire.tracing import HEARTBEAT_S, Outcome
-from ..store.captures import Key, advance, fail, keep_alive
-from ..store.database import Store
-from ..store.kernels import store_kernels, traced_gpu_ns
+from ..reports.kernels import store_kernels, traced_gpu_ns
+from ..store.db.database import Store
+from ..store.traces.captures import Key, advance, fail, keep_alive
 from ..transactions import Transactions
 from . import child
 from .files import apply_limits, file_path, index_path

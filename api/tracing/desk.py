@@ -17,15 +17,16 @@ from ...core.times import DAY
 from ...core.wire.access import Caller
 from ...core.wire.tracing import Outcome, Trace, TraceRequest
 from ..auth import check_host
-from ..chores import repeat
-from ..store import captures
-from ..store.captures import Key
-from ..store.database import Store
-from ..store.targets import forget_gone_hosts
-from ..store.trace_expiry import delete_traces
-from ..store.traces import read_trace
+from ..chores import periodic_traces as periodic
+from ..chores.runner import repeat
+from ..reports.traces import read_trace
+from ..store.db.database import Store
+from ..store.traces import captures
+from ..store.traces.captures import Key
+from ..store.traces.expiry import delete_traces
+from ..store.traces.targets import forget_gone_hosts
 from ..transactions import Transactions
-from . import files, periodic
+from . import files
 from .analyser import Analyser
 from .dispatcher import LOOK_EVERY_S, Dispatcher
 from .requests import begin_upload, queue_trace

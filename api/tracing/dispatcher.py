@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..store.captures import hosts_with_orders
-from ..store.targets import REFRESH_S, note_polling
+from ..store.traces.captures import hosts_with_orders
+from ..store.traces.targets import REFRESH_S, note_polling
 from ..transactions import Transactions
 
 LOOK_EVERY_S = 0.25

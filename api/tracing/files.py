@@ -14,11 +14,11 @@ from ...core.settings import Settings
 from ...core.times import HOUR
 from ...core.wire.access import Caller
 from ...core.wire.tracing import MAX_TRACE_BYTES, IoCapture
-from ..store.captures import Key
-from ..store.database import Store, lock
-from ..store.kernels import NAMES_LOCK
-from ..store.trace_expiry import expire_traces, forget_unused_kernels, known_trace_ids
-from ..store.traces import read_trace
+from ..reports.kernels import NAMES_LOCK
+from ..reports.traces import read_trace
+from ..store.db.database import Store, lock
+from ..store.traces.captures import Key
+from ..store.traces.expiry import expire_traces, forget_unused_kernels, known_trace_ids
 
 _PREFIX = "trace-"
 

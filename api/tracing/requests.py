@@ -11,10 +11,10 @@ from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
 from ...core.wire.access import Caller
 from ...core.wire.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
-from ..store.captures import Key, NewCapture, create_trace, new_trace_id, open_traces, store_outcome
-from ..store.sums import Selection, select_jobs
-from ..store.tables import labelsets
-from ..store.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
+from ..store.traces.captures import Key, NewCapture, create_trace, new_trace_id, open_traces, store_outcome
+from ..store.traces.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
+from ..store.usage.sums import Selection, select_jobs
+from ..store.usage.tables import labelsets
 
 MAX_OPEN_TRACES = 32  # for each token
 # Time for every daemon to hear of a trace, through any server, before its ranks start together.

@@ -14,7 +14,7 @@ from pathlib import Path
 from fastapi import FastAPI
 from msgspec.structs import replace
 
-from ...api.store.database import Store, database_url
+from ...api.store.db.database import Store, database_url
 from ...api.writer import Writer
 from ...core.errors import Unavailable, WarpwatchError
 from ...core.process import lifecycle

@@ -3,9 +3,9 @@
 import gzip
 from collections.abc import Iterator
 
-from ...api.store import captures
-from ...api.store.captures import Key, NewCapture
-from ...api.store.database import Store
+from ...api.store.db.database import Store
+from ...api.store.traces import captures
+from ...api.store.traces.captures import Key, NewCapture
 from ...core.process.client import Client
 from ...core.times import MINUTE
 from ...core.wire.tracing import Outcome, TraceOptions

@@ -8,7 +8,7 @@ from tests.support.batches import batch, send, use
 from tests.support.waiting import wait_for
 from warpwatch.api import auth
 from warpwatch.api.server import serving
-from warpwatch.api.store import tables
+from warpwatch.api.store.usage import tables
 from warpwatch.core.errors import BadInput, Forbidden, RateLimited, Unauthorized, Unavailable, WarpwatchError
 from warpwatch.core.process.client import Client
 from warpwatch.core.process.home import admin_token, new_secret

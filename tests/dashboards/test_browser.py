@@ -16,7 +16,7 @@ from tests.support.pages import LAPTOP, chromium, drawn, sign_in
 from tests.support.traces import training
 from tests.support.tracing import RUN, Job, PlayedDaemon, target, upload
 from tests.support.waiting import wait_for
-from warpwatch.api.store.database import Store, database_url
+from warpwatch.api.store.db.database import Store, database_url
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.settings import load_settings
 from warpwatch.dashboards import perfetto

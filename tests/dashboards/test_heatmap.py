@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.batches import START, batch, send, use
-from warpwatch.api.store import heatmap
-from warpwatch.api.store.heatmap import Heatmap
+from warpwatch.api.reports import heatmap
+from warpwatch.api.reports.heatmap import Heatmap
 from warpwatch.core.errors import BadInput, NotFound
 from warpwatch.core.wire.batch import GpuStatus, HostStatus
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.pages import Visitor
 from warpwatch.api.auth import LINK_CODE
-from warpwatch.api.store import sessions, tables
+from warpwatch.api.store.access import sessions
+from warpwatch.api.store.usage import tables
 from warpwatch.core.wire.access import NewToken, Token
 from warpwatch.dashboards import assets, fleet, hosts, kernels, perfetto, reference, traces, workflow
 

@@ -14,7 +14,7 @@ import yaml
 from tests.support.batches import batch, send
 from tests.support.prometheus import Prometheus, needs_prometheus
 from tests.support.waiting import wait_for
-from warpwatch.api.store.database import Store, database_url
+from warpwatch.api.store.db.database import Store, database_url
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.records import Health
 from warpwatch.core.settings import load_settings

@@ -48,7 +48,7 @@ def database(request, monkeypatch):
 
 @pytest.fixture
 def store(database):
-    from warpwatch.api.store.database import Store, database_url
+    from warpwatch.api.store.db.database import Store, database_url
     from warpwatch.core.settings import load_settings
 
     settings = load_settings()

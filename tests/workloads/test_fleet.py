@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from warpwatch.analysis.block import characterize
 from warpwatch.analysis.trace import analyze
-from warpwatch.api.store.hosts import list_hosts
-from warpwatch.api.store.periods import Period
-from warpwatch.api.store.ranking import RankingOptions, rank
-from warpwatch.api.store.sums import Selection
-from warpwatch.api.store.workflows import compare, describe_workflow
+from warpwatch.api.reports.ranking import RankingOptions, rank
+from warpwatch.api.reports.workflows import compare, describe_workflow
+from warpwatch.api.store.usage.hosts import list_hosts
+from warpwatch.api.store.usage.periods import Period
+from warpwatch.api.store.usage.sums import Selection
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.times import DAY, HOUR, MINUTE
 from warpwatch.core.wire.batch import Upload, decode_upload

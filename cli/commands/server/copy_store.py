@@ -22,7 +22,7 @@ def copy_store(
 ) -> None:
     """Copy the whole store, to move from SQLite to PostgreSQL or to make a backup. The source may be in use."""
     from ....api.store.copying import copy
-    from ....api.store.database import Store, database_url
+    from ....api.store.db.database import Store, database_url
 
     settings = load_settings(database=database)
     with (

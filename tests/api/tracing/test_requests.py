@@ -12,12 +12,13 @@ from tests.support.block_traces import text_of
 from tests.support.traces import training
 from tests.support.tracing import PlayedDaemon, ended, target
 from tests.support.waiting import wait_for
+from warpwatch.api.chores import periodic_traces as periodic
 from warpwatch.api.server import serving
-from warpwatch.api.store import captures, targets
-from warpwatch.api.store.sums import Selection
-from warpwatch.api.store.targets import Process, live_jobs
-from warpwatch.api.store.trace_expiry import delete_traces
-from warpwatch.api.tracing import dispatcher, periodic
+from warpwatch.api.store.traces import captures, targets
+from warpwatch.api.store.traces.expiry import delete_traces
+from warpwatch.api.store.traces.targets import Process, live_jobs
+from warpwatch.api.store.usage.sums import Selection
+from warpwatch.api.tracing import dispatcher
 from warpwatch.api.tracing.requests import spread
 from warpwatch.core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from warpwatch.core.records import Owner

@@ -14,7 +14,7 @@ from tests.support.batches import batch, send, use
 from tests.support.traces import TraceBuilder, training
 from tests.support.tracing import upload
 from warpwatch.analysis.trace import analyze, timeline
-from warpwatch.api.store.captures import Key
+from warpwatch.api.store.traces.captures import Key
 from warpwatch.api.tracing import files
 from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
 from warpwatch.core.rules import Rename, Rules

@@ -1,0 +1,1 @@
+"""Work that servers repeat in the background."""

@@ -1,0 +1,1 @@
+"""Turns the store's rows into the answers that routes and pages give."""

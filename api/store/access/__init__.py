@@ -1,0 +1,1 @@
+"""Rows of tokens and browser sessions."""

@@ -1,0 +1,1 @@
+"""Connections, transactions, upserts and schema upgrades, on SQLite and PostgreSQL."""

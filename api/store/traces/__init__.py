@@ -1,0 +1,1 @@
+"""Rows of traceable processes, traces and their kernels."""

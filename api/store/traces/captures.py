@@ -1,0 +1,183 @@
+"""A capture's way from queued to done. Whoever works on one keeps moving its deadline, or it has failed."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from ....core.errors import Conflict, NotFound
+from ....core.records import Owner
+from ....core.text import printable
+from ....core.wire.batch import clean_owner
+from ....core.wire.tracing import SILENCE_S, Claim, Order, Outcome, State, TraceOptions
+from .tables import captures, traces
+
+Kind = Literal["timeline", "io"]
+_WITH_ORDERS = sa.select(captures.c.host).where(
+    captures.c.deadline >= sa.bindparam("now"), captures.c.state == "queued"
+)
+
+
+class Key(NamedTuple):
+    trace: str
+    number: int
+
+    def matches(self) -> sa.ColumnElement[bool]:
+        return sa.and_(captures.c.trace == self.trace, captures.c.number == self.number)
+
+
+class NewCapture(NamedTuple):
+    kind: Kind
+    host: str = ""
+    pid: int | None = None
+    rank: int | None = None
+
+
+def _deadline() -> int:
+    return int(time.time()) + SILENCE_S
+
+
+def is_open() -> sa.ColumnElement[bool]:
+    return captures.c.deadline >= int(time.time())
+
+
+def new_trace_id() -> str:
+    return secrets.token_hex(6)
+
+
+def create_trace(
+    connection: sa.Connection,
+    trace_id: str,
+    owner: Owner,
+    parts: list[NewCapture],
+    options: TraceOptions,
+    *,
+    requested_by: str,
+    origin: str,
+    lead_s: float = 0.0,
+) -> None:
+    """The captures start `lead_s` from now. An upload has no daemon to wait for, so it starts as recording."""
+    now_ms = time.time_ns() // 1_000_000
+    connection.execute(
+        traces.insert().values(
+            id=trace_id,
+            created_ms=now_ms,
+            start_ms=now_ms + round(lead_s * 1000),
+            requested_by=requested_by,
+            origin=origin,
+            options=msgspec.json.encode(options).decode(),
+            **_owner_columns(owner),
+        )
+    )
+    shared = {
+        "trace": trace_id,
+        "state": "recording" if origin in ("upload", "simulated") else "queued",
+        "deadline": _deadline(),
+    }
+    connection.execute(
+        captures.insert(), [shared | {"number": n} | part._asdict() for n, part in enumerate(parts)]
+    )
+
+
+def _owner_columns(owner: Owner) -> dict[str, str]:
+    return {
+        "cluster": owner.cluster,
+        "job": owner.alias or owner.job,
+        "workflow": owner.workflow,
+        "user": owner.user,
+    }
+
+
+def open_traces(connection: sa.Connection, requested_by: str) -> int:
+    query = sa.select(sa.func.count(captures.c.trace.distinct())).join(
+        traces, traces.c.id == captures.c.trace
+    )
+    return connection.scalar(query.where(is_open(), traces.c.requested_by == requested_by)) or 0
+
+
+def hosts_with_orders(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(_WITH_ORDERS, {"now": int(time.time())}))
+
+
+def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
+    mine = sa.and_(is_open(), captures.c.host == claim.host)
+    keep_alive(connection, map(Key._make, claim.working), mine, captures.c.state == "recording")
+    take = (
+        captures.update()
+        .where(mine, captures.c.state == "queued")
+        .values(state="recording", deadline=_deadline())
+    )
+    taken = connection.execute(take.returning(captures.c.trace, captures.c.number, captures.c.pid)).all()
+    found = {
+        row.id: row
+        for row in connection.execute(traces.select().where(traces.c.id.in_({t.trace for t in taken})))
+    }
+    return [
+        Order(
+            trace=trace,
+            number=number,
+            pid=pid,
+            user=found[trace].user or None,
+            options=msgspec.json.decode(found[trace].options, type=TraceOptions),
+            probe_only=found[trace].origin == "periodic",
+            delay_s=max(found[trace].start_ms / 1000 - time.time(), 0),
+        )
+        for trace, number, pid in sorted(taken, key=lambda row: row[:2])
+    ]
+
+
+def keep_alive(connection: sa.Connection, keys: Iterable[Key], *conditions: sa.ColumnElement[bool]) -> None:
+    if listed := list(keys):
+        named = sa.tuple_(captures.c.trace, captures.c.number).in_(listed)
+        connection.execute(
+            captures.update().where(is_open(), named, *conditions).values(deadline=_deadline())
+        )
+
+
+def recording_capture(connection: sa.Connection, key: Key) -> sa.Row:
+    """Its `host`, `pid`, `kind` and `outcome`, provided that its file is still awaited."""
+    wanted = (captures.c.host, captures.c.pid, captures.c.kind, captures.c.outcome)
+    awaited = sa.and_(is_open(), captures.c.state == "recording").label("awaited")
+    row = connection.execute(sa.select(*wanted, awaited).where(key.matches())).first()
+    if row is None:
+        raise NotFound(f"trace {key.trace} has no capture {key.number}")
+    if not row.awaited:
+        raise Conflict(f"capture {key.number} of trace {key.trace} is not being recorded")
+    return row
+
+
+def store_outcome(connection: sa.Connection, key: Key, outcome: Outcome) -> None:
+    if outcome.owner:  # of a pid that the server did not know
+        unplaced = traces.update().where(traces.c.id == key.trace, traces.c.job == "")
+        connection.execute(unplaced.values(**_owner_columns(clean_owner(outcome.owner))))
+    stored = msgspec.json.encode(msgspec.structs.replace(outcome, owner=None)).decode()
+    advance(
+        connection, key, "recording", captures.c.state == "recording", outcome=stored, cost_ms=outcome.cost_ms
+    )
+    if outcome.reason:
+        fail(connection, key, outcome.reason, outcome.remedy)
+
+
+def begin_analysis(connection: sa.Connection, key: Key, size: int) -> bool:
+    """True only once, even if a daemon sends its file again."""
+    return advance(connection, key, "analyzing", captures.c.state == "recording", bytes=size)
+
+
+def advance(
+    connection: sa.Connection, key: Key, state: State, *conditions: sa.ColumnElement[bool], **values: Any
+) -> bool:
+    """False if the capture had ended already, for an end is final."""
+    deadline = None if state in ("done", "failed") else _deadline()
+    update = (
+        captures.update()
+        .where(key.matches(), is_open(), *conditions)
+        .values(state=state, deadline=deadline, **values)
+    )
+    return bool(connection.execute(update).rowcount)
+
+
+def fail(connection: sa.Connection, key: Key, reason: str, remedy: str) -> None:
+    advance(connection, key, "failed", reason=printable(reason), remedy=printable(remedy))

@@ -1,0 +1,45 @@
+"""The tables of live targets, traces and their kernels. Times are Unix seconds unless named."""
+
+import sqlalchemy as sa
+
+from ..usage.tables import integers, key, metadata, texts
+
+# Workflows are stored as reported, and renamed when read.
+target_hosts = sa.Table("target_hosts", metadata, key("host", sa.Text), *integers("last_seen"))
+targets = sa.Table(
+    "targets",
+    metadata,
+    key("host", sa.Text),
+    key("pid"),
+    *texts("cluster", "scheduler", "job", "alias", "workflow", "user", "team", "package"),
+    *integers("probe", "parent", "rank", "milli_gpus", "first_seen"),
+)
+traces = sa.Table(
+    "traces",
+    metadata,
+    key("id", sa.Text),
+    *integers("created_ms", "start_ms"),
+    *texts("requested_by", "origin", "cluster", "job", "workflow", "user", "options"),
+)
+# `deadline` is null once a capture has ended. One that passes it has failed, whatever `state` says.
+captures = sa.Table(
+    "captures",
+    metadata,
+    key("trace", sa.Text),
+    key("number"),
+    *texts("kind", "host", "state", "reason", "remedy", "verdict", "outcome", "report"),
+    *integers("pid", "rank", "deadline", "bytes", "index_bytes", "cost_ms", "gpu_ns"),
+)
+KERNEL_MEANS = ("occupancy", "measured_sm_efficiency", "measured_active_warps")
+# Each mean is a sum weighted by time, with the time for which it is known.
+trace_kernels = sa.Table(
+    "trace_kernels",
+    metadata,
+    key("trace", sa.Text),
+    key("number"),
+    key("kernel"),
+    *integers("total_ns", "runs", *(f"{name}_{part}" for name in KERNEL_MEANS for part in ("sum", "ns"))),
+)
+kernel_names = sa.Table(
+    "kernel_names", metadata, key("id"), *texts("name", "short_name"), *integers("communication")
+)

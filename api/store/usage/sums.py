@@ -1,0 +1,188 @@
+"""The one query behind every figure: sums over a period, for a selection, grouped by some keys."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from ....core.figures.metrics import NAMES, RANKED, Totals
+from ....core.times import MINUTE, WEEK
+from ..db.database import STATEMENTS_KEPT, fetch_all
+from .periods import Period, cover
+from .rollups import SPANS
+from .tables import gpu_minutes, job_usage, jobs, labelsets, usage
+
+LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")
+_MOST_PROBES = 1500
+_AMOUNTS = frozenset(("gpu_us", *NAMES))
+_FIRST_AND_LAST_WEEK = sa.select(
+    *(
+        sa.select(end(usage.c.t)).where(usage.c.span == WEEK).scalar_subquery()
+        for end in (sa.func.min, sa.func.max)
+    )
+)
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    """Exact names. `None` selects everything, and "" selects what has no such name."""
+
+    workflow: str | None = None
+    team: str | None = None
+    user: str | None = None
+    package: str | None = None
+    model: str | None = None
+    cluster: str | None = None
+    host: str | None = None
+    job: str | None = None  # its id or its alias
+
+    @property
+    def narrows_labels(self) -> bool:
+        return any(getattr(self, name) is not None for name in (*LABEL_FILTERS, "job"))
+
+    def on_labels(self) -> list[sa.ColumnElement[bool]]:
+        return [
+            labelsets.c[name] == value for name in LABEL_FILTERS if (value := getattr(self, name)) is not None
+        ]
+
+    def on_jobs(self) -> list[sa.ColumnElement[bool]]:
+        """Conditions on `jobs` joined with `labelsets`."""
+        # Spelt out, the second condition lets the partial index serve.
+        by_alias = sa.and_(jobs.c.alias == self.job, jobs.c.alias != sa.literal_column("''"))
+        return self.on_labels() + ([] if self.job is None else [sa.or_(jobs.c.name == self.job, by_alias)])
+
+    def on_rows(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
+        """Conditions on a table with `labels` and, if the selection needs them, `job` and `host` columns."""
+        conditions = [] if self.host is None else [table.c.host == self.host]
+        if self.job is not None:
+            conditions += [
+                table.c[key].in_(select_jobs(jobs.c[key]).where(*self.on_jobs())) for key in ("labels", "job")
+            ]
+        elif on_labels := self.on_labels():
+            conditions.append(table.c.labels.in_(sa.select(labelsets.c.id).where(*on_labels)))
+        return conditions
+
+
+def select_jobs(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*columns).join_from(jobs, labelsets, jobs.c.labels == labelsets.c.id).correlate(None)
+
+
+def usage_rows(
+    connection: sa.Connection,
+    selection: Selection,
+    period: Period,
+    keys: Sequence[str],
+    *,
+    width: int = RANKED,
+    step: int | None = None,
+    job_ids: Sequence[int] | None = None,
+) -> sa.Subquery:
+    """Stored rows that tile the period: `keys`, `labels`, `measured`, `gpu_us` and `width` sums.
+
+    Keys may be `job`, `host`, `gpu` (from minute rows alone) and, with a step in seconds, `t`.
+    """
+    period = _within_data(connection, period) if selection.narrows_labels else period
+    return _tiles(selection, period, tuple(keys), width, step, None if job_ids is None else tuple(job_ids))
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _tiles(
+    selection: Selection,
+    period: Period,
+    keys: tuple[str, ...],
+    width: int,
+    step: int | None,
+    job_ids: tuple[int, ...] | None,
+) -> sa.Subquery:
+    by_job = {"job", "host"} & set(keys) or width > RANKED or (selection.host, selection.job) != (None, None)
+    rollup = job_usage if by_job else usage
+    spans = [span for span in SPANS[rollup] if "gpu" not in keys and (step or span) % span == 0]
+    pieces = []
+    for span, first, last in list(cover(*period, [*spans, MINUTE])) or [(MINUTE, 0, 0)]:
+        table = gpu_minutes if span == MINUTE else rollup
+        columns = [table.c.t - table.c.t % step if key == "t" else table.c[key] for key in keys]
+        measured = table.c.measured.op("&")(sa.literal_column(str((1 << width) - 1)))
+        piece = sa.select(
+            *(column.label(key) for key, column in zip(keys, columns, strict=True)),
+            table.c.labels,
+            measured.label("measured"),
+            *(table.c[name] for name in ("gpu_us", *NAMES[:width])),
+        ).where(*selection.on_rows(table))
+        times = range(first, last, span)
+        # Naming each time lets the primary key lead straight to the selected label sets.
+        probe = selection.narrows_labels and len(times) <= _MOST_PROBES
+        piece = piece.where(table.c.t.in_(times) if probe else table.c.t.between(first, last - 1))
+        piece = piece if span == MINUTE else piece.where(table.c.span == span)
+        pieces.append(piece if job_ids is None else piece.where(table.c.job.in_(job_ids)))
+    return sa.union_all(*pieces).subquery()
+
+
+def _within_data(connection: sa.Connection, period: Period) -> Period:
+    first, last = list(connection.execute(_FIRST_AND_LAST_WEEK).one())
+    return Period(max(period.start, first or 0), min(period.end, (last or 0) + WEEK))
+
+
+def grouped_sums(
+    connection: sa.Connection,
+    selection: Selection,
+    period: Period,
+    keys: Sequence[str],
+    *,
+    width: int = RANKED,
+    step: int | None = None,
+    job_ids: Sequence[int] | None = None,
+) -> list[tuple[tuple, int, tuple, int]]:
+    """(values of the keys, GPU time, sums, max warps). Keys are label columns or those of `usage_rows`.
+
+    Values repeat where rows differ in what was measured, so add each group up in a `Totals`.
+    """
+    row_keys = [key for key in keys if key not in labelsets.c]
+    rows = usage_rows(connection, selection, period, row_keys, width=width, step=step, job_ids=job_ids)
+    count = len(keys)
+    return [
+        (row[:count], row[count + 1], row[count + 2 :], row[count])
+        for row in fetch_all(connection, _grouped(rows, tuple(keys)))
+    ]
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _grouped(rows: sa.Subquery, keys: tuple[str, ...]) -> sa.Select[*tuple[Any, ...]]:
+    summed = by_label_set(rows)
+    return regroup(summed, [summed.c[key] if key in summed.c else labelsets.c[key] for key in keys])
+
+
+def by_label_set(rows: sa.Subquery) -> sa.Subquery:
+    """Summing before the join leaves one row to join for each label set, not one for each hour."""
+    keys = [column for column in rows.c if column.name not in _AMOUNTS]
+    return sa.select(*keys, *_totals(rows)).group_by(*keys).subquery()
+
+
+def regroup(summed: sa.Subquery, keys: Sequence[Any], *facts: Any) -> sa.Select[*tuple[Any, ...]]:
+    """Selects the keys, the facts, max warps, GPU time and the sums. Keys and facts may use `labelsets`."""
+    return (
+        sa.select(*keys, *facts, labelsets.c.max_warps, *_totals(summed))
+        .join_from(summed, labelsets, summed.c.labels == labelsets.c.id)
+        .group_by(*keys, labelsets.c.max_warps, summed.c.measured)
+    )
+
+
+def _totals(rows: sa.Subquery) -> list[sa.Label[int]]:
+    return [sa.cast(sa.func.sum(c), sa.BigInteger).label(c.name) for c in rows.c if c.name in _AMOUNTS]
+
+
+def totals_by(
+    connection: sa.Connection,
+    selection: Selection,
+    period: Period,
+    keys: Sequence[str],
+    *,
+    width: int = RANKED,
+    step: int | None = None,
+) -> dict[tuple, Totals]:
+    groups: dict[tuple, Totals] = {}
+    for values, gpu_us, sums, max_warps in grouped_sums(
+        connection, selection, period, keys, width=width, step=step
+    ):
+        (groups.get(values) or groups.setdefault(values, Totals(width))).add(gpu_us, sums, max_warps)
+    return groups
