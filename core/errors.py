@@ -1,8 +1,18 @@
-"""The one exception tree. A message is one line that names the cause and the remedy."""
+"""The one exception tree. An error says what went wrong and what to do, and prints as one line."""
+
+from typing import Self
 
 
 class WarpwatchError(Exception):
     """A failure that the user can act on. The CLI prints it without a traceback."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(f"{reason}: {remedy}" if remedy else reason)
+        self.reason, self.remedy = reason, remedy
+
+    def at(self, place: object) -> Self:
+        """Return the same error with the file, line or setting that it is about in front."""
+        return type(self)(f"{place}: {self.reason}", self.remedy)
 
 
 class BadInput(WarpwatchError):

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 MAX_NAME = 256
 
@@ -35,3 +35,15 @@ def from_spreadsheet_safe(cell: str) -> str:
 def either(words: Sequence[str]) -> str:
     """`a, b or c`"""
     return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def did_you_mean(typed: str, names: Collection[str], *, likeness: float = 0.6) -> str:
+    """Suggest the name that was probably meant, or return "" if none is close.
+
+    A name that only adds a namespace, as `vision/train` does to `train`, comes first.
+    """
+    import difflib  # late, since only a mistake needs it
+
+    close = sorted(name for name in names if name.endswith(f"/{typed}"))
+    close = close or difflib.get_close_matches(typed, names, n=1, cutoff=likeness)
+    return f"did you mean {close[0]!r}?" if close else ""
