@@ -15,10 +15,10 @@ from benchmarks.measure import median_seconds, report
 from tests.support.batches import batch
 from tests.support.caches import lru_hit_rate, row, table
 from warpwatch.api.reports.caches import describe_caches
+from warpwatch.api.reports.periods import read_period
 from warpwatch.api.store.caches.sums import miss_cost
 from warpwatch.api.store.db.database import Store
 from warpwatch.api.store.ingest import ingest
-from warpwatch.api.store.usage.periods import read_period
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.core.figures.cache_curve import build_curve
 from warpwatch.core.wire.batch import Upload

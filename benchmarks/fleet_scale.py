@@ -18,8 +18,8 @@ from benchmarks import fleets
 from benchmarks.measure import median_seconds, report
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
-from warpwatch.api.store.usage.periods import FOREVER, HORIZON, Horizon
-from warpwatch.api.store.usage.rollups import FIVE_MINUTES
+from warpwatch.api.store.rollups.periods import FOREVER, HORIZON, Horizon
+from warpwatch.api.store.usage.rows import FIVE_MINUTES
 from warpwatch.api.store.usage.tables import gpu_minutes, usage
 from warpwatch.cli.demo.history import uploads
 from warpwatch.core.answers.usage import Ranking

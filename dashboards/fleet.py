@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from ..api.auth import Viewer
 from ..api.http import Selected, Since, TheStore, Until
 from ..api.reports.names import list_names
+from ..api.reports.periods import read_period
 from ..api.reports.ranking import RankingOptions, rank, ranking_of, sum_groups
 from ..api.routes.workflows import Ranked
 from ..api.store.traces.targets import live_workflows
-from ..api.store.usage.periods import read_period
 from ..api.store.usage.sums import Selection
 from ..core import display
 from ..core.answers.usage import Grouping, RankedRow, Ranking

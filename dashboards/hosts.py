@@ -6,7 +6,7 @@ from fastapi import Request, Response
 
 from ..api.auth import Viewer
 from ..api.http import Limit, Offset, TheStore, name_query
-from ..api.store.usage.hosts import list_hosts
+from ..api.reports.hosts import list_hosts
 from ..core.answers.usage import Host, HostState
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 

@@ -6,7 +6,7 @@ from ..api.auth import Viewer
 from ..api.http import Limit, Offset, Selected, Since, TheStore, Until
 from ..api.reports.kernels import rank_kernels
 from ..api.reports.names import list_names
-from ..api.store.usage.periods import read_period
+from ..api.reports.periods import read_period
 from ..core.wire.tracing import FleetKernel
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 

@@ -8,7 +8,7 @@ from ..api.auth import User, Viewer
 from ..api.http import Limit, Offset, TheStore, name_query
 from ..api.reports.traces import list_traces, read_trace
 from ..api.routes.traces import Id
-from ..api.store.usage.periods import Period
+from ..api.store.rollups.periods import Period
 from ..core.wire.tracing import TraceSummary
 from . import io_charts, perfetto
 from .frame import page_router, render

@@ -11,10 +11,11 @@ from ..api.http import Offset, Selected, Since, TheStore, Until
 from ..api.reports.caches import describe_caches
 from ..api.reports.heatmap import Level, Shown, heatmap
 from ..api.reports.jobs import list_jobs
+from ..api.reports.periods import read_period
 from ..api.reports.traces import list_traces, may_read
 from ..api.reports.workflows import compare, describe_workflow
+from ..api.store.rollups.periods import Period
 from ..api.store.traces.targets import live_jobs
-from ..api.store.usage.periods import Period, read_period
 from ..api.store.usage.sums import Selection
 from ..core.answers.usage import Comparison, Job, Jobs
 from ..core.errors import BadInput, NotFound

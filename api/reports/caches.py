@@ -18,7 +18,7 @@ from ...core.wire.batch import Origin
 from ...core.wire.cache import TIERS, Reuse, Tier
 from ..store.caches.rows import cache_counts, cache_ranks, cache_stages, caches
 from ..store.caches.sums import Scope, Sums, hit_rate, miss_time_share, rows_in, summed, tier_counts
-from ..store.usage.periods import Period, read_horizon
+from ..store.rollups.periods import Period, read_horizon
 from ..store.usage.sums import Selection, select_jobs, totals_by
 from ..store.usage.tables import labelsets
 from .workflows import series_step, unknown

@@ -12,7 +12,7 @@ from ...core.answers.usage import Dated
 from ...core.figures.metrics import RANKED
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
 from ...core.wire.batch import HostStatus, Origin
-from ..store.usage.periods import Period, read_horizon
+from ..store.rollups.periods import Period, read_horizon
 from ..store.usage.sums import Selection, select_jobs, totals_by, usage_rows
 from ..store.usage.tables import hosts, jobs, labelsets
 from .workflows import running_part, series_step

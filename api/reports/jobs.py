@@ -10,9 +10,9 @@ from ...core.answers.usage import Job, Jobs, figures
 from ...core.figures.metrics import Totals
 from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
+from ..store.rollups.periods import FOREVER, Period
 from ..store.traces.targets import LiveJob, live_jobs
 from ..store.usage.labels import job_id
-from ..store.usage.periods import FOREVER, Period
 from ..store.usage.sums import Selection, grouped_sums, select_jobs, usage_rows
 from ..store.usage.tables import jobs
 from .ranking import only

@@ -14,10 +14,10 @@ from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
 from ..store.db.database import content_id, is_postgres, lock
 from ..store.db.upsert import upsert
+from ..store.rollups.periods import Period
 from ..store.traces.captures import Key
 from ..store.traces.tables import KERNEL_MEANS, captures, kernel_names, trace_kernels, traces
 from ..store.usage.labels import read_rules
-from ..store.usage.periods import Period
 from ..store.usage.sums import Selection, grouped_sums
 from .traces import in_period
 

@@ -14,7 +14,7 @@ from ...core.figures.metrics import US_PER_HOUR, Totals
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict, judge
 from ...core.wire.batch import Origin
 from ..store.db.database import STATEMENTS_KEPT, fetch_all
-from ..store.usage.periods import Period
+from ..store.rollups.periods import Period
 from ..store.usage.sums import Selection, by_label_set, regroup, usage_rows
 from ..store.usage.tables import labelsets
 

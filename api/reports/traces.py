@@ -26,10 +26,10 @@ from ...core.wire.tracing import (
     Traces,
     TraceSummary,
 )
+from ..store.rollups.periods import Period
 from ..store.traces.tables import captures, traces
 from ..store.traces.targets import reported_as
 from ..store.usage.labels import read_rules
-from ..store.usage.periods import Period
 
 _BRIEF = [column for column in captures.c if column.name not in ("outcome", "report")]
 _LEADING_FIRST: tuple[State, ...] = ("recording", "queued", "analyzing", "done", "failed")

@@ -13,8 +13,8 @@ from ...core.figures.verdicts import judge
 from ...core.records import JobLoad
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
 from ..store.caches.sums import miss_cost
+from ..store.rollups.periods import Period, read_horizon
 from ..store.traces.targets import live_workflows
-from ..store.usage.periods import Period, read_horizon
 from ..store.usage.sums import Selection, select_jobs, totals_by
 from ..store.usage.tables import jobs, labelsets
 

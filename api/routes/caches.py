@@ -9,7 +9,7 @@ from ...core.wire.cache import MAX_RANK
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
 from ..reports.caches import describe_caches
-from ..store.usage.periods import read_period
+from ..reports.periods import read_period
 
 router = new_router("caches")
 

@@ -9,7 +9,7 @@ from ..auth import Viewer
 from ..http import Selected, Since, TheStore, Until, documents, new_router, respond
 from ..reports.heatmap import Heatmap, Level, Shown, heatmap
 from ..reports.names import Names, list_names
-from ..store.usage.periods import read_period
+from ..reports.periods import read_period
 
 router = new_router("fleet")
 

@@ -7,9 +7,9 @@ from fastapi import Query, Response
 from ...core.answers.usage import Hosts, HostState, Jobs
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, name_query, new_router, respond
+from ..reports.hosts import list_hosts
 from ..reports.jobs import list_jobs
-from ..store.usage.hosts import list_hosts
-from ..store.usage.periods import read_period
+from ..reports.periods import read_period
 
 router = new_router("fleet")
 

@@ -6,7 +6,7 @@ from ...core.wire.tracing import Kernels
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
 from ..reports.kernels import rank_kernels
-from ..store.usage.periods import read_period
+from ..reports.periods import read_period
 
 router = new_router("traces")
 

@@ -22,9 +22,9 @@ from ..http import (
     new_router,
     respond,
 )
+from ..reports.periods import read_period
 from ..reports.traces import list_traces
 from ..store.traces.captures import Key
-from ..store.usage.periods import read_period
 from ..tracing.desk import Desk, open_desk
 from ..tracing.files import download
 

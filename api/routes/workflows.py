@@ -9,9 +9,9 @@ from ...core.answers.usage import Comparison, Grouping, Ranking, SortKey, Workfl
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict
 from ..auth import Viewer
 from ..http import NAME_RULES, Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..reports.periods import read_period
 from ..reports.ranking import RankingOptions, rank
 from ..reports.workflows import compare, describe_workflow
-from ..store.usage.periods import read_period
 
 router = new_router("workflows")
 Name = Annotated[str, Path(description="The workflow's name, percent-encoded", **NAME_RULES)]

@@ -5,12 +5,12 @@ import time
 from ...core.wire.batch import Batch, Receipt, Upload
 from .caches.rows import store_caches
 from .db.database import Store, content_id, lock
+from .rollups.periods import read_horizon
 from .usage.hosts import store_hosts
 from .usage.ledger import Ledger, store_spans
 from .usage.overlap import without_replayed_time
 from .usage.partitions import add_partitions
-from .usage.periods import read_horizon
-from .usage.rollups import store_usage
+from .usage.rows import store_usage
 
 _HOST_LOCKS = 512  # hosts share locks, since PostgreSQL's lock table is small
 

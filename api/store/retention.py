@@ -9,9 +9,9 @@ from ...core.times import DAY, HOUR
 from .caches.rows import expire_caches, newest_cache_time
 from .db.database import Store, lock
 from .db.state import write_state
+from .rollups.periods import HORIZON, Horizon, read_horizon
 from .usage.partitions import add_partitions, drop_some_minutes
-from .usage.periods import HORIZON, Horizon, read_horizon
-from .usage.rollups import QUARTER_DAY
+from .usage.rows import QUARTER_DAY
 from .usage.tables import job_usage, usage, xids
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from ...api.store.db.database import Store
 from ...api.store.db.state import write_state
 from ...api.store.ingest import ingest
+from ...api.store.rollups.periods import HORIZON, Horizon
 from ...api.store.usage.hosts import store_hosts
-from ...api.store.usage.periods import HORIZON, Horizon
 from ...core.times import DAY, HOUR, MINUTE
 from ...core.wire.batch import MAX_BATCHES, MAX_ROWS, Batch, Upload
 from ...workloads.fleet import Fleet

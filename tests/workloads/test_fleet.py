@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from warpwatch.analysis.block import characterize
 from warpwatch.analysis.trace import analyze
+from warpwatch.api.reports.hosts import list_hosts
 from warpwatch.api.reports.ranking import RankingOptions, rank
 from warpwatch.api.reports.workflows import compare, describe_workflow
-from warpwatch.api.store.usage.hosts import list_hosts
-from warpwatch.api.store.usage.periods import Period
+from warpwatch.api.store.rollups.periods import Period
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.times import DAY, HOUR, MINUTE

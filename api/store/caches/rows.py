@@ -12,8 +12,8 @@ from ....core.wire.batch import Batch, clean_owner
 from ....core.wire.cache import MAX_COUNT, MISS_STAGE, TIERS, CacheRow, TableReport
 from ..db.database import Store
 from ..db.upsert import ADD, GREATEST, LEAST, upsert
+from ..rollups.periods import Horizon
 from ..usage.labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
-from ..usage.periods import Horizon
 from ..usage.tables import integers, key, metadata, texts
 
 NO_RANK = -1

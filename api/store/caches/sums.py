@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from ....core.wire.cache import TIERS, Tier
-from ..usage.periods import Period, cover
+from ..rollups.periods import Period, cover
 from ..usage.sums import Selection
 from ..usage.tables import labelsets
 from .rows import SPANS, cache_ranks

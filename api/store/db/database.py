@@ -15,6 +15,7 @@ from ....core.errors import BadInput, Unavailable
 from ....core.settings import Settings
 from .migrate import is_current, migrate
 
+Connection = sa.Connection  # for code outside the store, which only hands it on
 STATEMENTS_KEPT = 64  # building one takes as long as a small fleet takes to answer it
 
 

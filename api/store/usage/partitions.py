@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from ....core.times import DAY, HOUR
 from ..db.database import Store, is_postgres, lock
-from .periods import read_horizon
-from .rollups import FIVE_MINUTES
+from ..rollups.periods import read_horizon
+from .rows import FIVE_MINUTES
 from .tables import gpu_minutes, usage
 
 _PREFIX = f"{gpu_minutes.name}_"

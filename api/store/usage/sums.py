@@ -10,8 +10,8 @@ from msgspec import Struct
 from ....core.figures.metrics import NAMES, RANKED, Totals
 from ....core.times import MINUTE, WEEK
 from ..db.database import STATEMENTS_KEPT, fetch_all
-from .periods import Period, cover
-from .rollups import SPANS
+from ..rollups.periods import Period, cover
+from .rows import SPANS
 from .tables import gpu_minutes, job_usage, jobs, labelsets, usage
 
 LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")

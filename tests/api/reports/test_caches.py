@@ -8,12 +8,13 @@ from typer.testing import CliRunner
 from tests.support.batches import START, batch, send, use
 from tests.support.caches import row, table
 from warpwatch.api.reports.caches import describe_caches
+from warpwatch.api.reports.periods import read_period
 from warpwatch.api.store.caches import rows as cache_rows
 from warpwatch.api.store.caches.sums import miss_cost
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
+from warpwatch.api.store.rollups.periods import Period
 from warpwatch.api.store.usage.labels import write_rules
-from warpwatch.api.store.usage.periods import Period, read_period
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.cli.commands.cache.group import app
 from warpwatch.core.answers.caches import Caches

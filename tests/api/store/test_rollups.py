@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.batches import START, batch, use
+from warpwatch.api.reports.periods import parse_moment, read_period
 from warpwatch.api.reports.ranking import RankingOptions, rank
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
+from warpwatch.api.store.rollups.periods import Period, cover
 from warpwatch.api.store.usage import tables
-from warpwatch.api.store.usage.periods import Period, cover, parse_moment, read_period
 from warpwatch.api.store.usage.sums import Selection, totals_by
 from warpwatch.core.answers.usage import Grouping
 from warpwatch.core.settings import load_settings

@@ -6,8 +6,8 @@ from tests.support.batches import START, batch, use
 from warpwatch.api.reports.ranking import RankingOptions, rank
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
-from warpwatch.api.store.usage.periods import Period
-from warpwatch.api.store.usage.rollups import FIVE_MINUTES, QUARTER_DAY
+from warpwatch.api.store.rollups.periods import Period
+from warpwatch.api.store.usage.rows import FIVE_MINUTES, QUARTER_DAY
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.api.store.usage.tables import usage
 from warpwatch.core.settings import load_settings

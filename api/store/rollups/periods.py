@@ -1,8 +1,5 @@
 """Periods as callers name them, and the fewest rollup rows that add up to one."""
 
-import math
-import re
-import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypedDict
@@ -10,16 +7,12 @@ from typing import NamedTuple, TypedDict
 import msgspec
 import sqlalchemy as sa
 
-from ....core.errors import BadInput
 from ....core.times import (
     DAY,
     HOUR,
     LAST_MOMENT,
     MINUTE,
     WEEK,
-    is_duration,
-    parse_duration,
-    parse_iso,
     to_datetime,
 )
 from ..db.state import read_state
@@ -60,39 +53,11 @@ def read_horizon(connection: sa.Connection) -> Horizon:
     return read_state(connection, HORIZON, Horizon())
 
 
-def read_period(connection: sa.Connection, since: str, until: str | None = None) -> Period:
-    now = time.time()
-    start = 0 if since.strip().lower() == "all" else parse_moment(since, now)
-    end = FOREVER if (until or "now").strip().lower() == "now" else parse_moment(until or "", now)
-    if start >= end:
-        raise BadInput(f"the period from {since!r} to {until!r} is empty: `since` must come before `until`")
-    return on_boundaries(start, end, read_horizon(connection))
-
-
 def on_boundaries(start: int, end: int, horizon: Horizon) -> Period:
     """Both ends move back, so that periods which meet still share no row."""
     start -= start % horizon.finest_at(start)
     end -= end % horizon.finest_at(end)
     return Period(start, max(end, start + horizon.finest_at(start)))
-
-
-def parse_moment(text: str, now: float) -> int:
-    """A time ago, such as `7d`, moves back to a whole hour or day if that adds at most a 24th."""
-    text = text.strip()
-    if is_duration(text):
-        ago = parse_duration(text)
-        moment = now - ago
-        moment -= moment % (DAY if ago >= 24 * DAY else HOUR if ago >= DAY else MINUTE)
-    elif re.fullmatch(r"[0-9]{9,11}(\.[0-9]+)?", text):
-        moment = float(text)
-    else:
-        try:
-            # A URL turns the plus of an offset that was not escaped into a space.
-            moment = parse_iso(re.sub(r"(?<=:\d\d) (?=\d\d:?\d\d$)", "+", text.upper().replace("/", "-")))
-        except ValueError:
-            examples = "7d, 90m, 2026-03-31 or 2026-03-31T14:00 (UTC unless it has an offset)"
-            raise BadInput(f"{text!r} is not a time: write it like {examples}") from None
-    return min(max(0, math.floor(moment)), LAST_MOMENT)
 
 
 def cover(start: int, end: int, spans: Sequence[int]) -> Iterator[tuple[int, int, int]]:

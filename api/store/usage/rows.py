@@ -9,8 +9,8 @@ from ....core.figures.metrics import NAMES, RANKED
 from ....core.times import DAY, HOUR, MINUTE, WEEK
 from ....core.wire.batch import Batch
 from ..db.upsert import ADD, upsert
+from ..rollups.periods import Horizon
 from .labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
-from .periods import Horizon
 from .tables import gpu_minutes, job_usage, usage
 
 # Without these, a period's ragged start could take 23 hours' rows, and every GPU's rows of 59 minutes.
