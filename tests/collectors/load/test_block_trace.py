@@ -20,7 +20,7 @@ from warpwatch.core.errors import BadInput, Unavailable
 RECORDER = """
 import sys
 from pathlib import Path
-from warpwatch.collectors import block_devices, block_trace
+from warpwatch.collectors.load import block_devices, block_trace
 root = Path(sys.argv[1])
 disks = [block_devices.Disk("loop", sys.argv[2], {})]
 block_trace.record(root, disks, Path(sys.argv[3]), 120, on_start=lambda: print(flush=True))
@@ -150,7 +150,9 @@ def test_it_says_what_is_missing(tmp_path):
 
 
 def test_without_rights_it_names_the_drop_in(tracing_root):
-    script = "import os, pathlib; from warpwatch.collectors.block_trace import missing; os.setuid(65534); "
+    script = (
+        "import os, pathlib; from warpwatch.collectors.load.block_trace import missing; os.setuid(65534); "
+    )
     script += "print(missing(pathlib.Path('.')))"
     tracing_root.chmod(0o755)
     assert b"block-io.conf" in subprocess.check_output([sys.executable, "-c", script], cwd=tracing_root)
