@@ -1,4 +1,4 @@
-"""Figures as people read them, on terminals and pages alike. Unknown is a dash."""
+"""Formats figures for people, on terminals and pages alike. Unknown is a dash."""
 
 import time
 from datetime import datetime
@@ -7,21 +7,24 @@ DASH = "-"
 
 
 def number(value: float | None, digits: int = 1) -> str:
+    """Format a number with thousands separators and `digits` decimals."""
     return DASH if value is None else f"{value:,.{digits}f}"
 
 
 def percent(fraction: float | None, digits: int = 0) -> str:
+    """Format a fraction of 1 as a percentage."""
     return DASH if fraction is None else f"{fraction * 100:.{digits}f}%"
 
 
 def hours(value: float | None) -> str:
-    """Keeps a few seconds of GPU time from reading as zero."""
+    """Format hours, with enough decimals that a few seconds do not read as zero."""
     if value is None or value >= 10:
         return number(value, 0 if value and value >= 1000 else 1)
     return number(value, 4 if 0 < value < 0.1 else 2)
 
 
 def duration(seconds: float | None) -> str:
+    """Format seconds in the unit that suits them, from µs to days."""
     if seconds is None:
         return DASH
     units = ((172800, 86400, "d"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"))
@@ -30,14 +33,17 @@ def duration(seconds: float | None) -> str:
 
 
 def moment(when: datetime | None) -> str:
+    """Format a date and time to the minute."""
     return when.strftime("%Y-%m-%d %H:%M") if when else DASH
 
 
 def ago(when: datetime | None) -> str:
+    """Format how long ago a moment was."""
     return f"{duration(max(1, time.time() - when.timestamp()) // 1)} ago" if when else DASH
 
 
 def size(byte_count: float | None) -> str:
+    """Format bytes in the binary unit that suits them."""
     if byte_count is None:
         return DASH
     power = next((power for power in (4, 3, 2, 1) if abs(byte_count) >= 1024**power), 0)

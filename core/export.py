@@ -1,4 +1,4 @@
-"""Rows of an answer as CSV."""
+"""Writes an answer's rows as CSV."""
 
 import csv
 from collections.abc import Iterable
@@ -10,11 +10,11 @@ from .text import spreadsheet_safe
 
 
 def write_csv(file: IO[str], kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str) -> None:
-    """One column for each field, starting with `first`. Unknown is an empty cell."""
+    """Write a column for each field of `kind`, starting with `first`. Unknown is an empty cell."""
     names = sorted(kind.__struct_fields__, key=lambda name: name != first)
-    table = csv.writer(file, lineterminator="\n")
-    table.writerow(names)
-    table.writerows([_cell(row[name]) for name in names] for row in map(msgspec.to_builtins, rows))
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([_cell(row[name]) for name in names] for row in map(msgspec.to_builtins, rows))
 
 
 def _cell(value: object) -> object:

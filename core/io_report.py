@@ -118,7 +118,7 @@ class IoReport(Struct, kw_only=True):
 
 
 def hide_processes(report: IoReport, visible_pids: Collection[int]) -> IoReport:
-    """A copy in which all other processes are one nameless row."""
+    """Return a copy of the report in which all but the visible processes are one nameless row."""
     devices = [
         replace(device, processes=fold_processes(device.processes, visible_pids)) for device in report.devices
     ]
@@ -126,6 +126,7 @@ def hide_processes(report: IoReport, visible_pids: Collection[int]) -> IoReport:
 
 
 def fold_processes(processes: list[ProcessIo], kept_pids: Collection[int | None]) -> list[ProcessIo]:
+    """Keep the processes with these pids, and sum the rest into one row."""
     kept = [process for process in processes if process.pid in kept_pids]
     if not (rest := [process for process in processes if process.pid not in kept_pids]):
         return kept

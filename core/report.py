@@ -127,7 +127,10 @@ class Recording(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
-    """`verdict` is the first finding's pattern, `healthy`, `inconclusive`, or None without GPU work."""
+    """A diagnosis of one or more traces.
+
+    `verdict` is the first finding's pattern, `healthy`, `inconclusive`, or None without GPU work.
+    """
 
     verdict: str | None
     summary: str
@@ -137,11 +140,11 @@ class Report(Struct, kw_only=True):
     notes: list[str] = []
 
     def judged(self, device: Device) -> Usage:
-        """The stretch of a GPU's time that the findings speak of."""
+        """Return the stretch of a GPU's time that the findings speak of."""
         return device.window if self.traces[device.trace].captured else device
 
     def place(self, trace: int, device: int | None) -> str:
-        """What tells a GPU from the report's others, such as "rank 3". Empty if there is just one."""
+        """Name a GPU so that it differs from the report's others, as "rank 3". Empty if there is just one."""
         recording, parts = self.traces[trace], []
         if len(self.traces) > 1:
             if recording.rank is not None and sum(t.rank == recording.rank for t in self.traces) == 1:

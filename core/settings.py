@@ -1,6 +1,5 @@
-"""Settings, from flags, then `WARPWATCH_*` variables, then a TOML file."""
+"""Loads the settings: flags win over `WARPWATCH_*` variables, and those over a TOML file."""
 
-import difflib
 import os
 import socket
 import tomllib
@@ -11,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from .errors import BadInput, Unavailable
-from .text import either
+from .text import did_you_mean, either
 from .times import DAY, parse_duration
 
 SYSTEM_CONFIG = Path("/etc/warpwatch/warpwatch.toml")
@@ -28,7 +27,7 @@ def _default_home() -> Path:
 
 
 class Settings(Struct, kw_only=True, frozen=True):
-    """docs/settings.md describes each field."""
+    """Every setting, with its default. docs/settings.md describes each field."""
 
     home: Path = field(default_factory=_default_home)
     server: str = ""
@@ -76,6 +75,7 @@ class Settings(Struct, kw_only=True, frozen=True):
         return self.trace_dir or self.home / "traces"
 
     def make_home(self) -> Path:
+        """Create the home folder if need be, check that it can be written to, and return it."""
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -84,14 +84,16 @@ class Settings(Struct, kw_only=True, frozen=True):
             if os.access(self.home, os.W_OK | os.X_OK):
                 return self.home
             reason = "Permission denied"
-        raise Unavailable(f"cannot write to {self.home} ({reason}): set WARPWATCH_HOME to a folder of yours")
+        raise Unavailable(
+            f"cannot write to {self.home} ({reason})", "set WARPWATCH_HOME to a folder of yours"
+        )
 
 
 _FIELDS = {spec.name: spec.type for spec in msgspec.structs.fields(Settings)}
 
 
 def load_settings(**flags: object) -> Settings:
-    """A flag that is `None` was not given."""
+    """Read and check the settings. A flag that is `None` was not given."""
     path = _config_path()
     given = {name: (value, f"{name} in {path}") for name, value in _read_file(path).items()}
     for name in _FIELDS:
@@ -104,13 +106,13 @@ def load_settings(**flags: object) -> Settings:
 
 
 def misspelt_variables() -> list[str]:
-    """A line for each `WARPWATCH_*` variable that is nearly the name of a setting."""
-    names = [variable.removeprefix(PREFIX).lower() for variable in os.environ if variable.startswith(PREFIX)]
+    """Return a warning for each `WARPWATCH_*` variable that is nearly the name of a setting."""
+    known = [name.upper() for name in _FIELDS]
+    names = [variable.removeprefix(PREFIX).upper() for variable in os.environ if variable.startswith(PREFIX)]
     return [
-        f"{PREFIX}{name.upper()} is not a setting: did you mean {PREFIX}{match.upper()}?"
+        f"{PREFIX}{name} is not a setting: {suggestion}"
         for name in names
-        if name not in _FIELDS
-        for match in difflib.get_close_matches(name, _FIELDS, n=1, cutoff=0.8)
+        if name not in known and (suggestion := did_you_mean(name, known, likeness=0.8, prefix=PREFIX))
     ]
 
 
@@ -125,12 +127,14 @@ def _read_file(path: Path | None) -> dict[str, Any]:
     try:
         written = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read the settings in {path}: {error}") from error
+        raise BadInput(
+            f"cannot read the settings in {path} ({error})",
+            "correct the file, or name another in WARPWATCH_CONFIG",
+        ) from error
     values = {key.lower().replace("-", "_"): value for key, value in written.items()}
     for name in values.keys() - _FIELDS.keys():
-        close = difflib.get_close_matches(name, _FIELDS, n=1)
-        remedy = f"did you mean {close[0]}?" if close else "see docs/settings.md"
-        raise BadInput(f"{name} in {path} is not a setting: {remedy}")
+        remedy = did_you_mean(name, _FIELDS) or "see docs/settings.md"
+        raise BadInput(f"{name} in {path} is not a setting", remedy)
     return values
 
 
@@ -143,8 +147,9 @@ def _convert(name: str, value: object, origin: str) -> Any:
             value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()
         )
     except BadInput as error:
-        raise BadInput(f"{origin}: {error}") from error
+        raise error.at(origin) from error
     except msgspec.ValidationError as error:
         choices = ("true", "false") if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
-        remedy = f"use {either(choices)}" if choices else f"{error} (see docs/settings.md)"
-        raise BadInput(f"{origin}: {value!r} is not allowed: {remedy}") from error
+        if choices:
+            raise BadInput(f"{value!r} is not allowed", f"use {either(choices)}").at(origin) from error
+        raise BadInput(f"{value!r} is not allowed ({error})", "see docs/settings.md").at(origin) from error

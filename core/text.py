@@ -1,4 +1,4 @@
-"""Users' names as text that is safe to store and to show."""
+"""Makes users' names safe to store and to show, and words the choices in a message."""
 
 import re
 import zlib
@@ -11,6 +11,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str) -> str:
+    """Replace the characters that could break or disguise a line of output."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
@@ -29,21 +30,23 @@ def spreadsheet_safe(text: str) -> str:
 
 
 def from_spreadsheet_safe(cell: str) -> str:
+    """Undo `spreadsheet_safe`."""
     return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell
 
 
 def either(words: Sequence[str]) -> str:
-    """`a, b or c`"""
+    """Join words as `a, b or c`."""
     return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def did_you_mean(typed: str, names: Collection[str], *, likeness: float = 0.6) -> str:
+def did_you_mean(typed: str, names: Collection[str], *, likeness: float = 0.6, prefix: str = "") -> str:
     """Suggest the name that was probably meant, or return "" if none is close.
 
     A name that only adds a namespace, as `vision/train` does to `train`, comes first.
+    A `prefix` that all names share is shown but not compared, since it would make them all look alike.
     """
     import difflib  # late, since only a mistake needs it
 
     close = sorted(name for name in names if name.endswith(f"/{typed}"))
     close = close or difflib.get_close_matches(typed, names, n=1, cutoff=likeness)
-    return f"did you mean {close[0]!r}?" if close else ""
+    return f"did you mean {prefix + close[0]!r}?" if close else ""

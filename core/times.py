@@ -1,4 +1,4 @@
-"""Durations and moments as people type them."""
+"""Parses durations and moments as people type them."""
 
 import re
 from datetime import UTC, datetime
@@ -17,21 +17,25 @@ _DURATION = re.compile(f"(?:{_PART} ?)+", re.ASCII)
 
 
 def is_duration(text: str) -> bool:
+    """Say whether `parse_duration` accepts this text."""
     return _DURATION.fullmatch(text.strip().lower()) is not None
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `500ms`, `10m` or `1h30m`."""
+    """Return the seconds in a duration such as `500ms`, `10m` or `1h30m`."""
     if not is_duration(text):
-        raise BadInput(f"{text!r} is not a duration: give a number and a unit, such as 500ms, 60s, 10m or 7d")
+        raise BadInput(
+            f"{text!r} is not a duration", "give a number and a unit, such as 500ms, 60s, 10m or 7d"
+        )
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_PART, text.lower()))
 
 
 def parse_iso(text: str) -> float:
-    """Unix seconds of an ISO 8601 date or time, which is UTC unless it says otherwise."""
+    """Return the Unix seconds of an ISO 8601 date or time, which is UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def to_datetime(seconds: float) -> datetime:
+    """Convert Unix seconds to a datetime in UTC."""
     return datetime.fromtimestamp(seconds, UTC)

@@ -44,7 +44,7 @@ class Figures(Struct, kw_only=True):
 
 
 def figures(totals: Totals) -> dict[str, Any]:
-    """The fields of `Figures`, for it or any record that extends it."""
+    """Work out the fields of `Figures` from sums, for it or any record that extends it."""
     return {
         "gpu_hours": totals.gpu_hours,
         "idle_gpu_hours": totals.idle_gpu_hours,

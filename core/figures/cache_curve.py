@@ -1,4 +1,4 @@
-"""From reuse distances to a miss-ratio curve and a cache size."""
+"""Estimates a cache's hit rate at each size from reuse distances, and the size that a target needs."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ LEAST_SAMPLED_ROWS = 64  # a smaller cache would hold too few sampled keys to ju
 
 
 def build_curve(reuses: Sequence[Reuse], target: float, row_bytes: int | None) -> Curve:
-    """Misses come from the sample and lookups are exact, which cancels the luck of sampling a very hot key."""
+    """Estimate hit rates by cache size, and advise the size that reaches `target`.
+
+    Misses come from the sample and lookups are exact, which cancels the luck of sampling a very hot key.
+    """
     lookups, rate = sum(each.lookups for each in reuses), min(each.sample_rate for each in reuses)
     first = sum(each.first_sightings for each in reuses)
     bins = [

@@ -1,4 +1,4 @@
-"""Why a workflow's GPUs go underfed, from its mean load on CPUs and storage."""
+"""Finds why a workflow's GPUs go underfed, from its mean load on CPUs and storage."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ class Starvation(Struct, frozen=True):
 
 
 def page_cache_share(load: JobLoad) -> float | None:
-    """The share of bytes read that no disk had to supply."""
+    """Return the share of bytes read that no disk had to supply, or None if that cannot be told."""
     if load.network_fs != 0 or not load.read_mib_s or load.disk_read_mib_s is None:
         return None
     from_disk = load.disk_read_mib_s / load.read_mib_s
@@ -34,7 +34,10 @@ def page_cache_share(load: JobLoad) -> float | None:
 def likely_cause(
     load: JobLoad, *, cache_miss_rate: float | None = None, cache_miss_time: float | None = None
 ) -> Starvation | None:
-    """Takes rates per GPU. Measured waits come first, since a waiting job can also spin on its CPUs."""
+    """Name what most likely keeps the GPUs waiting, or return None if nothing stands out.
+
+    Takes rates per GPU. Measured waits come first, since a waiting job can also spin on its CPUs.
+    """
     misses = _cache_misses(cache_miss_rate, cache_miss_time)
     storage = _storage(load)
     if (

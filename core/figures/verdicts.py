@@ -1,4 +1,4 @@
-"""What a workflow's figures say about it. docs/metrics.md explains the thresholds."""
+"""Judges a workflow by its figures. docs/metrics.md explains the thresholds."""
 
 from typing import Literal
 
@@ -14,6 +14,7 @@ DRAM_SATURATED = 0.6
 
 
 def judge(totals: Totals) -> Verdict:
+    """Return the verdict on summed GPU time."""
     bound = totals.warp_fill_bound
     if bound is None:
         return "unmeasured"

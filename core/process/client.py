@@ -5,7 +5,7 @@ import ipaddress
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 import urllib3
@@ -21,15 +21,32 @@ Params = Mapping[str, object]
 _ERRORS = {status: kind for kind, status in HTTP_STATUS.items()}
 
 
+class _Problem(msgspec.Struct):
+    """A server's refusal. One of release 0.1.0 sends only `detail`, which joins the other two."""
+
+    detail: Any
+    reason: str | None = None
+    remedy: str | None = None
+
+
 def is_loopback(host: str) -> bool:
+    """Say whether a host name or address means this machine."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
 
 
+def path_segment(name: str) -> str:
+    """Quote a name or id so that it stays one segment of a URL's path, whatever it holds."""
+    if not name:
+        raise BadInput("the name or id is empty", "give one")
+    # Dots too, or ".." would lead to the parent path.
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
 class Client:
-    """Safe to share between threads. A failure is raised as the error that the server named."""
+    """Calls a server's API, and raises a refusal as the error that the server named. Threads may share one."""
 
     def __init__(self, url: str, token: str, *, ca_file: Path | None = None, fingerprint: str = "") -> None:
         self.url = url.rstrip("/")
@@ -43,7 +60,7 @@ class Client:
 
     @classmethod
     def for_server(cls, settings: Settings, token: str) -> "Client":
-        """A client of the server that the settings name."""
+        """Make a client of the server that the settings name, once its URL and the token are checked."""
         try:
             parts = urlsplit(settings.server)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -51,32 +68,36 @@ class Client:
             valid = False
         if not valid:
             raise BadInput(
-                f"{settings.server!r} is not a server's URL: set WARPWATCH_SERVER like https://HOST:8642"
+                f"{settings.server!r} is not a server's URL", "set WARPWATCH_SERVER like https://HOST:8642"
             )
         parts = urlsplit(settings.server)
         if parts.scheme == "http" and not is_loopback(parts.hostname or "") and not settings.allow_plain_http:
             raise BadInput(
-                f"plain HTTP would expose the token on its way to {parts.hostname}: use https, "
-                "or set WARPWATCH_ALLOW_PLAIN_HTTP=true if a private network protects it"
+                f"plain HTTP would expose the token on its way to {parts.hostname}",
+                "use https, or set WARPWATCH_ALLOW_PLAIN_HTTP=true if a private network protects it",
             )
         if not (token.isascii() and token.isprintable() and token):
             raise BadInput(
-                f"{settings.server} needs a token: set WARPWATCH_TOKEN to one from `warpwatch token create`"
+                f"{settings.server} needs a token", "set WARPWATCH_TOKEN to one from `warpwatch token create`"
             )
         return cls(settings.server, token, ca_file=settings.ca_file)
 
     def with_token(self, token: str) -> "Client":
+        """Return a client that shares this one's connections but sends another token."""
         other = copy.copy(self)
         other.token = token
         return other
 
     def ping(self) -> None:
+        """Raise `Unavailable` unless the server answers."""
         self.request("GET", "/healthz", prefix="", timeout=10)
 
     def get(self, path: str, reply: type[T], params: Params | None = None, timeout: float = 120) -> T:
+        """GET a path, and decode the answer as `reply`."""
         return self.call("GET", path, reply, params=params, timeout=timeout)
 
     def post(self, path: str, reply: type[T], body: object, timeout: float = 120) -> T:
+        """POST a body as JSON, and decode the answer as `reply`."""
         return self.call("POST", path, reply, body=body, timeout=timeout)
 
     def call(
@@ -96,7 +117,7 @@ class Client:
             return msgspec.json.decode(response.data, type=reply)
         except ValueError as error:
             raise Unavailable(
-                f"{self.url} did not answer as warpwatch does ({error}): check the URL"
+                f"{self.url} did not answer as warpwatch does ({error})", "check the URL"
             ) from error
 
     def request(
@@ -111,7 +132,10 @@ class Client:
         prefix: str = API,
         timeout: float = 120,
     ) -> urllib3.BaseHTTPResponse:
-        """A successful response to a path under /api/v1. Parameters that are `None` are left out."""
+        """Send a request to a path under /api/v1, and return the response if it succeeded.
+
+        Parameters that are `None` are left out.
+        """
         given = {name: value for name, value in (params or {}).items() if value is not None}
         query = urlencode(given, doseq=True, errors="replace")
         try:
@@ -126,11 +150,11 @@ class Client:
             )
         except urllib3.exceptions.SSLError as error:
             remedy = "check the URL's scheme and host, or name the certificate's issuer in WARPWATCH_CA_FILE"
-            raise Unavailable(f"TLS with {self.url} failed ({error}): {remedy}") from error
+            raise Unavailable(f"TLS with {self.url} failed ({error})", remedy) from error
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error.__cause__, "strerror", None) or type(error).__name__
             raise Unavailable(
-                f"no answer from {self.url} ({reason}): check that the server is running"
+                f"no answer from {self.url} ({reason})", "check that the server is running"
             ) from error
         if response.status >= 300:
             raise self._refusal(response)
@@ -138,10 +162,11 @@ class Client:
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> WarpwatchError:
         try:
-            detail = msgspec.json.decode(response.data, type=dict[str, Any])["detail"]
-        except (ValueError, KeyError):
+            problem = msgspec.json.decode(response.data, type=_Problem)
+        except ValueError:
             # Not our server's word, so nothing may be dropped on the strength of it.
             return Unavailable(
-                f"{self.url} answered {response.status} {response.reason}: check the URL and any proxy"
+                f"{self.url} answered {response.status} {response.reason}", "check the URL and any proxy"
             )
-        return _ERRORS.get(response.status, Unavailable)(str(detail))
+        kind = _ERRORS.get(response.status, Unavailable)
+        return kind(problem.reason, problem.remedy or "") if problem.reason else kind(str(problem.detail))

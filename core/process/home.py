@@ -22,6 +22,8 @@ _LOCK_TRIES = 25
 
 
 class Address(msgspec.Struct):
+    """Where a server listens."""
+
     url: str
     fingerprint: str = ""  # of its certificate, which need not name this address
 
@@ -30,6 +32,7 @@ class Address(msgspec.Struct):
 
 
 def new_secret(role: str) -> str:
+    """Make a random token whose prefix shows its role."""
     return f"ww_{role}_{secrets.token_urlsafe(32)}"
 
 
@@ -41,15 +44,17 @@ def secret_file(path: Path, role: str) -> str:
             os.fsync(draft.fileno())
             os.link(draft.name, path)
     if not (secret := path.read_text().strip()):
-        raise BadInput(f"{path} is empty: remove it, and a new token is made")
+        raise BadInput(f"{path} is empty", "remove it, and a new token is made")
     return secret
 
 
 def admin_token(settings: Settings) -> str:
+    """Return this home's admin token, making it first if need be."""
     return secret_file(settings.make_home() / ADMIN_TOKEN, "admin")
 
 
 def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    """Lock an open file without waiting, and say whether that worked."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -58,7 +63,7 @@ def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 
 def give_back(home: Path) -> None:
-    """What root made in another user's home becomes theirs, so that their service can still start."""
+    """Hand what root made in another user's home to that user, so that their service can still start."""
     if os.geteuid() or not home.is_dir() or not (owner := home.stat()).st_uid:
         return
     for _, folders, files, parent in os.fwalk(home.resolve()):
@@ -91,7 +96,7 @@ def advertise(settings: Settings, address: Address) -> Iterator[None]:
 
 
 def running_server(settings: Settings) -> Client | None:
-    """The server that the settings name, or else the one running from this home."""
+    """Return a client of the server that the settings name, or else of the one running from this home."""
     if settings.server:
         return Client.for_server(settings, settings.token.strip() or _token_for_named_server(settings))
     address = advertised(settings)
@@ -99,7 +104,7 @@ def running_server(settings: Settings) -> Client | None:
 
 
 def advertised(settings: Settings) -> Address | None:
-    """Where the server that runs from this home listens."""
+    """Return the address of the server that runs from this home, or None if none does."""
     try:
         with (settings.home / _ADDRESS).open("rb") as file:
             ended = try_lock(file.fileno(), fcntl.LOCK_SH)
@@ -108,8 +113,9 @@ def advertised(settings: Settings) -> Address | None:
         return None
     except PermissionError as error:
         raise Unavailable(
-            f"{settings.home} is another user's: set WARPWATCH_HOME to a folder of yours, "
-            "or reach their server with WARPWATCH_SERVER and WARPWATCH_TOKEN"
+            f"{settings.home} is another user's",
+            "set WARPWATCH_HOME to a folder of yours, "
+            "or reach their server with WARPWATCH_SERVER and WARPWATCH_TOKEN",
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""What every long-running command does: log, tell systemd, and stop on a signal."""
+"""Sets up a long-running command's logging and stop signals, and keeps systemd informed."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ class _PlainText(logging.Formatter):
 
 
 def begin() -> threading.Event:
-    """Start logging. The event is set when the process is asked to stop."""
+    """Start logging, and return an event that is set when a signal asks the process to stop."""
     handler = logging.StreamHandler()
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     handler.setFormatter(_PlainText(f"{stamp}%(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))

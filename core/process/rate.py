@@ -1,4 +1,4 @@
-"""How often each caller may do something."""
+"""Limits how often each caller may do something."""
 
 import time
 from collections.abc import Hashable
@@ -14,7 +14,7 @@ class RateLimit:
         self._buckets: dict[Hashable, tuple[float, float]] = {}
 
     def spend(self, key: Hashable, tokens: float = 1) -> bool:
-        """False if the bucket is empty. Spending more than it holds leaves a debt."""
+        """Take tokens from a key's bucket, or return False if it is empty. Taking too many leaves a debt."""
         now = time.monotonic()
         left, then = self._buckets.get(key, (self._burst, now))
         left = min(self._burst, left + (now - then) * self._per_s)

@@ -1,4 +1,4 @@
-"""Gauges in Prometheus's text format, for the server and the daemon."""
+"""Writes gauges in Prometheus's text format, for the server and the daemon."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,10 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Gauge(NamedTuple):
-    """Each row is the labels' values and then the figure. An unknown figure leaves a gap."""
+    """One metric to expose.
+
+    Each row is the labels' values and then the figure. An unknown figure leaves a gap.
+    """
 
     name: str
     help: str
@@ -23,6 +26,7 @@ class _Page(NamedTuple):
 
 
 def expose(gauges: Iterable[Gauge]) -> bytes:
+    """Return the page that Prometheus scrapes, with `warpwatch_` before each name."""
     # Late, since every local command loads the routes.
     from prometheus_client.core import GaugeMetricFamily
     from prometheus_client.exposition import generate_latest

@@ -24,6 +24,7 @@ class GpuSums(Struct):
     sums: list[tuple[float, float]]
 
     def since(self, before: "GpuSums") -> GpuFigures | None:
+        """Return the means since an earlier reading, or None if too few samples lie between them."""
         if self.samples - before.samples < LEAST_SAMPLES:
             return None
         means = [

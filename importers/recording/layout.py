@@ -1,4 +1,4 @@
-"""A recording's columns, and where a given file has them."""
+"""Names a recording's columns, and finds them in a file's header."""
 
 import csv
 import re
@@ -19,14 +19,17 @@ _UNIT = re.compile(r"[(\[].*?[)\]]|%")
 
 
 class Layout(NamedTuple):
+    """How one file is laid out: its delimiter, its header and that header's line, and each column's position."""
+
     delimiter: str
     header: list[str]
     line: int
-    places: dict[str, int]
+    positions: dict[str, int]
     ignored: list[str]
 
     def is_percent(self, name: str) -> bool:
-        return "%" in self.header[self.places[name]]
+        """Say whether the header marks this column as in per cent."""
+        return "%" in self.header[self.positions[name]]
 
 
 def _plain(name: str) -> str:
@@ -41,14 +44,14 @@ def _column(cell: str) -> str | None:
     return _BY_PLAIN_NAME.get(_plain(cell)) or _BY_PLAIN_NAME.get(_plain(_UNIT.sub("", cell)))
 
 
-def places_in(row: list[str]) -> dict[str, int]:
-    """Where a row has each column, if it is a header."""
-    places = {name: place for place, name in enumerate(map(_column, row)) if name}
-    return places if places.keys() >= _REQUIRED else {}
+def column_positions(row: list[str]) -> dict[str, int]:
+    """Return each known column's position in a header row, or nothing if the row is not a header."""
+    positions = {name: position for position, name in enumerate(map(_column, row)) if name}
+    return positions if positions.keys() >= _REQUIRED else {}
 
 
 def find_layout(lines: Iterator[str]) -> Layout:
-    """Read up to and including the header."""
+    """Find the header and the delimiter, reading no line past the header."""
     nearest: set[str] = set()
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
         for delimiter in ",;\t|":
@@ -58,12 +61,12 @@ def find_layout(lines: Iterator[str]) -> Layout:
                 return _layout(delimiter, header, number, names)
             nearest = max(nearest, set(filter(None, names)), key=len)
     missing = " and ".join(sorted(_REQUIRED - nearest, reverse=True))
-    raise BadInput(f"no header names the column {missing}: a recording needs at least timestamp and gpu")
+    raise BadInput(f"no header names the column {missing}", "a recording needs at least timestamp and gpu")
 
 
 def _layout(delimiter: str, header: list[str], line: int, names: list[str | None]) -> Layout:
     for name in filter(None, names):
         if names.count(name) > 1:
-            raise BadInput(f"line {line} names the column {name} twice: remove one")
+            raise BadInput(f"line {line} names the column {name} twice", "remove one")
     ignored = [cell for cell, name in zip(header, names, strict=True) if cell.strip() and not name]
-    return Layout(delimiter, header, line, places_in(header), ignored)
+    return Layout(delimiter, header, line, column_positions(header), ignored)

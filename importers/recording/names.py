@@ -1,4 +1,4 @@
-"""From a recording's cells to the names that its time is filed under."""
+"""Turns a recording's cells into the names that its time is filed under."""
 
 import unicodedata
 from functools import lru_cache
@@ -15,17 +15,19 @@ _CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}
 
 
 def name_in(cell: str) -> str:
+    """Return the name in a cell, trimmed, normalised and safe to store."""
     return clean_name(unicodedata.normalize("NFC", from_spreadsheet_safe(cell.strip())))
 
 
 def id_in(cell: str) -> str:
-    """A column of whole numbers with a gap in it comes back from pandas as 7.0."""
+    """Return the id in a cell. Whole numbers come back from pandas as 7.0 if their column has a gap."""
     text = name_in(cell)
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 @lru_cache(maxsize=256)
 def charge_of(default_workflow: str, gpu: str, labels: tuple[str, ...], shared: bool) -> Charge:
+    """Build the `Charge` that a row's time is filed under, from its cells for `LABELS`."""
     return replace(_on_any_gpu(default_workflow, labels), gpu=gpu, shared=shared)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...core.errors import BadInput
 from ...core.figures.metrics import METRICS, NAMES, RANKED, Metric, Values
 from .layout import LABELS, Layout
-from .numbers import BadCell, decimal_marks, each_distinct, parse_number, parse_numbers
-from .table import Block, Table
+from .numbers import BadCell, decimal_marks, parse_distinct, parse_number, parse_numbers
+from .table import Block, RecordingFile
 from .timestamps import Timestamps
 
 _MOST_REMEMBERED = 100_000
@@ -22,8 +22,10 @@ Row = tuple[int, Cells, Cells, float, Values]
 
 
 class Reader:
+    """Parses and checks a recording's cells, and counts the values that it has to drop."""
+
     def __init__(self, path: Path) -> None:
-        self.table = Table(path)
+        self.table = RecordingFile(path)
         self.dropped_values: Counter[str] = Counter()
         self._like_percent: Counter[str] = Counter()  # cells like percentages, less those like fractions
         self._marks: set[str] = set()
@@ -31,11 +33,12 @@ class Reader:
         self._seen: dict[Cells, Cells] = {}
 
     def blocks(self, progress: Callable[[float], None]) -> Iterator[list[Row]]:
+        """Yield the rows a block at a time, in the file's order. `progress` gets the fraction read."""
         yield from map(self._parse, self.table.blocks(progress))
         for name, excess in self._like_percent.items():
             if excess > 0:
                 raise BadInput(
-                    f"{name} looks like percentages: give fractions from 0 to 1, or name it '{name} %'"
+                    f"{name} looks like percentages", f"give fractions from 0 to 1, or name it '{name} %'"
                 )
 
     def _parse(self, block: Block) -> list[Row]:
@@ -47,17 +50,19 @@ class Reader:
             try:
                 return parse(columns[name]) if name in columns else [absent] * len(lines)
             except BadCell as error:
-                raise BadInput(f"line {lines[error.index]}: {name} {error}") from None
+                raise BadInput(f"{name} {error.reason}", error.remedy).at(
+                    f"line {lines[error.index]}"
+                ) from None
 
         times = parsed("timestamp", lambda cells: self._timestamps.parse(cells, mark))
-        parsed("gpu", partial(each_distinct, _check_gpu))
-        shares = parsed("share", partial(each_distinct, lambda cell: _share(cell, mark, layout)), 1.0)
-        columns["max_warps"] = parsed("max_warps", partial(each_distinct, _max_warps), "64")
+        parsed("gpu", partial(parse_distinct, _check_gpu))
+        shares = parsed("share", partial(parse_distinct, lambda cell: _share(cell, mark, layout)), 1.0)
+        columns["max_warps"] = parsed("max_warps", partial(parse_distinct, _max_warps), "64")
         values = [parsed(m.name, partial(self._values, m, layout, mark)) for m in METRICS[:width]]
-        places, labels = self._cells(columns, ("host", "gpu")), self._cells(columns, LABELS)
-        return list(zip(times, places, labels, shares, zip(*values, strict=True), strict=True))
+        gpus, labels = self._shared_cells(columns, ("host", "gpu")), self._shared_cells(columns, LABELS)
+        return list(zip(times, gpus, labels, shares, zip(*values, strict=True), strict=True))
 
-    def _cells(self, columns: dict[str, Sequence[str]], names: Cells) -> Iterator[Cells]:
+    def _shared_cells(self, columns: dict[str, Sequence[str]], names: Cells) -> Iterator[Cells]:
         """Equal names become one object, which keeps a wide fleet's waiting rows small."""
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen = {}
@@ -91,18 +96,18 @@ class Reader:
 
 def _check_gpu(cell: str) -> None:
     if not cell.strip():
-        raise ValueError("is empty: every row needs a GPU's index or UUID")
+        raise BadInput("is empty", "every row needs a GPU's index or UUID")
 
 
 def _share(cell: str, mark: str, layout: Layout) -> float:
     share = parse_number(cell, mark or ".", layout.is_percent("share"))
     if share is not None and not 0 <= share <= 1:
-        raise ValueError("is not a part of one GPU: give a fraction from 0 to 1")
+        raise BadInput("is not a part of one GPU", "give a fraction from 0 to 1")
     return 1.0 if share is None else share
 
 
 def _max_warps(cell: str) -> str:
     warps = parse_number(cell, ".")
     if warps is not None and not (warps.is_integer() and 1 <= warps <= 1024):
-        raise ValueError("is not a count of warps: give 32, 48 or 64")
+        raise BadInput("is not a count of warps", "give 32, 48 or 64")
     return str(int(warps or 64))

@@ -1,4 +1,4 @@
-"""A column of timestamps, as Unix microseconds. They are rounded to milliseconds, in which the store keeps spans."""
+"""Parses a column of timestamps, written as Unix times or as dates."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from datetime import UTC, datetime, tzinfo
 
 from dateutil import parser, tz
 
+from ...core.errors import BadInput
 from ...core.times import parse_iso
-from .numbers import each_distinct, parse_number
+from .numbers import parse_distinct, parse_number
 
 LATEST_S = 7_258_118_400  # the year 2200
 _REMEDY = "write Unix seconds, or ISO 8601 like 2026-03-31T14:00:05Z"
@@ -18,23 +19,24 @@ _NO_DATE = datetime(1, 1, 1)
 
 
 class Timestamps:
-    """Remembers whether the file puts the day or the month first."""
+    """Parses one file's timestamps, and remembers whether it puts the day or the month first."""
 
     def __init__(self) -> None:
         self._day_first: bool | None = None
 
     def parse(self, cells: Sequence[str], mark: str) -> list[int]:
+        """Return Unix microseconds, rounded to the milliseconds in which the store keeps spans."""
         if "".join(cells).isdecimal() and set(map(len, cells)) == {10} and max(cells) < str(LATEST_S):
             return [int(cell) * 1_000_000 for cell in cells]
         if self._day_first is None and _YEAR_LAST.match(cells[0]):
-            self._day_first = next((order for order in map(_order, cells) if order is not None), None)
-        return each_distinct(lambda cell: self._milliseconds(cell.strip(), mark) * 1000, cells)
+            self._day_first = next((order for order in map(_is_day_first, cells) if order is not None), None)
+        return parse_distinct(lambda cell: self._milliseconds(cell.strip(), mark) * 1000, cells)
 
     def _milliseconds(self, text: str, mark: str) -> int:
         is_number = _NUMERIC.fullmatch(text) and not _YEAR_LAST.match(text)
         seconds = _unix_seconds(text, mark) if is_number else self._date_seconds(text)
         if not 0 <= seconds < LATEST_S:
-            raise ValueError(f"is not between the years 1970 and 2200: {_REMEDY}")
+            raise BadInput("is not between the years 1970 and 2200", _REMEDY)
         return round(seconds * 1000)
 
     def _date_seconds(self, text: str) -> float:
@@ -43,9 +45,9 @@ class Timestamps:
         except ValueError:
             parts = _YEAR_LAST.match(text)
         if parts and self._day_first is None and int(parts[1]) != int(parts[3]):
-            raise ValueError(f"may be day-first or month-first: {_REMEDY}")
-        if parts and _order(text) not in (None, self._day_first):
-            raise ValueError(f"orders day and month unlike the rows before it: {_REMEDY}")
+            raise BadInput("may be day-first or month-first", _REMEDY)
+        if parts and _is_day_first(text) not in (None, self._day_first):
+            raise BadInput("orders day and month unlike the rows before it", _REMEDY)
         try:
             moment = parser.parse(
                 text, default=_NO_DATE, dayfirst=bool(parts and self._day_first), tzinfos=_zone
@@ -53,11 +55,11 @@ class Timestamps:
         except ValueError:
             moment = _NO_DATE
         if not isinstance(moment, datetime) or moment.year == _NO_DATE.year:
-            raise ValueError(f"is not a date and time with a known zone: {_REMEDY}")
+            raise BadInput("is not a date and time with a known zone", _REMEDY)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _order(cell: str) -> bool | None:
+def _is_day_first(cell: str) -> bool | None:
     """Whether the day comes first, if this date shows it."""
     parts = _YEAR_LAST.match(cell)
     if parts and (int(parts[1]) > 12 or parts[2] == "."):
@@ -73,15 +75,15 @@ def _zone(name: str | None, offset: int | None) -> tzinfo | None:
 
 def _unix_seconds(text: str, mark: str) -> float:
     if _ROUNDED.fullmatch(text):
-        raise ValueError(
-            "was rounded by a spreadsheet: format the column as a plain number and save it again"
+        raise BadInput(
+            "was rounded by a spreadsheet", "format the column as a plain number and save it again"
         )
     try:
         value = float(text)
     except ValueError:
         value = parse_number(text, mark) or 0.0
     if 40_000 < value < 60_000 and round(value, 3) != value:
-        raise ValueError(f"looks like a spreadsheet's count of days: {_REMEDY}")
+        raise BadInput("looks like a spreadsheet's count of days", _REMEDY)
     while 1e11 < value < 1e20:  # milliseconds, microseconds or nanoseconds
         value /= 1000
     return value

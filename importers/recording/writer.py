@@ -10,14 +10,17 @@ from .layout import COLUMNS, OWNER
 
 
 def write_recording(file: IO[str], host: str, ticks: Iterable[Tick]) -> int:
-    """Returns the number of rows. Each tick reaches the disk, so the file can be replayed while it grows."""
-    table = csv.writer(file, lineterminator="\n")
-    table.writerow(COLUMNS)
+    """Write a row for each GPU and holder of each tick, and return the number of rows.
+
+    Each tick is flushed, so the file can be replayed while it grows.
+    """
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(COLUMNS)
     count, now_us = 0, None
     for tick in ticks:
         # Timestamps follow the monotonic clock, so a step of the wall clock adds and loses no time.
         now_us = tick.end_us if now_us is None else now_us + tick.end_us - tick.start_us
-        table.writerows(
+        writer.writerows(
             [f"{now_us / 1e6:.3f}", spreadsheet_safe(host), *_cells(share)] for share in tick.shares
         )
         file.flush()

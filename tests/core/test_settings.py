@@ -27,7 +27,7 @@ def test_flags_beat_variables_which_beat_the_file(config, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("flsh = '1s'", "flsh in .* did you mean flush"),
+        ("flsh = '1s'", "flsh in .* did you mean 'flush'"),
         ("port = 70000", "port in .*65535"),
         ("source = 'gpn'", "source in .*gpn"),
         ("flush = 'soon'", "flush in .*not a duration"),
@@ -41,10 +41,17 @@ def test_a_bad_setting_is_named(config, text, message):
         load_settings()
 
 
+def test_a_settings_origin_goes_in_front_of_the_reason():
+    with pytest.raises(BadInput) as refused:
+        load_settings(flush="soon")
+    assert refused.value.reason == "--flush: 'soon' is not a duration"
+    assert refused.value.remedy.startswith("give a number and a unit")
+
+
 def test_a_misspelt_variable_is_noticed_but_a_jobs_own_is_not(monkeypatch):
     for name in ("SEVER", "WORKFLOW", "TEAM", "CORPUS", "TEST_DATABASE"):
         monkeypatch.setenv(f"WARPWATCH_{name}", "x")
-    assert misspelt_variables() == ["WARPWATCH_SEVER is not a setting: did you mean WARPWATCH_SERVER?"]
+    assert misspelt_variables() == ["WARPWATCH_SEVER is not a setting: did you mean 'WARPWATCH_SERVER'?"]
 
 
 def test_the_home_is_private(home):
