@@ -1,4 +1,4 @@
-"""What every command module starts from."""
+"""Builds and runs a command's Typer app, and turns usage errors into one line."""
 
 import sys
 from typing import Annotated
@@ -13,6 +13,7 @@ _ONLY_SETTINGS = ("--server", "--token", "--home", "--config", "--database")  # 
 
 
 def new_app(help: str | None = None) -> typer.Typer:
+    """Make a Typer app with plain help text and no shell completion."""
     return typer.Typer(
         help=help,
         add_completion=False,

@@ -1,4 +1,4 @@
-"""The entry point. A command's module is imported only when that command runs."""
+"""Runs the command that the arguments name, and imports only that command's module."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import io
 import os
 import sys
 
-from ..core.errors import WarpwatchError
+from ..core.errors import BadInput, WarpwatchError
 
 # Each module holds a `typer.Typer` called `app`. Help is written from this table alone.
 COMMANDS = {
@@ -73,14 +73,13 @@ def _run(name: str, arguments: list[str]) -> None:
 
         invoke(importlib.import_module(f"{__package__}.commands.{MODULES[name]}").app, name, arguments)
     else:
-        import difflib
+        from ..core.text import did_you_mean
 
-        close = difflib.get_close_matches(name, MODULES, n=1)
-        remedy = f"did you mean {close[0]}?" if close else "see warpwatch --help"
-        raise WarpwatchError(f"{name!r} is not a command: {remedy}")
+        raise BadInput(f"{name!r} is not a command", did_you_mean(name, MODULES) or "see warpwatch --help")
 
 
 def main() -> None:
+    """Run `warpwatch`. An error that the user can act on is printed as one line."""
     name, *arguments = sys.argv[1:] or ["--help"]
     # Imports make many objects and no garbage, and nothing needs collecting at exit.
     gc.set_threshold(20_000)

@@ -1,7 +1,10 @@
 """Options that several commands take."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -45,3 +48,46 @@ Source = Annotated[
 MetricsPort = Annotated[
     int | None, Option(metavar="PORT", help="Also serve this host's samples to Prometheus, on this port.")
 ]
+
+FILTERS = {
+    "workflow": Workflow,
+    "job": Job,
+    "team": Team,
+    "user": User,
+    "package": Package,
+    "model": Model,
+    "host": Host,
+    "cluster": Cluster,
+}
+Filters = dict[str, str | None]  # under the API's names; None where the option was not given
+Command = Callable[..., None]
+
+
+def with_filters(*, without: str = "") -> Callable[[Command], Command]:
+    """Give a command an option for each of `FILTERS`, and pass it their values as its `filters` parameter.
+
+    `without` names a filter that does not apply, or that the command takes as a required argument.
+    """
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in FILTERS.items()
+        if name != without
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            filters = {option.name: given.pop(option.name) for option in added}
+            command(filters=filters, **given)
+
+        # Typer reads a command's options from its signature and annotations.
+        parameters = [
+            each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for each in (added if own.name == "filters" else [own])
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate

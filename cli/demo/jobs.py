@@ -18,7 +18,10 @@ _PR_SET_PDEATHSIG = 1
 
 @contextmanager
 def training(settings: Settings) -> Iterator[None]:
-    """Call it on the main thread: the kernel ends the jobs with the thread that started them."""
+    """Run the demo's training jobs while the block lasts.
+
+    Call it on the main thread: the kernel ends the jobs with the thread that started them.
+    """
     prctl, jobs = ctypes.CDLL(None).prctl, []
     ours = (sys.executable, "-P", "-m", "warpwatch.cli")
     train = (*ours, "cache", "train", "--steps=0", f"--rate={STEPS_PER_S}")

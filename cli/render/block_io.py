@@ -1,4 +1,4 @@
-"""Block I/O reports on a terminal, one column for each device of each trace."""
+"""Prints block I/O reports, one column for each device of each trace."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class _Column(NamedTuple):
 
 
 def print_io_reports(reports: Sequence[IoReport], *, show_slices: bool = False) -> None:
-    """A report's `file` heads its columns."""
+    """Print reports side by side, then each device's processes. A report's `file` heads its columns."""
     columns = [_Column(report, device) for report in reports for device in report.devices]
     for first in range(0, len(columns), MOST_COLUMNS):
         _print_figures(columns[first : first + MOST_COLUMNS])

@@ -1,10 +1,9 @@
-"""What a fix changed, on one screen."""
+"""Prints what a fix changed between two traces."""
 
 from ...analysis.trace.wording import time
 from ...core import display
 from ...core.report import Change, Comparison
-from .screen import fit, paragraph, print_notes, shorten
-from .terminal import print_table, say
+from .terminal import fit_screen, paragraph, print_notes, print_table, say, shorten
 
 _TIME_LABELS = {
     "exposed_communication": "exposed communication",
@@ -17,7 +16,8 @@ _TIME_LABELS = {
 
 
 def print_comparison(comparison: Comparison) -> None:
-    fit(lambda most_kernels: _draw(comparison, most_kernels), range(8, 2, -1))
+    """Print the changes in verdict, time and kernels, with as many kernels as fit one screen."""
+    fit_screen(lambda most_kernels: _draw(comparison, most_kernels), range(8, 2, -1))
 
 
 def _draw(comparison: Comparison, most_kernels: int) -> None:

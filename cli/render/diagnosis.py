@@ -1,4 +1,4 @@
-"""A trace's report on one screen, verdict first."""
+"""Prints a trace's diagnosis."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ...analysis.trace.wording import share, time
 from ...core import display
 from ...core.report import TITLES, Device, Finding, Kernel, Report
-from .screen import fit, paragraph, print_notes, shorten
-from .terminal import print_table, say
+from .terminal import fit_screen, paragraph, print_notes, print_table, say, shorten
 
 
 class _Layout(NamedTuple):
@@ -22,7 +21,8 @@ _LAYOUTS = [_Layout(*most) for most in ((2, 7, 4, 5), (1, 7, 4, 5), (1, 7, 2, 3)
 
 
 def print_report(report: Report) -> None:
-    fit(lambda layout: _draw(report, layout), _LAYOUTS)
+    """Print the verdict, findings, GPUs and kernels, in as much detail as fits one screen."""
+    fit_screen(lambda layout: _draw(report, layout), _LAYOUTS)
 
 
 def _draw(report: Report, layout: _Layout) -> None:

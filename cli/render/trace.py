@@ -1,56 +1,14 @@
-"""Waits for a trace, and prints it."""
+"""Prints one trace, or the list of stored traces."""
 
-import time
-from urllib.parse import quote
-
-import typer
-
-from ...core.errors import Unavailable
-from ...core.process.client import Client
-from ...core.wire.tracing import Capture, IoCapture, Trace
+from ...core import display
+from ...core.wire.tracing import Capture, IoCapture, Trace, Traces, TraceSummary
 from .block_io import print_io_reports
 from .diagnosis import print_report
-from .terminal import print_json, progress, say, warn
-
-WAIT_STEP_S = 0.5
-SERVER_AWAY_S = 30.0
-_PROGRESS = {"queued": 0.1, "recording": 0.4, "analyzing": 0.8, "done": 1.0, "failed": 1.0}
+from .terminal import print_table, say, say_if_more, warn
 
 
-def path_of(trace_id: str) -> str:
-    return f"/traces/{quote(trace_id, safe='', errors='replace') or '-'}"
-
-
-def wait_for(client: Client, trace: Trace) -> Trace:
-    """Outlasts a restart of the server, since the request is in its database."""
-    heard = time.monotonic()
-    with progress(f"Trace {trace.id}") as advance:
-        while not trace.ended:
-            parts = [*trace.captures, *trace.io]
-            advance(sum(_PROGRESS[part.state] for part in parts) / len(parts))
-            try:
-                trace = client.get(path_of(trace.id), Trace, {"wait_s": WAIT_STEP_S})
-                heard = time.monotonic()
-            except Unavailable as error:
-                if time.monotonic() - heard > SERVER_AWAY_S:
-                    raise Unavailable(f"{error}, then run `warpwatch traces show {trace.id}`") from error
-                time.sleep(WAIT_STEP_S)
-    return trace
-
-
-def show(trace: Trace, as_json: bool) -> None:
-    """Exits with 1 if the trace failed."""
-    if as_json:
-        print_json(trace)
-    elif trace.state != "failed":
-        _print(trace)
-    if trace.state == "failed":
-        for part in [*trace.captures, *trace.io]:
-            warn(f"warpwatch: trace {trace.id} failed{_failure(part)}")
-        raise typer.Exit(1)
-
-
-def _print(trace: Trace) -> None:
+def print_trace(trace: Trace) -> None:
+    """Print what was traced and, once the trace has ended, its diagnosis."""
     job = f" (job {trace.job}{f' of {trace.user}' if trace.user else ''})" if trace.job else ""
     places = ", ".join(filter(None, map(_place, trace.captures[:4]))) + (
         ", …" if len(trace.captures) > 4 else ""
@@ -72,6 +30,12 @@ def _print(trace: Trace) -> None:
     say(f"`warpwatch traces download {trace.id}` saves the timeline for Perfetto.")
 
 
+def warn_of_failure(trace: Trace) -> None:
+    """Print to standard error why each part of a failed trace failed."""
+    for part in [*trace.captures, *trace.io]:
+        warn(f"warpwatch: trace {trace.id} failed{_failure(part)}")
+
+
 def _place(part: Capture | IoCapture) -> str:
     if isinstance(part, IoCapture):
         return f"block I/O on {part.host}"
@@ -83,3 +47,27 @@ def _place(part: Capture | IoCapture) -> str:
 def _failure(part: Capture | IoCapture) -> str:
     place = _place(part)
     return f"{place and f' for {place}'}: {part.reason}: {part.remedy}"
+
+
+def print_traces(found: Traces, offset: int) -> None:
+    """Print one page of stored traces."""
+    if not found.rows:
+        say("No trace matches. `warpwatch trace WORKFLOW` takes one.")
+        return
+    headers = ["ID", "TIME (UTC)", "WORKFLOW", "JOB", "ASKED BY", ">PROCS", ">SIZE", "STATE", "RESULT"]
+    print_table(headers, map(_cells, found.rows))
+    say_if_more(found.rows, offset, found.total)
+
+
+def _cells(row: TraceSummary) -> list[str]:
+    asked_by = row.requested_by + " (simulated)" * (row.origin == "simulated")
+    names = (name or display.DASH for name in (row.workflow, row.job, asked_by))
+    figures = (str(row.processes), display.size(row.bytes))
+    return [
+        row.id,
+        display.moment(row.created),
+        *names,
+        *figures,
+        row.state,
+        row.reason or row.verdict or display.DASH,
+    ]

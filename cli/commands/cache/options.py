@@ -1,4 +1,4 @@
-"""What the cache workloads' commands share."""
+"""Options and checks that the cache workloads' commands share."""
 
 import math
 from importlib.util import find_spec
@@ -10,13 +10,13 @@ from ....core.errors import Unavailable
 
 
 def option(name: str, help: str, **settings: Any) -> Any:
-    """HPS joins a flag's words with underscores, and warpwatch with hyphens. Both work."""
+    """Declare an option whose words may be joined by underscores, as in HPS, or by hyphens."""
     flags = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
     return typer.Option(*flags, help=help, callback=_refuse_nan, **settings)
 
 
 def _refuse_nan(value: Any) -> Any:
-    """It would pass any range check."""
+    """Refuse NaN, which would pass any range check."""
     if isinstance(value, float) and math.isnan(value):
         raise typer.BadParameter("nan is not a number")
     return value
@@ -27,5 +27,6 @@ Seed = Annotated[int, option("seed", "The same seed gives the same data.", min=0
 
 
 def require_torch() -> None:
+    """Refuse to go on unless PyTorch is installed."""
     if not find_spec("torch"):
-        raise Unavailable("this command needs PyTorch: install warpwatch with the `workloads` extra")
+        raise Unavailable("this command needs PyTorch", "install warpwatch with the `workloads` extra")

@@ -1,27 +1,23 @@
-"""`warpwatch cache profile` and `generate`: in place of NVIDIA's `hps_profiler` and its model generator."""
+"""`warpwatch cache profile` times a cache as NVIDIA's `hps_profiler` does, and `generate` writes its tables."""
 
 import itertools
 import re
-import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 import typer
 from typer.core import TyperCommand
 
-from ....core.display import number, percent, size
 from ....core.errors import BadInput, WarpwatchError
 from ....core.settings import load_settings
 from ....core.version import VERSION
 from ....core.wire.gpu_sums import GpuSums
 from ...command import JsonFlag
 from ...render.terminal import print_json, progress, say, warn
+from ...render.workloads import print_generated, print_profile
 from .options import Device, Seed, option, require_torch
-
-if TYPE_CHECKING:
-    from ....workloads.cache.profiler import Profile
 
 NO_MODE = (
     "Choose what to time: --embedding_cache, --database_backend, --lookup_session, --refresh_embeddingcache."
@@ -37,7 +33,7 @@ class ProfileCommand(TyperCommand):
             return super().parse_args(ctx, _join_weights(args))
         except typer.TyperException as error:
             raise BadInput(
-                f"{error.format_message().rstrip('.')}: see `warpwatch cache profile --help`"
+                error.format_message().rstrip("."), "see `warpwatch cache profile --help`"
             ) from error
 
 
@@ -91,7 +87,7 @@ def profile(
     name = distribution or ("powerlaw" if powerlaw else None)
     keys = choose_distribution(name, table_size, alpha, percentage, coverage, histogram)
     if powerlaw and not isinstance(keys, PowerLaw):
-        raise BadInput(f"--powerlaw contradicts --distribution {distribution}: give one of them")
+        raise BadInput(f"--powerlaw contradicts --distribution {distribution}", "give one of them")
     if not (embedding_cache or database_backend or lookup_session or refresh):
         return warn(NO_MODE)
     require_torch()
@@ -103,7 +99,7 @@ def profile(
     plan = profiler.Plan(keys, groups, config, num_key, iterations, warmup, concurrency, seed, device)
     with progress("lookups") as advance:
         result = profiler.profile(plan, advance, _gpu_sums)
-    return print_json(result) if as_json else _print_profile(result)
+    return print_json(result) if as_json else print_profile(result)
 
 
 def _gpu_sums(uuid: str) -> GpuSums | None:
@@ -116,29 +112,7 @@ def _gpu_sums(uuid: str) -> GpuSums | None:
     return None
 
 
-def _print_profile(result: "Profile") -> None:
-    """Standard output holds only what hps_profiler printed, so that its parsers keep working."""
-    say("*** Measurement Results ***")
-    for index, stage in enumerate(result.stages):
-        title, figures = stage.lines()
-        say(title if index else f"  {title}")
-        say(figures)
-    warn(
-        f"Table {result.table} on {result.device}: {result.l1_rows:,} of {result.rows:,} rows cached, "
-        f"{number(result.keys_per_s, 0)} keys/s, {result.default_rows:,} default rows served, "
-        f"{size(result.read_bytes)} read from disk."
-    )
-    if gpu := result.gpu:
-        warn(
-            f"GPU over {gpu.seconds:.0f} s: utilisation {percent(gpu.gpu_util)}, SM efficiency "
-            f"{percent(gpu.sm_efficiency)}, warp fill {percent(gpu.warp_fill, 1)}, memory bandwidth "
-            f"{percent(gpu.dram_active)}, {number(gpu.memory_used_mib, 0)} MiB used."
-        )
-    for warning in result.warnings:
-        warn(f"Note: {warning}")
-
-
-def generate(
+def generate_tables(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write the tables and ps.json.")],
     table_size: Annotated[int, option("table_size", "Rows in each table.", min=1, max=MAX_ROWS)] = 100_000,
     width: Annotated[int, option("width", "Values in each row.", min=1, max=1 << 16)] = 16,
@@ -152,13 +126,10 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Write synthetic tables in HPS's format, and a ps.json for them."""
-    from ....workloads.cache import generate as models
+    from ....workloads.cache import generate
 
-    config = models.synthetic_config(tables, width, cache_share, dram_rows)
-    path = models.generate(folder, config, table_size, sparse, seed)
+    config = generate.synthetic_config(tables, width, cache_share, dram_rows)
+    path = generate.generate(folder, config, table_size, sparse, seed)
     if as_json:
         return print_json({"config": str(path), "tables": tables, "rows": table_size, "width": width})
-    say(f"Wrote {path} and {tables} x {table_size:,} rows of {width} values. To profile the last table:")
-    return say(
-        f"warpwatch cache profile --config {shlex.quote(str(path))} --table_size {table_size} --embedding_cache"
-    )
+    return print_generated(path, tables, table_size, width)

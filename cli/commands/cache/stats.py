@@ -1,29 +1,24 @@
-"""`warpwatch cache stats`"""
+"""`warpwatch cache stats` shows the hit rates of a workflow's embedding caches."""
 
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ....core.answers.caches import CacheFigures, Caches, CacheTable
-from ....core.display import DASH, duration, number, percent
+from ....core.answers.caches import Caches
 from ....core.errors import BadInput
-from ....core.wire.cache import TIERS
 from ... import options
 from ...command import JsonFlag
-from ...render import usage as views
-from ...render.terminal import print_json, print_table, say
-
-MOST_STAGES = 6
-MOST_NAMES = 3
+from ...render.caches import print_caches
+from ...render.terminal import print_json
 
 
+@options.with_filters(without="model")  # a cache's counters belong to no GPU model
 def stats(
-    workflow: Annotated[str | None, Argument(metavar="[WORKFLOW]", help="By default every workflow.")] = None,
+    name: Annotated[str | None, Argument(metavar="[WORKFLOW]", help="By default every workflow.")] = None,
+    *,
     since: options.Since = "7d",
     until: options.Until = None,
-    job: options.Job = None,
-    host: options.Host = None,
-    cluster: options.Cluster = None,
+    filters: options.Filters,
     rank: Annotated[int | None, Option(help="Only this rank.")] = None,
     target: Annotated[str, Option(help="The hit rate to size caches for.", metavar="RATE")] = "95%",
     limit: options.Limit = 500,
@@ -33,76 +28,22 @@ def stats(
     """Show a workflow's cache hit rates by table, stage times, and how large each cache should be."""
     from ...connect import connect
 
-    filters = {"workflow": workflow, "job": job, "host": host, "cluster": cluster, "rank": rank}
-    page = {"since": since, "until": until, "target": _fraction(target), "limit": limit, "offset": offset}
+    filters["workflow"] = name or filters["workflow"]
+    page = {"since": since, "until": until, "target": _hit_rate(target), "limit": limit, "offset": offset}
     with connect() as client:
-        answer = client.get("/caches", Caches, filters | page)
-    when = views.period(answer.since, answer.until)
+        answer = client.get("/caches", Caches, filters | {"rank": rank} | page)
     if as_json:
         print_json(answer)
-    elif not answer.total:
-        say(f"No cache counters match {when}. docs/cache-telemetry.md shows how a job reports them.")
     else:
-        say(f"Embedding caches of {workflow or 'every workflow'} {when}{views.origin_note(answer.origins)}.")
-        _print(answer)
-        views.say_if_more(answer.rows, offset, answer.total)
+        print_caches(answer, offset)
 
 
-def _fraction(text: str) -> float:
+def _hit_rate(text: str) -> float:
     try:
         value = float(text.strip().removesuffix("%").replace(",", "."))
     except ValueError:
         value = 0
     value /= 100 if "%" in text or value > 1 else 1
     if not 0 < value <= 1:
-        raise BadInput(f"--target is {text!r}: give a hit rate, such as 95% or 0.95")
+        raise BadInput(f"--target is {text!r}", "give a hit rate, such as 95% or 0.95")
     return value
-
-
-def _print(answer: Caches) -> None:
-    whole = answer.aggregate
-    efficiency = "not measured" if answer.sm_efficiency is None else percent(answer.sm_efficiency, 1)
-    cost = (
-        ""
-        if answer.miss_time_share is None
-        else f" and misses took {percent(answer.miss_time_share, 1)} of the time"
-    )
-    say(f"In the same minutes, SM efficiency was {efficiency}{cost}.")
-    say()
-    tiers = [tier for tier in TIERS if tier in whole.tiers or tier != "l2"]
-    stages = [stage.name for stage in whole.stages[:MOST_STAGES]]
-    named = [(_name(answer, row), row) for row in answer.rows]
-    headers = ["CACHE", ">TABLES", ">RANKS", ">LOOKUPS", *(f">{tier.upper()}" for tier in tiers), ">OVERALL"]
-    lines = [[name, *_cells(row, tiers, stages)] for name, row in [*named, ("(all)", whole)]]
-    print_table([*headers, *(f">{name}" for name in stages)], lines)
-    notes = [f"{name} combines {', '.join(row.tables)}." for name, row in named if _hides_tables(row)]
-    if whole.default_rows:
-        notes.append(f"{whole.default_rows:,} keys got a default row instead of their own.")
-    if curves := [(name, row.curve) for name, row in named if row.curve]:
-        notes.append("Sizes, estimated for an LRU cache from the latest ranks' whole runs:")
-        notes += [f"  {name}: {curve.advice}{_skipped(curve.skipped_batches)}." for name, curve in curves]
-    for line in ["", *notes] if notes else ():
-        say(line)
-
-
-def _name(answer: Caches, row: CacheTable) -> str:
-    return row.name if answer.workflow is not None else f"{row.workflow}: {row.name}"
-
-
-def _hides_tables(row: CacheTable) -> bool:
-    return bool(row.tables) and (len(row.tables) > MOST_NAMES or "+".join(row.tables) != row.name)
-
-
-def _skipped(batches: int) -> str:
-    return f" ({batches:,} batches were not sampled)" if batches else ""
-
-
-def _cells(row: CacheFigures, tiers: list[str], stages: list[str]) -> list[str]:
-    means = {stage.name: stage.mean_ms / 1000 for stage in row.stages}
-    return [
-        str(len(row.tables) or DASH),
-        f"{row.ranks:,}" + (f" in {row.jobs:,} jobs" if row.jobs > 1 else ""),
-        number(row.lookups, 0),
-        *(percent(getattr(row, f"{tier}_hit_rate"), 1) for tier in (*tiers, "overall")),
-        *(duration(means.get(name)) for name in stages),
-    ]

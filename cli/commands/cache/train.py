@@ -1,4 +1,4 @@
-"""`warpwatch cache train`: a small DLRM to rank, trace, fix and compare."""
+"""`warpwatch cache train` runs a small DLRM to rank, trace, fix and compare."""
 
 import importlib
 import time
@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from ....core.display import duration, number, percent
 from ....core.errors import Unavailable
 from ....core.process import lifecycle
 from ....core.times import parse_duration
 from ...command import JsonFlag
-from ...render.terminal import print_json, say, warn
+from ...render.terminal import print_json, warn
+from ...render.workloads import print_trained
 from .options import Device, Seed, option, require_torch
 
 DEFAULT_STEPS = 200
@@ -20,7 +20,7 @@ SCALARS_EVERY = 20  # steps
 FAULTS_HELP = "Add a fault: tiny_memcpys, cpu_bound, few_blocks, dominant_kernel or too_little_work."
 
 
-def train(
+def train_model(
     anti_pattern: Annotated[str | None, option("anti_pattern", FAULTS_HELP, metavar="NAME")] = None,
     steps: Annotated[
         int | None, option("steps", "0 runs until stopped.  [default: 200]", min=0, max=10**12)
@@ -48,11 +48,11 @@ def train(
     require_torch()
     import torch
 
-    from ....workloads.dlrm import train as dlrm
+    from ....workloads.dlrm import train
 
     importlib.import_module("....probe.auto", __package__)
     torch.set_num_threads(threads)
-    recipe = dlrm.Recipe(
+    recipe = train.Recipe(
         steps=DEFAULT_STEPS if steps is None and seconds is None else steps or None,
         seconds=seconds,
         steps_per_s=rate,
@@ -64,17 +64,10 @@ def train(
         device=device,
         seed=seed,
     )
-    result = dlrm.train(recipe, lifecycle.begin(), _Progress(tensorboard))
+    result = train.train(recipe, lifecycle.begin(), _Progress(tensorboard))
     if as_json:
         return print_json(result)
-    say(
-        f"{result.steps:,} steps of {result.batch_size:,} synthetic samples on {result.device} in "
-        f"{duration(result.seconds)}: {number(result.samples_per_s, 0)} samples/s."
-    )
-    return say(
-        f"Loss {number(result.first_loss, 4)} at first, {number(result.last_loss, 4)} at last. "
-        f"L1 hit rate {percent(result.l1_hit_rate, 1)}."
-    )
+    return print_trained(result)
 
 
 class _Progress:
@@ -82,7 +75,7 @@ class _Progress:
         from ....probe.cache_scalars import Scalars
 
         if tensorboard and not find_spec("tensorboard"):
-            raise Unavailable("--tensorboard needs TensorBoard: pip install tensorboard")
+            raise Unavailable("--tensorboard needs TensorBoard", "pip install tensorboard")
         self._scalars = tensorboard and Scalars(tensorboard)
         self._due = 0.0
 

@@ -1,4 +1,4 @@
-"""`warpwatch copy-store`"""
+"""`warpwatch copy-store` copies the store to another database."""
 
 from contextlib import closing
 from typing import Annotated
@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from ....core.settings import load_settings
 from ...command import new_app
-from ...render.terminal import progress, say
+from ...render.admin import print_copied
+from ...render.terminal import progress
 
 app = new_app()
 
@@ -31,6 +32,4 @@ def copy_store(
         progress("Copying") as advance,
     ):
         count = copy(source, destination, advance)
-    say(
-        f"Copied {count:,} rows to {destination.engine.url}. Serve them with `warpwatch serve --database URL`."
-    )
+    print_copied(count, str(destination.engine.url))

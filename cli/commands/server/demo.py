@@ -1,4 +1,4 @@
-"""`warpwatch demo`"""
+"""`warpwatch demo` serves a simulated fleet to explore."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`warpwatch rules`"""
+"""`warpwatch rules` sets and shows the rules that rename workflows and map users to teams."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,8 @@ from ....core.errors import BadInput
 from ....core.rules import Rules
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.terminal import print_json, print_table, say
+from ...render.admin import print_rules, print_rules_applied
+from ...render.terminal import print_json
 
 app = new_app("Rename workflows and map users to teams, in all history too.")
 
@@ -23,12 +24,10 @@ def set_rules(
     try:
         rules = msgspec.toml.decode(file.read_text("utf-8-sig"), type=Rules)
     except ValueError as error:
-        raise BadInput(f"{file} does not hold valid rules ({error}): see docs/operating.md") from error
+        raise BadInput(f"{file} does not hold valid rules ({error})", "see docs/operating.md") from error
     with connect() as client:
         client.call("PUT", "/rules", Rules, body=rules)
-    say(
-        f"The rules now apply to all history. Renames: {len(rules.rename)}. Users with a team: {len(rules.teams)}."
-    )
+    print_rules_applied(rules)
 
 
 @app.command()
@@ -38,7 +37,5 @@ def show(as_json: JsonFlag = False) -> None:
         rules = client.get("/rules", Rules)
     if as_json:
         print_json(rules)
-        return
-    print_table(["WORKFLOWS MATCHING", "ARE NAMED"], ([rule.match, rule.workflow] for rule in rules.rename))
-    say()
-    print_table(["USER", "TEAM"], sorted(rules.teams.items()))
+    else:
+        print_rules(rules)

@@ -1,4 +1,4 @@
-"""`warpwatch serve`"""
+"""`warpwatch serve` runs the API and dashboards for a fleet."""
 
 from ....core.errors import Unavailable
 from ....core.process import lifecycle

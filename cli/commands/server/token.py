@@ -1,17 +1,16 @@
-"""`warpwatch token`"""
+"""`warpwatch token` creates, lists and revokes access tokens."""
 
 from typing import Annotated
-from urllib.parse import quote
 
 from typer import Argument, Option
 
-from ....core import display
+from ....core.process.client import path_segment
 from ....core.wire.access import NewToken, Token, Tokens
 from ... import options
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render import usage as views
-from ...render.terminal import print_json, print_table, say, warn
+from ...render.admin import print_new_token, print_revoked, print_tokens
+from ...render.terminal import print_json
 
 app = new_app("Create, list and revoke access tokens.")
 
@@ -30,8 +29,7 @@ def create(
     if as_json:
         print_json(token)
     else:
-        warn(f"Created the {token.role} token {token.id}. It cannot be shown again.")
-        say(token.token)
+        print_new_token(token)
 
 
 @app.command("list")
@@ -41,28 +39,16 @@ def list_tokens(limit: options.Limit = 100, offset: options.Offset = 0, as_json:
         tokens = client.get("/tokens", Tokens, {"limit": limit, "offset": offset})
     if as_json:
         print_json(tokens)
-        return
-    cells = (
-        [
-            t.id,
-            t.name,
-            t.role,
-            t.subject or display.DASH,
-            display.moment(t.created),
-            display.moment(t.revoked),
-        ]
-        for t in tokens.rows
-    )
-    print_table(["ID", "NAME", "ROLE", "FOR", "CREATED", "REVOKED"], cells)
-    views.say_if_more(tokens.rows, offset, tokens.total)
+    else:
+        print_tokens(tokens, offset)
 
 
 @app.command()
 def revoke(token: Annotated[str, Argument(metavar="ID|NAME")], as_json: JsonFlag = False) -> None:
     """Stop accepting a token."""
     with connect() as client:
-        revoked = client.call("DELETE", f"/tokens/{quote(token, safe='')}", Token)
+        revoked = client.call("DELETE", f"/tokens/{path_segment(token)}", Token)
     if as_json:
         print_json(revoked)
     else:
-        say(f"Revoked the {revoked.role} token {revoked.id} ({revoked.name}).")
+        print_revoked(revoked)

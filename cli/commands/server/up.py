@@ -1,4 +1,4 @@
-"""`warpwatch up`"""
+"""`warpwatch up` runs the daemon, API and dashboards in one process."""
 
 from ....core.errors import Unavailable
 from ....core.process import lifecycle
@@ -32,8 +32,8 @@ def up(
     )
     if other := advertised(settings):
         raise Unavailable(
-            f"a server already runs from {settings.home}, at {other.url}: use that one or stop it. "
-            "A second needs its own WARPWATCH_HOME and --port"
+            f"a server already runs from {settings.home}, at {other.url}",
+            "use that one or stop it. A second needs its own WARPWATCH_HOME and --port",
         )
     stop = lifecycle.begin()
     # After the options, so that --help is quick.

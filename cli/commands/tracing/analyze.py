@@ -1,4 +1,4 @@
-"""`warpwatch analyze`: diagnose trace files."""
+"""`warpwatch analyze` diagnoses trace files."""
 
 import os
 from itertools import takewhile
@@ -12,9 +12,9 @@ from ....analysis.compressed import MAX_BYTES
 from ....analysis.trace import analyze, compare
 from ....core.report import Report
 from ...command import JsonFlag, new_app
-from ...render import terminal as output
 from ...render.comparison import print_comparison
 from ...render.diagnosis import print_report
+from ...render.terminal import print_json, progress
 
 app = new_app()
 
@@ -46,11 +46,11 @@ def main(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin while numpy loads
 
     def read(paths: list[Path]) -> Report:
-        with output.progress(f"Reading {paths[0].name}") as progress:
-            return analyze(*paths, max_bytes=int(max_gib * 2**30), progress=progress)
+        with progress(f"Reading {paths[0].name}") as advance:
+            return analyze(*paths, max_bytes=int(max_gib * 2**30), progress=advance)
 
     report = read(files)
     if after:
-        (output.print_json if as_json else print_comparison)(compare(report, read(after)))
+        (print_json if as_json else print_comparison)(compare(report, read(after)))
     else:
-        (output.print_json if as_json else print_report)(report)
+        (print_json if as_json else print_report)(report)

@@ -1,4 +1,4 @@
-"""`warpwatch io`: characterise block I/O traces."""
+"""`warpwatch io` characterises block I/O traces."""
 
 import os
 from pathlib import Path

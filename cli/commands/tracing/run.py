@@ -1,4 +1,4 @@
-"""`warpwatch run`: become the job, with the probe on its Python path."""
+"""`warpwatch run` replaces itself with the job, with the probe on the job's Python path."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""`warpwatch trace`"""
+"""`warpwatch trace` traces a running job and prints the diagnosis."""
 
 import time
 from contextlib import suppress
@@ -49,7 +49,7 @@ def trace(
 ) -> None:
     """Capture a timeline from a running job, and print its diagnosis."""
     if (pid is None) == (workflow is None and job is None):
-        raise BadInput("say what to trace: give a WORKFLOW or --job, or else --pid")
+        raise BadInput("say what to trace", "give a WORKFLOW or --job, or else --pid")
     settings = load_settings()
     request = TraceRequest(
         workflow=workflow,
@@ -68,15 +68,15 @@ def trace(
     )
     with connect(settings) as client:
         asked = _ask(client, request, settings.host_root)
-        from ...render import trace as trace_view  # loads while the job is being recorded
+        from .following import report_trace, wait_for  # loads while the job is being recorded
 
-        trace_view.show(asked if no_wait else trace_view.wait_for(client, asked), as_json)
+        report_trace(asked if no_wait else wait_for(client, asked), as_json)
 
 
 def _milliseconds(duration: str) -> float:
     if not 1 <= (milliseconds := round(parse_duration(duration) * 1000, 3)) <= MAX_DURATION_MS:
         raise BadInput(
-            f"a trace cannot last {duration}: give --duration from 1ms to {MAX_DURATION_MS // 1000}s"
+            f"a trace cannot last {duration}", f"give --duration from 1ms to {MAX_DURATION_MS // 1000}s"
         )
     return milliseconds
 

@@ -1,4 +1,4 @@
-"""`warpwatch traces`"""
+"""`warpwatch traces` lists, shows, downloads, uploads and deletes stored traces."""
 
 import shutil
 from pathlib import Path
@@ -16,9 +16,9 @@ from ....core.wire.tracing import MAX_TRACE_BYTES, Capture, IoCapture, Trace, Tr
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
 from ...connect import connect
-from ...render import trace as trace_view
-from ...render import usage as views
-from ...render.terminal import print_table, say
+from ...render.terminal import print_csv, print_json, say
+from ...render.trace import print_traces
+from .following import report_trace, trace_path, wait_for
 
 app = new_app()
 Id = Annotated[str, Argument(metavar="ID", help="A trace's id.")]
@@ -43,28 +43,12 @@ def traces(
     filters = {"workflow": workflow, "job": job, "user": user, "since": since, "until": until}
     with connect() as client:
         found = client.get("/traces", Traces, filters | {"limit": limit, "offset": offset})
-    if views.printed_for_programs(found, TraceSummary, "id", as_json, as_csv):
-        return
-    if not found.rows:
-        say("No trace matches. `warpwatch trace WORKFLOW` takes one.")
-        return
-    headers = ["ID", "TIME (UTC)", "WORKFLOW", "JOB", "ASKED BY", ">PROCS", ">SIZE", "STATE", "RESULT"]
-    print_table(headers, map(_cells, found.rows))
-    views.say_if_more(found.rows, offset, found.total)
-
-
-def _cells(row: TraceSummary) -> list[str]:
-    asked_by = row.requested_by + " (simulated)" * (row.origin == "simulated")
-    names = (name or display.DASH for name in (row.workflow, row.job, asked_by))
-    figures = (str(row.processes), display.size(row.bytes))
-    return [
-        row.id,
-        display.moment(row.created),
-        *names,
-        *figures,
-        row.state,
-        row.reason or row.verdict or display.DASH,
-    ]
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        print_csv(found.rows, TraceSummary, first="id")
+    else:
+        print_traces(found, offset)
 
 
 @app.command()
@@ -75,8 +59,8 @@ def show(
 ) -> None:
     """Print a trace's diagnosis."""
     with connect() as client:
-        trace = client.get(trace_view.path_of(trace_id), Trace)
-        trace_view.show(trace if no_wait else trace_view.wait_for(client, trace), as_json)
+        trace = client.get(trace_path(trace_id), Trace)
+        report_trace(trace if no_wait else wait_for(client, trace), as_json)
 
 
 @app.command()
@@ -85,9 +69,9 @@ def download(
 ) -> None:
     """Save a trace's files, which Perfetto and `warpwatch analyze` open."""
     with connect() as client:
-        trace = trace_view.wait_for(client, client.get(trace_view.path_of(trace_id), Trace))
+        trace = wait_for(client, client.get(trace_path(trace_id), Trace))
         if not (parts := [part for part in [*trace.captures, *trace.io] if part.file]):
-            raise NotFound(f"trace {trace.id} has no file: `warpwatch traces show {trace.id}` says why")
+            raise NotFound(f"trace {trace.id} has no file", f"`warpwatch traces show {trace.id}` says why")
         folder.mkdir(parents=True, exist_ok=True)
         for part in parts:
             say(str(_save(client, part, folder)))
@@ -101,7 +85,7 @@ def _save(client: Client, part: Capture | IoCapture, folder: Path) -> Path:
             shutil.copyfileobj(response, file)
     except urllib3.exceptions.HTTPError as error:
         path.unlink()
-        raise Unavailable(f"the download from {client.url} broke off: try again") from error
+        raise Unavailable(f"the download from {client.url} broke off", "try again") from error
     return path
 
 
@@ -113,10 +97,10 @@ def upload(
 ) -> None:
     """Store and diagnose a trace made elsewhere."""
     if not file.is_file():
-        raise BadInput(f"{file} is not a file: give one trace, such as trace.json.gz")
+        raise BadInput(f"{file} is not a file", "give one trace, such as trace.json.gz")
     if file.stat().st_size > MAX_TRACE_BYTES:
         raise TooLarge(
-            f"{file} is larger than {display.size(MAX_TRACE_BYTES)}: gzip it, or use `warpwatch analyze`"
+            f"{file} is larger than {display.size(MAX_TRACE_BYTES)}", "gzip it, or use `warpwatch analyze`"
         )
     params = {"workflow": workflow, "name": clean_name(file.name)}
     with connect() as client, file.open("rb") as content:
@@ -124,11 +108,11 @@ def upload(
         response = client.request(
             "POST", "/traces/upload", params=params, content=chunks, content_type="application/octet-stream"
         )
-        trace_view.show(trace_view.wait_for(client, msgspec.json.decode(response.data, type=Trace)), as_json)
+        report_trace(wait_for(client, msgspec.json.decode(response.data, type=Trace)), as_json)
 
 
 @app.command()
 def delete(trace_id: Id) -> None:
     """Remove a trace and its files."""
     with connect() as client:
-        say(f"Deleted trace {client.call('DELETE', trace_view.path_of(trace_id), Trace).id}.")
+        say(f"Deleted trace {client.call('DELETE', trace_path(trace_id), Trace).id}.")

@@ -1,4 +1,4 @@
-"""`warpwatch replay`"""
+"""`warpwatch replay` loads recordings into the store."""
 
 import gc
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ....core import display
 from ....core.errors import BadInput
-from ....importers.replay import UNKNOWN_HOST, Replayed, replay
+from ....importers.replay import UNKNOWN_HOST, replay
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.terminal import print_json, progress, say
+from ...render.replay import print_how_to_rank, print_replayed
+from ...render.terminal import print_json, progress
 
 app = new_app()
 
@@ -34,11 +34,11 @@ def replay_files(
                     replay(path, client, host=host or UNKNOWN_HOST, workflow=workflow, progress=advance)
                 )
             if not as_json:
-                _print(results[-1])
+                print_replayed(results[-1])
     if as_json:
         print_json({"files": results})
     else:
-        say("Rank them with `warpwatch top --since all`.")
+        print_how_to_rank()
 
 
 def _recordings(given: Path) -> list[Path]:
@@ -49,28 +49,5 @@ def _recordings(given: Path) -> list[Path]:
     else:
         found = [given] if given.exists() else []
     if not found:
-        raise BadInput(f"there is no recording at {given}: name a CSV file, or a folder that has some")
+        raise BadInput(f"there is no recording at {given}", "name a CSV file, or a folder that has some")
     return found
-
-
-def _print(result: Replayed) -> None:
-    say(f"{result.file}: {result.rows:,} rows, {display.hours(result.gpu_hours)} GPU hours loaded.")
-    hours = {
-        "were already stored for their host, and are skipped": result.skipped_gpu_hours,
-        "fall in gaps, and are charged to nobody": result.gap_gpu_hours,
-        "name no job or workflow, so they are not ranked (see --workflow)": result.unheld_gpu_hours,
-    }
-    notes = [
-        *(f"{display.hours(amount)} GPU hours {what}." for what, amount in hours.items() if amount),
-        *(
-            f"{count:,} values of {name} are out of range, and count as unknown."
-            for name, count in result.dropped_values.items()
-        ),
-        *[f"Columns not used: {', '.join(result.ignored_columns)}."] * bool(result.ignored_columns),
-        *[f"Lines that are not samples: {result.skipped_lines:,}."] * bool(result.skipped_lines),
-        *["The last line is incomplete, and is left for the next replay."] * result.last_line_incomplete,
-    ]
-    if result.rows and not (result.gpu_hours or any(hours.values())):
-        notes.append("A GPU's first row only opens its series: join the files of one series, as with `cat`.")
-    for note in notes:
-        say(f"  {note}")

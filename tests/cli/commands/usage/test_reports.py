@@ -70,7 +70,7 @@ def test_mistakes_get_one_line_with_the_remedy(warpwatch, home, tmp_path):
         nobody_home = {"WARPWATCH_SERVER": f"http://127.0.0.1:{port}"}
         mistakes = [
             (["top"], {}, "reach the system service"),
-            (["tpo"], {}, "did you mean top"),
+            (["tpo"], {}, "did you mean 'top'?"),
             (["top"], nobody_home | {"WARPWATCH_TOKEN": "x"}, "check that the server is running"),
             (["top"], nobody_home, "needs a token"),
             (["top"], {"WARPWATCH_SERVER": "fleet:8642"}, "like https://"),
@@ -112,7 +112,7 @@ def test_a_daemon_with_the_wrong_token_asks_for_a_join_token(server, start):
 
 
 def test_a_misspelt_parameter_is_refused(server):
-    with pytest.raises(BadInput, match="did you mean since"):
+    with pytest.raises(BadInput, match="did you mean 'since'"):
         server.request("GET", "/workflows", params={"sinc": "1h"})
 
 

@@ -1,0 +1,42 @@
+"""Prints the ranking of kernels across the fleet."""
+
+from ...core import display
+from ...core.wire.tracing import FleetKernel, Kernels
+from .terminal import describe_period, origin_note, print_table, say, say_if_more
+
+WORKFLOWS_SHOWN = 2
+NAME_WIDTH = 70
+
+
+def print_kernels(ranking: Kernels, offset: int) -> None:
+    """Print one page of kernels, and how much of the fleet their traces cover."""
+    when = describe_period(ranking.since, ranking.until)
+    if not ranking.total:
+        say(
+            f"No trace {when} holds GPU kernels. Take one with `warpwatch trace`, or set WARPWATCH_TRACE_EVERY."
+        )
+        return
+    say(
+        f"Estimated from {ranking.traces:,} trace{'s' * (ranking.traces != 1)} {when}, of workflows that hold "
+        f"{display.percent(ranking.coverage)} of {display.hours(ranking.gpu_hours)} GPU hours"
+        f"{origin_note(ranking.origins)}."
+    )
+    say()
+    headers = ["KERNEL", ">~GPU h", ">SHARE", ">MEAN", ">~OCC", ">SM EFF", ">WARPS", "WORKFLOWS"]
+    print_table(headers, map(_cells, ranking.rows))
+    say_if_more(ranking.rows, offset, ranking.total)
+
+
+def _cells(kernel: FleetKernel) -> list[str]:
+    name, workflows = kernel.short_name, [use.workflow for use in kernel.workflows[:WORKFLOWS_SHOWN]]
+    more = kernel.workflow_count - len(workflows)
+    return [
+        name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 1]}…",
+        display.hours(kernel.estimated_gpu_hours),
+        display.percent(kernel.gpu_hours_share, 1),
+        display.duration(kernel.mean_us / 1e6),
+        display.percent(kernel.occupancy),
+        display.percent(kernel.measured_sm_efficiency),
+        display.number(kernel.measured_active_warps),
+        ", ".join(workflows) + (f" and {more} more" if more else ""),
+    ]
