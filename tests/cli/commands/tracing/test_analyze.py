@@ -85,7 +85,10 @@ def test_bad_input_gets_one_line(warpwatch, tmp_path, content, options, reason):
 def test_progress_shows_on_a_terminal(tmp_path):
     path = TraceBuilder().write(tmp_path / "long.json")
     terminal, stderr = pty.openpty()
-    at_once = "from warpwatch.cli import main; import warpwatch.cli.render.terminal as t; t.PROGRESS_AFTER_S = 0; main.main()"
+    at_once = (
+        "from warpwatch.cli import main; from warpwatch.cli.render import terminal; "
+        "terminal.PROGRESS_AFTER_S = 0; main.main()"
+    )
     command = [sys.executable, "-c", at_once, "analyze", path]
     subprocess.run(
         command, stdout=subprocess.DEVNULL, stderr=stderr, env=os.environ | {"TERM": "xterm"}, check=True
