@@ -1,6 +1,8 @@
 """The one exception tree. An error says what went wrong and what to do, and prints as one line."""
 
-from typing import Self
+TYPE_CHECKING = False  # `warpwatch --help` loads this module, and starts sooner without `typing`
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class WarpwatchError(Exception):
@@ -10,7 +12,7 @@ class WarpwatchError(Exception):
         super().__init__(f"{reason}: {remedy}" if remedy else reason)
         self.reason, self.remedy = reason, remedy
 
-    def at(self, place: object) -> Self:
+    def at(self, place: object) -> "Self":
         """Return the same error with the file, line or setting that it is about in front."""
         return type(self)(f"{place}: {self.reason}", self.remedy)
 

@@ -14,7 +14,6 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from ...core import display
-from ...core.export import write_csv
 from ...core.text import printable
 
 NARROWEST_NAME = 16
@@ -43,6 +42,8 @@ def print_json(value: object) -> None:
 
 def print_csv(rows: Iterable[msgspec.Struct], kind: type[msgspec.Struct], *, first: str) -> None:
     """Print rows as CSV, with a column for each field of `kind`, starting with `first`."""
+    from ...core.export import write_csv  # late, since most runs print no CSV
+
     write_csv(sys.stdout, kind, rows, first)
 
 
