@@ -1,1 +1,1 @@
-"""Pure functions from a trace to a report."""
+"""Turn trace files into reports. Needs no GPU, server or database."""

@@ -1,12 +1,12 @@
-"""One device's figures, added up as its events arrive."""
+"""Add up one device's figures as its events arrive."""
 
 import numpy as np
 
 from ...core.io_report import DeviceIo, Direction, Latency, Payload, ProcessIo, QueueIo, fold_processes
+from .columns import DISCARD, FLUSH, ISSUE, OTHER, READ, SECTOR_BYTES, WRITE, Array, Events, Requests
 from .pairing import Pairing
 from .runs import Runs
 from .series import Grid, Series
-from .table import DISCARD, FLUSH, ISSUE, OTHER, READ, SECTOR_BYTES, WRITE, Array, Events, Requests
 
 MAX_SLICES = 7200
 CHART_POINTS = 400
@@ -25,7 +25,7 @@ class Tally:
         self.sums = np.zeros((sums, 0), np.int64)
 
     def add(self, keys: Array, *weights: Array | None) -> None:
-        """Keys are small numbers, such as ids. A weight of `None` counts rows."""
+        """Add each row's weights under its key, a small number such as an id. A weight of `None` counts rows."""
         size = max(int(keys.max()), int(self.keys.max(initial=0))) + 1
         sums = np.array([np.bincount(keys, weight, size) for weight in weights], np.int64)
         sums[:, self.keys] += self.sums
@@ -54,9 +54,9 @@ class _Direction:
         self._latencies.add(power * 1000 + np.minimum(latency // _DECADES.take(power), 999), None)
         self._runs.add(sector, sectors)
 
-    def report(self, span_s: float, slice_s: float, mb_s: list[float]) -> Direction:
+    def report(self, duration_s: float, slice_s: float, mb_s: list[float]) -> Direction:
         if not self.requests:
-            return Direction(iops=_ratio(0, span_s), mb_s=_ratio(0, span_s))
+            return Direction(iops=_ratio(0, duration_s), mb_s=_ratio(0, duration_s))
         payloads = [
             Payload(
                 size * SECTOR_BYTES / 1024, 100 * count / self.requests, 100 * size * count / self.sectors
@@ -64,13 +64,13 @@ class _Direction:
             for size, count in sorted(self._sizes.items(), key=lambda item: item[::-1], reverse=True)
         ]
         heaviest = max(payloads, key=lambda payload: (payload.bytes_pct, payload.kib))
-        low, high = _spread(mb_s, span_s / slice_s)
+        low, high = _spread(mb_s, duration_s / slice_s)
         self._runs.settle()
         return Direction(
             requests=self.requests,
             bytes=self.sectors * SECTOR_BYTES,
-            iops=_ratio(self.requests, span_s),
-            mb_s=_ratio(self.sectors * SECTOR_BYTES / 1e6, span_s),
+            iops=_ratio(self.requests, duration_s),
+            mb_s=_ratio(self.sectors * SECTOR_BYTES / 1e6, duration_s),
             mb_s_p5=low,
             mb_s_p95=high,
             payload_mode_kib=payloads[0].kib,
@@ -93,6 +93,8 @@ class _Direction:
 
 
 class Device:
+    """The running figures of one device. `add` its events in order, and then take its `report`."""
+
     def __init__(self, slice_ns: int, persistence: int) -> None:
         self._pairing = Pairing()
         self._directions = (_Direction(persistence), _Direction(persistence))
@@ -102,7 +104,7 @@ class Device:
         self._processes, self._queues = Tally(3), Tally(2)
         self._issues = np.zeros(OTHER + 1, np.int64)
         self._origin: int | None = None
-        self._span_ns = self._busy_ns = self._deepest = self._errors = 0
+        self._duration_ns = self._busy_ns = self._deepest = self._errors = 0
         self._in_flight = np.zeros(0, np.int64)  # the places of their completions
 
     def add(self, events: Events) -> None:
@@ -131,9 +133,9 @@ class Device:
         )
         if requests.command[0] >= 0:
             self._queues.add(requests.command >> 16, None, sectors)
-        reach = np.maximum.accumulate(np.append(self._span_ns, completed))
+        reach = np.maximum.accumulate(np.append(self._duration_ns, completed))
         self._busy_ns += int(np.maximum(completed - np.maximum(issued, reach[:-1]), 0).sum())
-        self._span_ns = int(reach[-1])
+        self._duration_ns = int(reach[-1])
         self._measure_depth(requests)
 
     def _measure_depth(self, requests: Requests) -> None:
@@ -146,22 +148,22 @@ class Device:
     def report(self, label: str, processes: list[tuple[int | None, str]]) -> DeviceIo:
         self._count(self._pairing.finish())
         reads, writes = self._directions
-        span_s = self._span_ns / 1e9
-        slices = self._slices.slices(self._span_ns)
-        low, high = _spread(slices.queue_depth, span_s / slices.slice_s)
+        duration_s = self._duration_ns / 1e9
+        slices = self._slices.slices(self._duration_ns)
+        low, high = _spread(slices.queue_depth, duration_s / slices.slice_s)
         return DeviceIo(
             device=label,
-            span_s=span_s,
+            span_s=duration_s,
             read_volume_pct=_ratio(100 * reads.sectors, reads.sectors + writes.sectors),
             read_requests_pct=_ratio(100 * reads.requests, reads.requests + writes.requests),
-            queue_depth_mean=_ratio(reads.latency_ns + writes.latency_ns, self._span_ns),
+            queue_depth_mean=_ratio(reads.latency_ns + writes.latency_ns, self._duration_ns),
             queue_depth_mean_busy=_ratio(reads.latency_ns + writes.latency_ns, self._busy_ns),
             queue_depth_max=self._deepest or None,
             queue_depth_p5=low,
             queue_depth_p95=high,
-            busy_pct=_ratio(100 * self._busy_ns, self._span_ns),
-            read=reads.report(span_s, slices.slice_s, slices.read_mb_s),
-            write=writes.report(span_s, slices.slice_s, slices.write_mb_s),
+            busy_pct=_ratio(100 * self._busy_ns, self._duration_ns),
+            read=reads.report(duration_s, slices.slice_s, slices.read_mb_s),
+            write=writes.report(duration_s, slices.slice_s, slices.write_mb_s),
             flushes=int(self._issues[FLUSH]),
             discards=int(self._issues[DISCARD]),
             other_requests=int(self._issues[OTHER]),
@@ -174,7 +176,7 @@ class Device:
                 QueueIo(queue=q, requests=n, bytes=size * SECTOR_BYTES) for q, n, size in self._queues.rows()
             ],
             slices=slices,
-            timeline=self._timeline.slices(self._span_ns),
+            timeline=self._timeline.slices(self._duration_ns),
             lba_map=self._grid.lba_map(),
         )
 
@@ -197,10 +199,10 @@ def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _spread(values: list[float], span_in_slices: float) -> tuple[float | None, float | None]:
+def _spread(values: list[float], duration_in_slices: float) -> tuple[float | None, float | None]:
     """The 5th and 95th percentiles over time, so that a sliver of a last slice does not set either."""
     if not values:
         return None, None
-    lengths = np.clip(span_in_slices - np.arange(len(values)), 0, 1)
+    lengths = np.clip(duration_in_slices - np.arange(len(values)), 0, 1)
     low, high = np.percentile(values, [5, 95], weights=lengths, method="inverted_cdf").tolist()
     return low, high

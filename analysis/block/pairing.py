@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .table import COMPLETE, ISSUE, MIX, REQUEUE, WRITE, Array, Events, Requests, grouped
+from .columns import COMPLETE, ISSUE, MIX, REQUEUE, WRITE, Array, Events, Requests, grouped
 
 MAX_IN_FLIGHT = 2**16  # past this, the oldest issues are taken to have lost their completions
 MAX_HELD = 2**16
 
 
 class Pairing:
-    """Returns requests in issue order, but for one that `MAX_HELD` others overtook."""
+    """Turns events into requests. They come in issue order, but for one that `MAX_HELD` others overtook."""
 
     def __init__(self) -> None:
         self.requeues = self.unmatched_issues = self.unmatched_completions = 0
@@ -18,6 +18,7 @@ class Pairing:
         self._parts_done: dict[int, int] = {}  # sectors so far, by the issue's place
 
     def add(self, batch: Events) -> Requests:
+        """Take a batch of events, and return the requests that are ready."""
         nvme = batch.command[0] >= 0
         events = Events.join([self._open, batch if nvme else batch.take(batch.operation <= WRITE)])
         issues, endings = _latest(events) if nvme else _first_in_first_out(events)
@@ -32,6 +33,7 @@ class Pairing:
         return self._release(_requests(events, issues, endings))
 
     def finish(self) -> Requests:
+        """Return the requests still held, and count the issues that never completed."""
         self.unmatched_issues += int(np.count_nonzero(self._open.operation <= WRITE))
         self._open = Events.empty()
         return self._release(Requests.empty())

@@ -15,7 +15,7 @@ import numpy as np
 
 from ...core.errors import TooLarge
 from ...core.text import clean_name
-from .table import COMPLETE, DISCARD, FLUSH, ISSUE, OTHER, READ, REQUEUE, WRITE, Array, Events
+from .columns import COMPLETE, DISCARD, FLUSH, ISSUE, OTHER, READ, REQUEUE, WRITE, Array, Events
 from .words import Words
 
 MAX_DEVICES = 256
@@ -41,6 +41,8 @@ class _Lines(NamedTuple):
 
 
 class Parser:
+    """Parses a trace block by block, and numbers the devices and processes that it meets."""
+
     def __init__(self) -> None:
         self.devices: dict[str, int] = {}
         self.processes: list[tuple[int | None, str]] = [(None, "")]
@@ -49,7 +51,7 @@ class Parser:
         self._place = 0
 
     def parse(self, text: bytes) -> tuple[Events, list[bytes]]:
-        """The events in whole lines of text, and the lines that may be remarks on the trace."""
+        """Return the events in whole lines of text, and the lines that may be remarks on the trace."""
         words = Words(text)
         if not len(words.starts):
             return Events.empty(), []
@@ -60,8 +62,8 @@ class Parser:
         for opening in (b"CPU:", b"Skips:"):
             rows = np.flatnonzero(initials == opening[0])
             remark[rows] = words.has(words.start(first[rows]), opening)
-        spans = zip(words.start(first[remark]).tolist(), words.end(last[remark]).tolist(), strict=True)
-        remarks = [words.text[start:end] for start, end in spans]
+        bounds = zip(words.start(first[remark]).tolist(), words.end(last[remark]).tolist(), strict=True)
+        remarks = [words.text[start:end] for start, end in bounds]
         readers = (
             (self._block, _ftrace_lines(words, first, last, comment, _EVENTS)),
             (self._nvme, _ftrace_lines(words, first, last, comment, _NVME_EVENTS)),
@@ -164,10 +166,10 @@ class Parser:
 
     def _named(self, words: Words, pids: Array, first: Array, last: Array) -> Array:
         different, rows, inverse = np.unique(pids, return_index=True, return_inverse=True)
-        spans = zip(
+        bounds = zip(
             different.tolist(), words.start(first[rows]).tolist(), words.end(last[rows]).tolist(), strict=True
         )
-        numbers = [self._process(pid, words.text[start + 1 : end - 1]) for pid, start, end in spans]
+        numbers = [self._process(pid, words.text[start + 1 : end - 1]) for pid, start, end in bounds]
         return np.array(numbers, np.int64).take(inverse)
 
     def _task(self, text: bytes) -> int:
@@ -186,7 +188,7 @@ class Parser:
             return -1
         number = self.devices.setdefault((found[1] or found[2] or found[3]).decode(), len(self.devices))
         if number >= MAX_DEVICES:
-            raise TooLarge(f"the trace has more than {MAX_DEVICES} devices: record fewer at a time")
+            raise TooLarge(f"the trace has more than {MAX_DEVICES} devices", "record fewer at a time")
         return number
 
 

@@ -1,7 +1,8 @@
-"""From a trace file to its report, in memory that does not grow with the file."""
+"""Turn a block I/O trace file into its report, in memory that does not grow with the file."""
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -9,11 +10,10 @@ from ...core.errors import BadInput
 from ...core.io_report import DeviceIo, IoReport
 from ...core.text import clean_name
 from ..compressed import ExpandedFile, Progress
+from .columns import ISSUE, SECTOR_BYTES, Events
 from .device import Device
-from .lines import EXPECTED, line_blocks
+from .lines import EXPECTED, Remarks, line_blocks
 from .parser import Parser
-from .remarks import Remarks
-from .table import ISSUE, SECTOR_BYTES, Events
 
 MAX_BYTES = 256 * 2**30
 MAX_PREAMBLE_BYTES = 256 * 2**20
@@ -31,17 +31,22 @@ def characterize(
     max_bytes: int = MAX_BYTES,
     progress: Progress | None = None,
 ) -> IoReport:
-    """`lba_bytes` is the namespace's block size, which nvme events omit."""
+    """Report each device's request sizes, rates, latency, queue depth and sequential runs.
+
+    `lba_bytes` is the namespace's block size, which nvme events omit.
+    """
     if not 1e-6 <= slice_s <= 1e6:
-        raise BadInput(f"a slice of {slice_s:g} s is out of range: give 1 µs to 10 days")
+        raise BadInput(f"a slice of {slice_s:g} s is out of range", "give 1 µs to 10 days")
     if persistence < 0:
-        raise BadInput("the persistence count cannot be negative: give a number of requests, such as 50")
+        raise BadInput("the persistence count cannot be negative", "give a number of requests, such as 50")
     if lba_bytes is not None and lba_bytes not in BLOCK_SIZES:
-        raise BadInput(f"{lba_bytes} is not a block size: give a power of two from 512, usually 512 or 4096")
-    file = ExpandedFile(path, max_bytes, progress)
-    trace = _Trace(file.path, round(slice_s * 1e9), persistence, lba_bytes)
-    for batch in trace.batches(line_blocks(file)):
-        trace.add(batch)
+        raise BadInput(
+            f"{lba_bytes} is not a block size", "give a power of two from 512, usually 512 or 4096"
+        )
+    with closing(ExpandedFile(path, max_bytes, progress)) as file:
+        trace = _Trace(file.path, round(slice_s * 1e9), persistence, lba_bytes)
+        for batch in trace.batches(line_blocks(file)):
+            trace.add(batch)
     return trace.report(file.cut_short)
 
 
@@ -64,7 +69,7 @@ class _Trace:
                 self._remarks.read(line.decode(errors="replace"))
             self._events += len(events)
             if not self._events and (searched := searched + len(block)) > MAX_PREAMBLE_BYTES:
-                raise BadInput(f"{self._path} has no block events in its first 256 MiB: {EXPECTED}")
+                raise BadInput(f"{self._path} has no block events in its first 256 MiB", EXPECTED)
             parts.append(events)
             if (count := count + len(events)) >= BATCH_EVENTS:
                 batch, parts, count = Events.join(parts), [Events.empty()], 0
@@ -97,7 +102,7 @@ class _Trace:
         if steps.min() < -MAX_DISORDER_NS:
             moment = events.time[steps.argmin()] / 1e9
             raise BadInput(
-                f"{self._path} goes back in time at {moment:.6f} s: give each recording as its own file"
+                f"{self._path} goes back in time at {moment:.6f} s", "give each recording as its own file"
             )
         ordered = events.take(np.argsort(events.time, kind="stable"))
         ordered.place = events.place
@@ -117,7 +122,7 @@ class _Trace:
 
     def report(self, cut_short: bool) -> IoReport:
         if not (self._events or (self._remarks.is_trace and not self._parser.unreadable_lines)):
-            raise BadInput(f"{self._path} has no block events that can be read: {EXPECTED}")
+            raise BadInput(f"{self._path} has no block events that can be read", EXPECTED)
         report = IoReport(
             file=clean_name(os.path.basename(self._path)),
             events=self._events,

@@ -1,14 +1,17 @@
-"""Sequential runs in one direction of one device, however many streams interleave."""
+"""Find the sequential runs in one direction of one device, however many streams interleave."""
 
 import numpy as np
 
-from .table import Array, grouped
+from .columns import Array, grouped
 
 MAX_RUNS = 2**16  # the most recently extended are kept
 
 
 class Runs:
-    """A request that starts where a run ends extends it. A run of more than `persistence` counts in full."""
+    """Counts the requests and sectors in sequential runs.
+
+    A request that starts where a run ends extends it. A run of more than `persistence` counts in full.
+    """
 
     def __init__(self, persistence: int) -> None:
         self._persistence = persistence
@@ -17,13 +20,13 @@ class Runs:
         self.streams = self.requests = self.sectors = 0
 
     def add(self, sector: Array, sectors: Array) -> None:
-        """Requests in issue order. They wait until they are worth a pass over the open runs."""
+        """Queue requests, in issue order. They wait until they are worth a pass over the open runs."""
         self._waiting.append((sector, sectors))
         if 2 * sum(len(part) for part, _ in self._waiting) >= len(self._ends):
             self.settle()
 
     def settle(self) -> None:
-        """Each open run enters as one long request, ahead of those that wait."""
+        """Count the queued requests. Each open run enters as one long request, ahead of them."""
         if not self._waiting:
             return
         sector, sectors = map(np.concatenate, zip(*self._waiting, strict=True))

@@ -1,16 +1,16 @@
-"""Figures over time, in bounded memory: the resolution halves whenever a trace outgrows it."""
+"""Keep figures over time in bounded memory: the resolution halves whenever a trace outgrows it."""
 
 import numpy as np
 
 from ...core.io_report import LbaMap, Slices
-from .table import SECTOR_BYTES, Array
+from .columns import SECTOR_BYTES, Array
 
 MAP_SIDE = 128
 MAP_FIRST_COLUMN_NS = 1000
 
 
 class Series:
-    """Times are nanoseconds since the first issue."""
+    """Throughput and queue depth in equal slices of time. Times are nanoseconds since the first issue."""
 
     def __init__(self, width_ns: int, most: int) -> None:
         self.width = width_ns
@@ -35,10 +35,10 @@ class Series:
         self._sums[2] += np.bincount(last, completed - last * self.width, count)
         self._sums[2] -= np.bincount(first, issued - first * self.width, count)
 
-    def slices(self, span_ns: int) -> Slices:
-        if not span_ns:
+    def slices(self, duration_ns: int) -> Slices:
+        if not duration_ns:
             return Slices(slice_s=self.width / 1e9)
-        lengths = np.minimum(self.width, span_ns - np.arange(self._sums.shape[1]) * self.width)
+        lengths = np.minimum(self.width, duration_ns - np.arange(self._sums.shape[1]) * self.width)
         read, write, depth = (self._sums / lengths * [[1000], [1000], [1]]).round(4).tolist()
         return Slices(slice_s=self.width / 1e9, read_mb_s=read, write_mb_s=write, queue_depth=depth)
 

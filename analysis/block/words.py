@@ -1,10 +1,10 @@
-"""A block of text split into words, whose numbers are read eight digits at a time for all lines at once."""
+"""Split a block of text into words, and read their numbers eight digits at a time for all lines at once."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .table import MIX, Array, grouped
+from .columns import MIX, Array, grouped
 
 _MARGIN = b"\n" * 24
 _ALL = 2**64 - 1
@@ -15,7 +15,7 @@ _POWERS = 10 ** np.arange(10, dtype=np.int64)
 
 
 class Words:
-    """Words are numbered through the block. A number past either end means the nearest word."""
+    """The words of a block, numbered through it. A number past either end means the nearest word."""
 
     def __init__(self, text: bytes) -> None:
         self.text = b"".join((_MARGIN, text, _MARGIN))
@@ -55,13 +55,13 @@ class Words:
         return found
 
     def number(self, words: Array, prefix: bytes = b"", suffix: int = 0) -> Array:
-        """-1 for a word that is not `prefix`, up to 16 digits and `suffix` more characters."""
+        """Read each word as `prefix`, up to 16 digits and `suffix` more characters. Any other gives -1."""
         start = self.start(words)
         values = self._digits(start + len(prefix), self.end(words) - suffix)
         return np.where(self.has(start, prefix), values, -1) if prefix else values
 
     def nanoseconds(self, start: Array, end: Array) -> Array:
-        """From seconds with up to nine decimals; -1 for anything else."""
+        """Read seconds with up to nine decimals as nanoseconds. Anything else gives -1."""
         decimals = np.zeros(len(start), np.int64)
         for count in (6, 9, 3, 1, 2, 4, 5, 7, 8):
             if decimals.all():
@@ -80,8 +80,8 @@ class Words:
             hashes = (hashes ^ hashes >> np.uint64(29) ^ eight) * MIX
         order, continues = grouped(hashes)
         samples = order[~continues]
-        spans = zip(start[samples].tolist(), length[samples].tolist(), strict=True)
-        meanings = np.array([meaning(self.text[first : first + size]) for first, size in spans], np.int64)
+        bounds = zip(start[samples].tolist(), length[samples].tolist(), strict=True)
+        meanings = np.array([meaning(self.text[first : first + size]) for first, size in bounds], np.int64)
         decoded = np.empty(len(start), np.int64)
         decoded[order] = meanings.take(np.cumsum(~continues) - 1)
         return decoded

@@ -8,7 +8,6 @@ from ...core.report import Report
 from ..compressed import MAX_BYTES, Progress
 from .compare import compare
 from .ranks import combine
-from .readers.stream import NotATrace
 
 __all__ = ["analyze", "combine", "compare"]
 
@@ -22,10 +21,11 @@ def analyze(
     `TooLarge` for one that expands past `max_bytes`.
     """
     from .diagnosis import diagnose  # these need numpy, which `combine` and `compare` do not
-    from .readers.load import load
+    from .readers.load import load, trace_files
+    from .readers.reader import NotATrace
 
     named = list(map(Path, paths))
-    files = list({file.resolve(): file for path in named for file in _files(path)}.values())
+    files = list({file.resolve(): file for path in named for file in trace_files(path)}.values())
     reports, skipped = [], []
     for number, file in enumerate(files):
         share = progress and (lambda done, before=number: progress((before + done) / len(files)))
@@ -37,17 +37,8 @@ def analyze(
             skipped.append(file.name)
     if not reports:
         where = ", ".join(map(str, named)) or "an empty list of paths"
-        raise BadInput(f"there are no traces in {where}: give .json or .json.gz files from torch.profiler")
+        raise BadInput(f"there are no traces in {where}", "give .json or .json.gz files from torch.profiler")
     report = combine(reports)
     if skipped:
         report.notes.append(f"Skipped, as not traces: {', '.join(skipped)}.")
     return report
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    for entries in (path.glob("*"), path.rglob("*")):
-        if found := sorted(f for f in entries if f.suffix.lower() in (".json", ".gz") and f.is_file()):
-            return found
-    return []

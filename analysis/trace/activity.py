@@ -1,12 +1,12 @@
-"""One GPU over one stretch of time: what ran, and why nothing did in between."""
+"""Work out what one GPU ran over one interval, and why nothing ran in between."""
 
 from functools import cached_property
 
 import numpy as np
 
 from ...core.report import Finding, Usage
-from . import counters, intervals
-from .host import us, values
+from . import intervals
+from .host import round_us, values_at
 from .model import KERNEL, RUNTIME, Column, Trace
 from .names import is_communication
 
@@ -15,11 +15,14 @@ LEAST_GEOMETRY = 0.9  # of kernel time; with less, estimates from launch geometr
 
 
 class Activity:
-    """Events are clipped to the stretch. Gap i precedes event i, and one more follows the last event."""
+    """One GPU's events and idle gaps over one interval, which is what a rule judges.
+
+    Events are clipped to the interval. Gap i precedes event i, and one more follows the last event.
+    """
 
     def __init__(self, trace: Trace, device: int, start: float, end: float) -> None:
         self.trace, self.device, self.start, self.end = trace, device, start, end
-        self.span = end - start
+        self.span = end - start  # the length of the interval, which reports give as `span_us`
         whole = trace.gpus[device]
         self.events = events = whole._replace(
             start=whole.start.clip(start, end), end=whole.end.clip(start, end)
@@ -27,15 +30,15 @@ class Activity:
         self.length = events.end - events.start
         self.inside = (whole.end >= start) & (whole.start <= end)
         self.kernel = self.inside & (events.kind == KERNEL)
-        talks = np.zeros(len(trace.names), dtype=bool)
+        is_collective = np.zeros(len(trace.names), dtype=bool)
         for name in np.flatnonzero(np.bincount(events.name)).tolist():
-            talks[name] = is_communication(trace.names[name])
-        self.communication = self.kernel & talks[events.name]
+            is_collective[name] = is_communication(trace.names[name])
+        self.communication = self.kernel & is_collective[events.name]
         self.compute = self.kernel & ~self.communication
-        self.gap_start = intervals.reached(events.end, start)
+        self.gap_start = intervals.furthest_end(events.end, start)
         self.gap = (np.append(events.start, end) - self.gap_start).clip(min=0)
         launched = events.launch[events.launch >= 0]
-        self.thread = values(
+        self.thread = values_at(
             trace.host.thread, np.append(events.launch, launched[-1] if len(launched) else -1), -1
         )
         self.late, self.blocked = self._host_lateness()
@@ -44,12 +47,12 @@ class Activity:
     def _host_lateness(self) -> tuple[Column, Column]:
         """How much of each gap passed before its launch, and how much of that in waiting for some GPU."""
         host, launch = self.trace.host, self.events.launch
-        ready = np.append(values(host.end, launch, -np.inf), self._next_unseen_launch())
-        ready[0] = values(host.start, launch[:1], -np.inf)[0]
+        ready = np.append(values_at(host.end, launch, -np.inf), self._next_unseen_launch())
+        ready[0] = values_at(host.start, launch[:1], -np.inf)[0]
         late = (ready - self.gap_start).clip(0, self.gap)
         if not self.trace.recording.captured:  # Kineto's window may open before it records the host
             late[0] = min(late[0], max(0, ready[0] - host.start.min(initial=np.inf)))
-        waits = np.flatnonzero((host.kind == RUNTIME) & self.trace.named("Synchronize")[host.name])
+        waits = np.flatnonzero((host.kind == RUNTIME) & self.trace.name_contains("Synchronize")[host.name])
         wait_start, since = host.position[waits], self.gap_start + self.thread * self.trace.thread_stride
         blocked = intervals.overlap(
             wait_start, wait_start + host.end[waits] - host.start[waits], since, since + late
@@ -64,44 +67,51 @@ class Activity:
         host = self.trace.host
         if not (self.events.launch >= 0).any():
             return -np.inf
-        unseen = (host.kind == RUNTIME) & self.trace.named("LaunchKernel", "GraphLaunch")[host.name]
+        unseen = (host.kind == RUNTIME) & self.trace.name_contains("LaunchKernel", "GraphLaunch")[host.name]
         for events in self.trace.gpus.values():
             unseen[events.launch[events.launch >= 0]] = False
-        last = values(host.end, self.events.launch, -np.inf).max()
+        last = values_at(host.end, self.events.launch, -np.inf).max()
         return float(host.start[unseen & (host.start >= last)].min(initial=np.inf))
 
     def union(self, rows: Column) -> float:
+        """Return the time during which any of these events ran."""
         return intervals.union(self.events.start[rows], self.events.end[rows])
 
     def weighted_mean(self, column: Column, rows: Column) -> float | None:
+        """Average a column over these events by their length, or return None if too few have it."""
         known = rows & np.isfinite(column)
         time = self.length[known].sum()
         if time <= 0 or time < LEAST_GEOMETRY * self.length[rows].sum():
             return None
         return round(float((column[known] * self.length[known]).sum() / time), 6)
 
-    def _mean_over_span(self, column: Column, rows: Column, scale: float = 1) -> float | None:
+    def _mean_over_interval(self, column: Column, rows: Column, scale: float = 1) -> float | None:
         usual = self.weighted_mean(column, rows)
         if usual is None:
             return None
         weights = np.nan_to_num(column[rows], nan=usual)
         return round(
-            scale * intervals.filled(self.events.start[rows], self.events.end[rows], weights) / self.span, 6
+            scale
+            * intervals.capped_integral(self.events.start[rows], self.events.end[rows], weights)
+            / self.span,
+            6,
         )
 
-    def unfilled(self, rows: Column) -> Column:
-        """For each kernel in `rows`, the time by which it would shrink if it could use the idle SMs."""
+    def empty_sm_time(self, rows: Column) -> Column:
+        """Return, for each kernel in `rows`, the time by which it would shrink if it could use the idle SMs."""
         events, kernel = self.events, self.kernel
         if not rows.any():
             return np.zeros(0)
         fill = np.where(self.communication, 1, np.nan_to_num(events.sm_fill, nan=1))
-        times, total = intervals.level(events.start[kernel], events.end[kernel], fill[kernel])
-        _, sharers = intervals.level(events.start[kernel], events.end[kernel], rows[kernel].astype(float))
+        times, total = intervals.running_weight(events.start[kernel], events.end[kernel], fill[kernel])
+        _, sharers = intervals.running_weight(
+            events.start[kernel], events.end[kernel], rows[kernel].astype(float)
+        )
         lost = np.append(0, np.cumsum(np.diff(times) * (1 - total.clip(0, 1)) / sharers.clip(min=1)))
         return lost[times.searchsorted(events.end[rows])] - lost[times.searchsorted(events.start[rows])]
 
     def densest(self, weights: Column, events: int = 50) -> tuple[float, float]:
-        """The time range of the run of events that weighs most."""
+        """Return the start and end of the run of consecutive events that weighs most."""
         events = min(events, len(weights))
         totals = np.append(0, np.cumsum(weights))
         first = int((totals[events:] - totals[:-events]).argmax())
@@ -109,31 +119,32 @@ class Activity:
 
     @cached_property
     def usage(self) -> Usage:
+        """Total the interval's busy and idle time by cause."""
         events, tracks = self.events, self.trace.counters
         busy, kernels, compute = self.union(self.inside), self.union(self.kernel), self.union(self.compute)
         gpu = self.trace.metadata.gpus.get(self.device)
         warp_slots = gpu.max_threads_per_multiprocessor / 32 if gpu else 0
         return Usage(
-            start_us=us(self.start),
-            span_us=us(self.span),
-            busy_us=us(busy),
-            idle_us=us(max(0, self.span - busy)),
-            compute_us=us(compute),
-            copy_us=us(self.union(events.kind != KERNEL)),
-            exposed_copy_us=us(max(0, busy - kernels)),
-            communication_us=us(self.union(self.communication)),
-            exposed_communication_us=us(max(0, kernels - compute)),
-            host_late_us=us(self.late.sum()),
-            stall_us=us(self.late[self.stall].sum()),
-            launch_gap_us=us(self.late[~self.stall].sum()),
-            other_idle_us=us((self.gap - self.late).sum()),
-            sm_efficiency=self._mean_over_span(events.sm_fill, self.compute),
+            start_us=round_us(self.start),
+            span_us=round_us(self.span),
+            busy_us=round_us(busy),
+            idle_us=round_us(max(0, self.span - busy)),
+            compute_us=round_us(compute),
+            copy_us=round_us(self.union(events.kind != KERNEL)),
+            exposed_copy_us=round_us(max(0, busy - kernels)),
+            communication_us=round_us(self.union(self.communication)),
+            exposed_communication_us=round_us(max(0, kernels - compute)),
+            host_late_us=round_us(self.late.sum()),
+            stall_us=round_us(self.late[self.stall].sum()),
+            launch_gap_us=round_us(self.late[~self.stall].sum()),
+            other_idle_us=round_us((self.gap - self.late).sum()),
+            sm_efficiency=self._mean_over_interval(events.sm_fill, self.compute),
             occupancy=self.weighted_mean(events.occupancy, self.kernel),
-            active_warps=self._mean_over_span(events.occupancy, self.kernel, warp_slots),
-            measured_sm_efficiency=counters.mean(
+            active_warps=self._mean_over_interval(events.occupancy, self.kernel, warp_slots),
+            measured_sm_efficiency=intervals.sample_mean(
                 tracks.get((self.device, "SM efficiency")), self.start, self.end
             ),
-            measured_active_warps=counters.mean(
+            measured_active_warps=intervals.sample_mean(
                 tracks.get((self.device, "Active warps")), self.start, self.end
             ),
         )
@@ -148,16 +159,17 @@ class Activity:
         saving: float,
         **figures: float,
     ) -> Finding:
+        """Build a finding for this GPU. Its saving is capped at the length of the interval."""
         saving = min(saving, self.span)
         return Finding(
             pattern=pattern,
             evidence=evidence,
             figures={name: round(float(value), 6) for name, value in figures.items()},
             blame=blame,
-            start_us=us(where[0]),
-            end_us=us(where[1]),
+            start_us=round_us(where[0]),
+            end_us=round_us(where[1]),
             fix=fix,
-            max_saving_us=us(saving),
+            max_saving_us=round_us(saving),
             max_saving_share=round(float(saving / self.span), 6),
             device=self.device,
             rank=self.trace.recording.rank,

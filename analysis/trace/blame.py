@@ -1,4 +1,4 @@
-"""Which operator or annotation on the host to blame for a GPU's lost time."""
+"""Find the operator or annotation on the host to blame for a GPU's lost time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.text import clean_name
 from . import intervals
-from .host import STEP_MARK, nearest, values
+from .host import STEP_MARK, nearest, values_at
 from .model import ANNOTATION, OPERATOR, PYTHON, RUNTIME, Column, HostEvents, Trace
 
 UNTRACED = "untraced host code"
@@ -15,6 +15,8 @@ _DEEPEST_SEARCH = 500  # Python frames whose return was missed can nest without 
 
 
 class HostWork(NamedTuple):
+    """Something that the host ran while a GPU waited, and for how long."""
+
     blame: str
     time: float
     launches: bool  # GPU work, as opposed to computing on the host
@@ -22,7 +24,7 @@ class HostWork(NamedTuple):
 
 
 def blame_stall(trace: Trace, thread: int, start: float, end: float) -> str:
-    """The shortest event that covers half of a stall, on the launching thread if it has one."""
+    """Name the shortest event that covers half of a stall, on the launching thread if it has one."""
     chain = _covering(trace, thread, start, end)
     if not chain:
         others = (_covering(trace, other, start, end) for other in range(min(len(trace.threads), 64)))
@@ -46,13 +48,13 @@ def _covering(trace: Trace, thread: int, start: float, end: float) -> list[int]:
 
 
 def blame_launches(trace: Trace, operators: Column, weights: Column) -> str:
-    """The operator, as the user called it, behind most of the weight."""
-    row, _ = _heaviest(trace, values(_outermost(trace), operators, -1), weights)
+    """Name the operator, as the user called it, behind most of the weight."""
+    row, _ = _heaviest(trace, values_at(_outermost(trace), operators, -1), weights)
     return _describe(trace, row) if row >= 0 else UNTRACED
 
 
 def busiest_during(trace: Trace, thread: Column, start: Column, length: Column) -> HostWork:
-    """What the threads ran most during these stretches, however short each of its calls was."""
+    """Find what the threads ran most during these intervals, however short each of its calls was."""
     events, outermost = trace.host, _outermost(trace)
     marked = events.kind <= ANNOTATION
     holds_others = np.zeros(len(marked) + 1, dtype=bool)
@@ -64,19 +66,19 @@ def busiest_during(trace: Trace, thread: Column, start: Column, length: Column) 
     times = intervals.overlap(
         since[order], (since + length)[order], position, position + events.end[rows] - events.start[rows]
     )
-    times *= ~trace.named(STEP_MARK)[events.name[rows]]
+    times *= ~trace.name_contains(STEP_MARK)[events.name[rows]]
     busiest, time = _heaviest(trace, rows[times > 0], times[times > 0])
     if busiest < 0:
         return HostWork(UNTRACED, 0, launches=False, traced=0)
-    launchers = np.concatenate([values(outermost, gpu.operator, -1) for gpu in trace.gpus.values()])
-    launches = (values(events.name, launchers, -1) == events.name[busiest]).any()
+    launchers = np.concatenate([values_at(outermost, gpu.operator, -1) for gpu in trace.gpus.values()])
+    launches = (values_at(events.name, launchers, -1) == events.name[busiest]).any()
     return HostWork(_describe(trace, busiest), time, bool(launches), times.sum())
 
 
 def _heaviest(trace: Trace, rows: Column, weights: Column) -> tuple[int, float]:
     """A typical row of the name that weighs most, or -1, and that name's weight."""
-    names = values(trace.host.name, rows, -1)
-    known = ~values(trace.named(STEP_MARK), names, True)
+    names = values_at(trace.host.name, rows, -1)
+    known = ~values_at(trace.name_contains(STEP_MARK), names, True)
     if not known.any():
         return -1, 0
     mine = names == np.bincount(names[known], weights[known] + 1e-9).argmax()
@@ -87,7 +89,7 @@ def _heaviest(trace: Trace, rows: Column, weights: Column) -> tuple[int, float]:
 def _outermost(trace: Trace) -> Column:
     """For each event, the furthest operator around it, or else itself. Older traces call a step one."""
     events = trace.host
-    above = nearest(events, (events.kind == OPERATOR) & ~trace.named(STEP_MARK)[events.name])
+    above = nearest(events, (events.kind == OPERATOR) & ~trace.name_contains(STEP_MARK)[events.name])
     found = np.where(above >= 0, above, np.arange(len(above), dtype=np.int32))
     while ((further := found[found]) != found).any():
         found = further

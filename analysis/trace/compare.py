@@ -1,4 +1,4 @@
-"""What changed between two reports of the same job."""
+"""Compare two reports of the same job."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -49,9 +49,9 @@ class _Side:
         times = [getattr(self.report.judged(gpu), f"{name}_us") / self.steps[gpu.trace] for gpu in self.gpus]
         return round(sum(times) / len(times), 3) if times else None
 
-    def outside_span(self) -> float | None:
-        span = self.time("span")
-        return None if span is None else round(max(0, self.length - span), 3)
+    def outside_interval(self) -> float | None:
+        judged_us = self.time("span")
+        return None if judged_us is None else round(max(0, self.length - judged_us), 3)
 
     def figure(self, figures: dict[str, float], name: str) -> float | None:
         """A kernel that is missing from a shortened list may still have run."""
@@ -59,7 +59,7 @@ class _Side:
 
 
 def compare(before: Report, after: Report) -> Comparison:
-    """Per step where every trace marks its steps, and otherwise per trace."""
+    """Say what changed: per step where every trace marks its steps, and otherwise per trace."""
     per_step = all(trace.steps and trace.step_us for trace in before.traces + after.traces)
     old, new = _Side(before, per_step), _Side(after, per_step)
     kernels = [
@@ -87,7 +87,7 @@ def compare(before: Report, after: Report) -> Comparison:
         times=[
             length,
             *(Change(name=name, before_us=old.time(name), after_us=new.time(name)) for name in TIMES),
-            Change(name="outside_span", before_us=old.outside_span(), after_us=new.outside_span()),
+            Change(name="outside_span", before_us=old.outside_interval(), after_us=new.outside_interval()),
         ],
         kernels=kernels[:MOST_KERNELS],
         fixed=[pattern for pattern in had if pattern not in has],

@@ -1,12 +1,12 @@
-"""Totals for each kernel of one GPU."""
+"""Total and rank the kernels of one GPU."""
 
 import numpy as np
 
 from ...core.report import Kernel
 from ...core.text import clean_name
-from . import counters
+from . import intervals
 from .activity import LEAST_GEOMETRY, Activity
-from .host import STEP_MARK, us, values
+from .host import STEP_MARK, round_us, values_at
 from .model import Column
 from .names import is_communication, short_name
 
@@ -14,7 +14,7 @@ MOST_KERNELS = 200
 
 
 def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> list[Kernel]:
-    """Of the events in `rows`, longest total first."""
+    """Total the events in `rows` by kernel, longest total first."""
     trace, events, length = activity.trace, activity.events.pick(rows), activity.length[rows]
     total, count = np.bincount(events.name, length), np.bincount(events.name)
     top = [name for name in np.lexsort((-count, -total))[:most].tolist() if count[name]]
@@ -28,7 +28,8 @@ def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> 
 
     def measured(counter: str) -> dict[int, float]:
         return means(
-            *counters.sums_within(trace.counters.get((activity.device, counter)), events.start, events.end), 0
+            *intervals.sample_sums(trace.counters.get((activity.device, counter)), events.start, events.end),
+            0,
         )
 
     occupancy, sm_fill = estimated(events.occupancy), estimated(events.sm_fill)
@@ -38,7 +39,7 @@ def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> 
         Kernel(
             name=trace.names[n],
             short_name=short_name(trace.names[n]),
-            total_us=us(total[n]),
+            total_us=round_us(total[n]),
             count=int(count[n]),
             communication=is_communication(trace.names[n]),
             operator=operators.get(n),
@@ -53,8 +54,8 @@ def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> 
 
 def _main_operators(activity: Activity, rows: Column) -> dict[int, str]:
     trace, size = activity.trace, len(activity.trace.names)
-    operator = values(trace.host.name, activity.events.operator, -1)
-    rows = rows & ~values(trace.named(STEP_MARK), operator, True)
+    operator = values_at(trace.host.name, activity.events.operator, -1)
+    rows = rows & ~values_at(trace.name_contains(STEP_MARK), operator, True)
     pairs, pair = np.unique(
         activity.events.name[rows].astype(np.int64) * size + operator[rows], return_inverse=True
     )
@@ -63,10 +64,12 @@ def _main_operators(activity: Activity, rows: Column) -> dict[int, str]:
 
 
 def label(kernel: Kernel) -> str:
+    """Name a kernel for a finding, with its operator if that is known."""
     return f"{kernel.short_name} from {kernel.operator}" if kernel.operator else kernel.short_name
 
 
 def longest_run(activity: Activity, rows: Column, kernel: Kernel) -> tuple[float, float]:
+    """Return the start and end of this kernel's longest run among `rows`."""
     rows = rows & (activity.events.name == activity.trace.names.index(kernel.name))
     longest = np.where(rows, activity.length, -1).argmax()
     return activity.events.start[longest], activity.events.end[longest]

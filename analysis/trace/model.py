@@ -1,22 +1,26 @@
 """A loaded trace, as columns. Times are microseconds from the start of the recording window."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from ...core.report import Recording
-from .readers.metadata import Metadata
 
 Column = NDArray[Any]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 # Kinds of event
 OPERATOR, ANNOTATION, PYTHON, RUNTIME, KERNEL, MEMCPY, MEMSET = range(7)
 
 
 class HostEvents(NamedTuple):
-    """Sorted by thread, then start, with an event before those inside it."""
+    """What the host's threads ran, as columns.
+
+    Sorted by thread, then start, with an event before those inside it.
+    """
 
     start: Column
     end: Column
@@ -28,7 +32,7 @@ class HostEvents(NamedTuple):
 
 
 class GpuEvents(NamedTuple):
-    """Sorted by start. Figures that the trace leaves out are NaN."""
+    """One GPU's kernels, copies and memsets, sorted by start. Figures that the trace leaves out are NaN."""
 
     start: Column
     end: Column
@@ -42,6 +46,7 @@ class GpuEvents(NamedTuple):
     occupancy: Column
 
     def pick(self, rows: Column) -> Self:
+        """Return just these rows."""
         return self._make(column[rows] for column in self)
 
 
@@ -53,8 +58,50 @@ class Samples(NamedTuple):
     value: Column
 
 
+class GpuProperties(Struct, rename="camel"):
+    """One GPU's limits. Zero is a figure that the trace leaves out."""
+
+    id: int = 0
+    name: str | None = None
+    compute_major: Count = 0
+    compute_minor: Count = 0
+    num_sms: Count = 0
+    warp_size: Count = 32
+    max_threads_per_multiprocessor: Count = 0
+    regs_per_block: Count = 0
+    regs_per_multiprocessor: Count = 0
+    shared_mem_per_multiprocessor: Count = 0
+
+
+class Distributed(Struct, frozen=True):
+    """A process's place in its job."""
+
+    rank: int | None = None
+    world_size: int | None = None
+
+
+class Capture(Struct):
+    """The window and the steps that warpwatch recorded, if it took the trace itself."""
+
+    window_start_ns: Count
+    window_end_ns: Count
+    steps: Count | None = None
+
+
+class Metadata(Struct):
+    """What a trace says about its GPUs, its job and its clock. A reader leaves out what its format lacks."""
+
+    gpus: dict[int, GpuProperties] = {}
+    distributed: Distributed = Distributed()
+    capture: Capture | None = None
+    base_time_ns: int = 0
+    damaged: bool = False
+
+
 @dataclass
 class Trace:
+    """One file's events, as every reader gives them. A `name` column holds indices into `names`."""
+
     recording: Recording
     metadata: Metadata
     names: list[str]
@@ -63,11 +110,11 @@ class Trace:
     host: HostEvents
     gpus: dict[int, GpuEvents]
     counters: dict[tuple[int, str], Samples]
-    _named: dict[tuple[str, ...], Column] = field(default_factory=dict)
+    _name_masks: dict[tuple[str, ...], Column] = field(default_factory=dict)
 
-    def named(self, *parts: str) -> Column:
-        """For each name, whether it holds any of the parts."""
-        if parts not in self._named:
+    def name_contains(self, *parts: str) -> Column:
+        """Say, for each name, whether it holds any of the parts."""
+        if parts not in self._name_masks:
             holds = [any(part in name for part in parts) for name in self.names]
-            self._named[parts] = np.array(holds, dtype=bool)
-        return self._named[parts]
+            self._name_masks[parts] = np.array(holds, dtype=bool)
+        return self._name_masks[parts]

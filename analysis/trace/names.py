@@ -1,4 +1,4 @@
-"""What a kernel's name says about it."""
+"""Classify and shorten kernels' names."""
 
 import re
 
@@ -24,17 +24,18 @@ _WRAPPER = re.compile(r"^(?:gpu_kernel|[AB]Unary|Binary(?:Op)?Functor$|Reduce(?:
 
 
 def is_communication(name: str) -> bool:
+    """Say whether a kernel is a collective or other traffic between GPUs."""
     name = name.lower()
     return any(part in name for part in _COMMUNICATION)
 
 
 def is_tuned(name: str) -> bool:
-    """Whether a kernel or operator is the kind that vendors' libraries have already tuned."""
+    """Say whether a kernel or operator is the kind that vendors' libraries have already tuned."""
     return _TUNED.search(name) is not None
 
 
 def short_name(name: str) -> str:
-    """Without return type, namespaces, template arguments or parameters."""
+    """Strip a kernel's name of its return type, namespaces, template arguments and parameters."""
     name = bare = name[:4096]
     if name.startswith("void ") or "::" in name or name.endswith(")"):
         for _ in range(32):

@@ -12,7 +12,7 @@ from .verdict import conclude
 
 
 def combine(reports: Sequence[Report]) -> Report:
-    """One report for all, in the order given, with the findings that only a comparison of ranks can give."""
+    """Join reports in the order given, and add the findings that only a comparison of ranks can give."""
     whole = Report(verdict=None, summary="", notes=_notes(reports))
     for report in reports:
         first = len(whole.traces)

@@ -1,4 +1,4 @@
-"""A trace's timeline, saved so that any stretch of it can be drawn without reading the rest.
+"""Save a trace's timeline so that any part of it can be drawn without reading the rest.
 
 The file is a versioned header followed by columns, which a query maps and searches. Times are on the same
 axis as findings: microseconds from the start of the recording window.
@@ -8,17 +8,23 @@ import math
 import mmap
 import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from ...core.errors import BadInput
-from .lanes import KINDS, LaneEvents, lanes_of
-from .model import Column, Trace
+from ...core.text import clean_name
+from . import host
+from .model import KERNEL, Column, Trace
+from .names import is_communication, short_name
 
-MOST_SPANS = 20_000
+KINDS = ("operator", "annotation", "python", "runtime", "kernel", "memcpy", "memset", "communication")
+MOST_LANES = 400  # for the GPUs, and again for the host
+MOST_INTERVALS = 20_000
 WIDEST = 4096
 
 _MAGIC = b"warpwatch timeline 1\n"
@@ -27,19 +33,21 @@ _TYPES = ("<f8", "<f8", "<f8", "<i4")  # starts, ends, the running total of amou
 
 
 class Lane(Struct):
-    """Spans, as columns. A span with a count above 1 stands for events too small to draw apart."""
+    """One row of the drawing. An interval with a count above 1 stands for events too small to draw apart."""
 
     group: str  # "GPU 0", or a host thread
     name: str  # "stream 7", or "depth 0"
     device: int | None
     start_us: list[float]
     end_us: list[float]
-    label: list[int]  # into View.labels; a merged span has its longest event's
+    label: list[int]  # into View.labels; a merged interval has its longest event's
     count: list[int]
-    busy: list[float]  # the share of the span that its events cover
+    busy: list[float]  # the share of the interval that its events cover
 
 
 class Counter(Struct):
+    """One counter track of one GPU, as columns."""
+
     device: int
     name: str
     start_us: list[float]
@@ -48,8 +56,10 @@ class Counter(Struct):
 
 
 class Label(Struct):
+    """The name and kind of the events that share a label."""
+
     name: str
-    kind: str  # one of lanes.KINDS
+    kind: str  # one of KINDS
 
 
 class View(Struct):
@@ -82,8 +92,22 @@ class _Header(Struct):
     labels: list[msgspec.Raw]  # decoded only when in view
 
 
+class _LaneEvents(NamedTuple):
+    """One lane's events in order of start. A lane is a GPU stream, a counter track, or a thread at one depth."""
+
+    group: str
+    name: str
+    device: int | None
+    start: Column
+    end: Column
+    label: Column
+    value: Column | float = 1.0
+    is_counter: bool = False
+
+
 def save(trace: Trace, path: str | os.PathLike[str]) -> None:
-    lanes, labels, hidden = lanes_of(trace)
+    """Write the file that `query` reads. It appears at `path` only once it is whole."""
+    lanes, labels, hidden = _lay_out(trace)
     tracks, offset = [], 0
     for lane in lanes:
         tracks.append(_Track(lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset))
@@ -105,11 +129,73 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
     partial.replace(path)
 
 
+def _lay_out(trace: Trace) -> tuple[list[_LaneEvents], list[tuple[str, int]], int]:
+    """The lanes, the name and kind of each label, and the number of events left out."""
+    lanes = [*_gpu_lanes(trace), *_host_lanes(trace)]
+    total = len(trace.host.start) + sum(len(events.start) for events in trace.gpus.values())
+    hidden = total - sum(len(lane.start) for lane in lanes)
+    used = np.zeros(len(trace.names) * len(KINDS), dtype=bool)
+    for lane in lanes:
+        used[lane.label] = True
+    numbers = np.cumsum(used) - 1
+    lanes = [lane._replace(label=numbers[lane.label]) for lane in lanes]
+    for (device, name), track in sorted(trace.counters.items())[:MOST_LANES]:
+        if len(track.start):
+            unlabelled = np.zeros(len(track.start))
+            lanes.append(
+                _LaneEvents(
+                    f"GPU {device}", name, device, track.start, track.end, unlabelled, track.value, True
+                )
+            )
+    return lanes, [_label(trace, key) for key in np.flatnonzero(used).tolist()], hidden
+
+
+def _label(trace: Trace, key: int) -> tuple[str, int]:
+    name, kind = trace.names[key // len(KINDS)], key % len(KINDS)
+    if kind != KERNEL:
+        return clean_name(name), kind
+    return short_name(name), KINDS.index("communication") if is_communication(name) else kind
+
+
+def _split(*keys: Column) -> list[Column]:
+    """The rows of each distinct combination of keys, in the keys' order."""
+    order = np.lexsort(keys[::-1])
+    changes = np.logical_or.reduce([np.diff(key[order]) != 0 for key in keys])
+    return np.split(order, np.flatnonzero(changes) + 1) if len(order) else []
+
+
+def _gpu_lanes(trace: Trace) -> Iterator[_LaneEvents]:
+    for device, events in trace.gpus.items():
+        streams = sorted(_split(events.stream), key=len, reverse=True)[
+            : max(1, MOST_LANES // len(trace.gpus))
+        ]
+        for rows in sorted(streams, key=lambda rows: events.stream[rows[0]]):
+            mine = events.pick(rows)
+            label = mine.name * len(KINDS) + mine.kind
+            yield _LaneEvents(
+                f"GPU {device}", f"stream {mine.stream[0]:.0f}", device, mine.start, mine.end, label
+            )
+
+
+def _host_lanes(trace: Trace) -> Iterator[_LaneEvents]:
+    """Threads with the most events come first."""
+    events, depth = trace.host, host.depths(trace.host)
+    place = np.argsort(np.argsort(-np.bincount(events.thread), kind="stable"))
+    for rows in _split(place[events.thread], depth)[:MOST_LANES]:
+        thread, label = (
+            clean_name(trace.threads[events.thread[rows[0]]]),
+            events.name[rows] * len(KINDS) + events.kind[rows],
+        )
+        yield _LaneEvents(
+            thread, f"depth {depth[rows[0]]}", None, events.start[rows], events.end[rows], label
+        )
+
+
 def _padded(size: int) -> int:
     return -(-size // 8) * 8
 
 
-def _stored(lane: LaneEvents) -> tuple[Column, ...]:
+def _stored(lane: _LaneEvents) -> tuple[Column, ...]:
     # Searching needs ends in order. Events of one lane overlap only by rounding, or by a launch's tail.
     end = np.minimum(lane.end, np.append(lane.start[1:], np.inf))
     return lane.start, end, np.cumsum((end - lane.start) * lane.value), lane.label
@@ -121,12 +207,17 @@ def query(
     end_us: float | None = None,
     width: int = 1200,
 ) -> View:
-    """About MOST_SPANS spans at most, for a stretch drawn `width` pixels wide; by default, all of it."""
+    """Return a part of the timeline, by default all, for drawing `width` pixels wide.
+
+    Events are merged into about `MOST_INTERVALS` intervals at most.
+    """
     header, data = _open(path)
     start = header.first_us if start_us is None else start_us
     end = max(header.last_us, start + 1) if end_us is None else end_us
     if not (math.isfinite(end - start) and start < end and width > 0):
-        raise BadInput("the stretch of timeline is empty: give a start before the end, and a width in pixels")
+        raise BadInput(
+            "the stretch of timeline is empty", "give a start before the end, and a width in pixels"
+        )
     visible = [_visible(data, track, start, end) for track in header.tracks]
     cells = _cells_per_lane([len(columns[0]) for columns in visible], min(width, WIDEST))
     view = View(start, end, header.first_us, header.last_us, [], [], [], header.hidden_events)
@@ -153,7 +244,9 @@ def query(
 def _open(path: str | os.PathLike[str]) -> tuple[_Header, memoryview]:
     with open(path, "rb") as file:
         if file.read(len(_MAGIC)) != _MAGIC:
-            raise BadInput(f"{path} is not a timeline that this version reads: save it again from the trace")
+            raise BadInput(
+                f"{path} is not a timeline that this version reads", "save it again from the trace"
+            )
         [length] = _LENGTH.unpack(file.read(_LENGTH.size))
         header = msgspec.msgpack.decode(file.read(length), type=_Header)
         return header, memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[
@@ -173,8 +266,8 @@ def _visible(data: memoryview, track: _Track, start: float, end: float) -> tuple
 
 
 def _cells_per_lane(events: list[int], width: int) -> int:
-    """Sparse lanes leave their share of the spans to dense ones. A cell gives at most two."""
-    room = MOST_SPANS
+    """Sparse lanes leave their share of the intervals to dense ones. A cell gives at most two."""
+    room = MOST_INTERVALS
     for number, count in enumerate(sorted(events)):
         fair = room // (len(events) - number)
         if count > fair:
@@ -184,7 +277,7 @@ def _cells_per_lane(events: list[int], width: int) -> int:
 
 
 def _groups(starts: Column, ends: Column, edges: Column) -> Column:
-    """The first row of each span: events that start in one cell merge, unless one is a cell long itself."""
+    """The first row of each interval: events that start in one cell merge, unless one is a cell long itself."""
     if len(starts) <= len(edges):
         return np.arange(len(starts))
     begins = np.zeros(len(starts) + 1, dtype=bool)
@@ -196,7 +289,7 @@ def _groups(starts: Column, ends: Column, edges: Column) -> Column:
 
 
 def _longest(lengths: Column, first: Column) -> Column:
-    """The row of each span's longest event."""
+    """The row of each interval's longest event."""
     sizes = np.diff(first, append=len(lengths))
     candidates = np.flatnonzero(lengths == np.repeat(np.maximum.reduceat(lengths, first), sizes))
     return candidates[candidates.searchsorted(first)]

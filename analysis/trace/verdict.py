@@ -1,9 +1,11 @@
-"""The one-word answer, and the sentence that backs it."""
+"""Give a report its verdict, the sentence that backs it, and notes on how far to trust it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
+from ...core import display
 from ...core.report import Device, Recording, Report
-from .wording import share, time
+from .wording import count, share, time
 
 SHORTEST_US = 1000
 LEAST_BUSY = 0.8
@@ -11,10 +13,12 @@ LEAST_COMPUTE = 0.6
 LEAST_SM_EFFICIENCY = 0.4
 MOST_LATE_AT_EDGES = 0.4  # of the window
 BYSTANDER = 0.01  # of the busiest GPU's busy time
+SHORT_US = 20_000
+LONG_EDGE = 0.1  # of the window
 
 
 def main_devices(report: Report) -> list[Device]:
-    """Leaves out a GPU that a process merely touches while it works on another."""
+    """List the GPUs worth judging, without any that a process merely touches while it works on another."""
     busiest = defaultdict(float)
     for gpu in report.devices:
         busiest[gpu.trace] = max(busiest[gpu.trace], gpu.busy_us)
@@ -22,6 +26,7 @@ def main_devices(report: Report) -> list[Device]:
 
 
 def conclude(report: Report) -> tuple[str | None, str]:
+    """Return a report's verdict and its summary."""
     if report.findings:
         worst = report.findings[0]
         where = f" on {place}" if (place := report.place(worst.trace, worst.device)) else ""
@@ -46,13 +51,13 @@ def _without_gpu(trace: Recording) -> str:
 
 
 def backlog_us(report: Report, gpu: Device) -> float:
-    """How long a capture's first work queued behind work that was launched too early to be recorded."""
+    """Return how long a capture's first work queued behind work launched too early to be recorded."""
     return max(0, min(gpu.start_us, report.judged(gpu).other_idle_us - gpu.other_idle_us))
 
 
 def _seen_us(report: Report, gpu: Device) -> float:
-    span = report.judged(gpu).span_us
-    return max(span / 2, span - backlog_us(report, gpu))
+    judged_us = report.judged(gpu).span_us
+    return max(judged_us / 2, judged_us - backlog_us(report, gpu))
 
 
 def _doubt(report: Report, gpu: Device) -> str | None:
@@ -84,3 +89,47 @@ def _doubt(report: Report, gpu: Device) -> str | None:
             f"{who} is busy, yet its SM efficiency is {share(efficiency)} and no known pattern explains that."
         )
     return None
+
+
+def notes(report: Report, has_stacks: bool) -> list[str]:
+    """List what a reader should know before trusting one trace's report."""
+    [trace] = report.traces
+    found = [*_damage(trace), *_coverage(trace), *_edges(report)]
+    patterns = {finding.pattern for finding in report.findings}
+    if has_stacks and patterns & {"cpu_bound", "too_little_work"}:
+        found.append(
+            "Recording Python stacks slows the host and widens the gaps: confirm without with_stack."
+        )
+    if patterns and max(report.judged(gpu).span_us for gpu in report.devices) < SHORT_US:
+        found.append("The GPU's work spans under 20 ms, where the profiler's own cost weighs heavily.")
+    return found
+
+
+def _edges(report: Report) -> Iterator[str]:
+    gpus, least = main_devices(report), LONG_EDGE * report.traces[0].window_us
+    if (backlog := max((backlog_us(report, gpu) for gpu in gpus), default=0)) > least:
+        yield f"The first {time(backlog)} counts as idle, but the GPU probably ran work queued earlier."
+    late = min((gpu.window.host_late_us - report.judged(gpu).host_late_us for gpu in gpus), default=0)
+    if late > 2 * least:
+        yield f"The findings leave out {time(late)} of waiting for the host, before or after the GPU's span."
+
+
+def _damage(trace: Recording) -> Iterator[str]:
+    if trace.truncated:
+        yield f"The file is truncated: {count(trace.events, 'event')} read, and whatever followed is lost."
+    if trace.dropped_events:
+        size = f" ({display.size(trace.dropped_bytes)})" if trace.dropped_bytes else ""
+        yield f"Dropped {count(trace.dropped_events, 'unreadable event')}{size}."
+    if trace.repaired_events:
+        yield f"Repaired invalid JSON in {count(trace.repaired_events, 'event')}."
+    if trace.damaged_metadata:
+        yield "The metadata is damaged; the parts that could not be read were dropped."
+
+
+def _coverage(trace: Recording) -> Iterator[str]:
+    if trace.steps is None and trace.captured:
+        yield "No whole step is marked: if this job trains, the trace covers less than one step."
+    elif trace.steps is None:
+        yield "No whole step is marked, so the trace may cover less than one step."
+    elif trace.steps < 1:
+        yield f"The trace covers less than one step ({display.percent(trace.steps)}): record for longer."

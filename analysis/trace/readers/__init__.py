@@ -1,1 +1,1 @@
-"""Read trace files into columns."""
+"""Read trace files into a `Trace`. One file a format; `load.py` has the table of them."""

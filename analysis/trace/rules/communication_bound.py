@@ -17,13 +17,16 @@ FIX = (
 
 
 def check(activity: Activity) -> Finding | None:
-    usage, events, talking = activity.usage, activity.events, activity.communication
+    """Report communication that no compute overlaps, if it takes much of the time."""
+    usage, events, communicating = activity.usage, activity.events, activity.communication
     exposed = usage.exposed_communication_us
     if exposed < LEAST_EXPOSED * activity.span:
         return None
     compute = events.start[activity.compute], events.end[activity.compute]
-    alone = activity.length[talking] - intervals.overlap(*compute, events.start[talking], events.end[talking])
-    runs = talking & (events.name == np.bincount(events.name[talking], alone).argmax())
+    alone = activity.length[communicating] - intervals.overlap(
+        *compute, events.start[communicating], events.end[communicating]
+    )
+    runs = communicating & (events.name == np.bincount(events.name[communicating], alone).argmax())
     [kernel] = rank_kernels(activity, runs)
     hidden = 1 - exposed / usage.communication_us
     evidence = (

@@ -34,6 +34,7 @@ HOST_FIXES = {
 
 
 def check(activity: Activity) -> Finding | None:
+    """Report a late host, and what it ran meanwhile, if the GPU waits for much of the time."""
     late = activity.late - activity.blocked
     total, stall = late.sum(), late >= STALL_US
     if total < LEAST_LATE * activity.span:

@@ -8,7 +8,7 @@ from ..wording import count, share, time
 from .few_blocks import MOST_FILL
 
 LEAST_OF_COMPUTE = 0.4
-LEAST_OF_SPAN = 0.2
+LEAST_OF_TIME = 0.2
 LEAST_MEAN_US = 100
 
 FIX = (
@@ -19,6 +19,7 @@ FIX = (
 
 
 def check(activity: Activity) -> Finding | None:
+    """Report an untuned kernel that takes much of the compute time."""
     compute = activity.length[activity.compute].sum()
     for kernel in rank_kernels(activity, activity.compute, most=2):
         if kernel.total_us < max(LEAST_OF_COMPUTE * compute, LEAST_MEAN_US * kernel.count):
@@ -30,7 +31,7 @@ def check(activity: Activity) -> Finding | None:
             is_tuned(kernel.name)
             or library_call
             or explained_by_grid
-            or running < LEAST_OF_SPAN * activity.span
+            or running < LEAST_OF_TIME * activity.span
         ):
             continue
         mean, part = kernel.total_us / kernel.count, kernel.total_us / compute

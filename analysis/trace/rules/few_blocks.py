@@ -10,7 +10,7 @@ from ..wording import count, share, time
 LONG_US = 100
 MOST_FILL = 0.5
 LEAST_OF_BUSY = 0.1
-LEAST_OF_SPAN = 0.01
+LEAST_OF_TIME = 0.01
 
 FIX = (
     "Give each thread less work and launch more blocks, at least one for every SM: split the longest "
@@ -19,11 +19,12 @@ FIX = (
 
 
 def check(activity: Activity) -> Finding | None:
+    """Report long kernels with few blocks, if the SMs that they leave empty cost much."""
     events = activity.events
     narrow = activity.compute & (activity.length >= LONG_US) & (events.sm_fill <= MOST_FILL)
-    losses = activity.unfilled(narrow)
+    losses = activity.empty_sm_time(narrow)
     lost, busy = losses.sum(), activity.usage.busy_us
-    if lost < max(LEAST_OF_BUSY * busy, LEAST_OF_SPAN * activity.span):
+    if lost < max(LEAST_OF_BUSY * busy, LEAST_OF_TIME * activity.span):
         return None
     runs = narrow & (events.name == np.bincount(events.name[narrow], losses).argmax())
     [kernel] = rank_kernels(activity, runs)

@@ -46,6 +46,7 @@ class Member(NamedTuple):
 
 
 def check(report: Report) -> list[Finding]:
+    """Report each rank that the others wait for."""
     members = [member for member in _members(report) if member.collectives]
     ranks = {(m.trace, m.device) if m.rank is None else m.rank for m in members}
     one_job = len({report.traces[m.trace].world_size for m in members}) == 1

@@ -23,6 +23,7 @@ FIX = (
 
 
 def check(activity: Activity) -> Finding | None:
+    """Report small copies, if they and the idle time around them cost much."""
     events, gap = activity.events, activity.gap[:-1]
     small = np.where(np.isnan(events.size), activity.length < TINY_US, events.size <= TINY_BYTES)
     tiny = activity.inside & (events.kind == MEMCPY) & small
@@ -32,12 +33,12 @@ def check(activity: Activity) -> Finding | None:
     in_a_loop = tiny & np.append(False, tiny[:-1]) & (gap < STALL_US)
     idle = np.where(in_a_loop, gap, gap.clip(max=ISSUE_US))
     # The host waits for a copy to itself, as in .item(), so the GPU also runs dry after one.
-    drains = tiny & activity.trace.named("DtoH", "DeviceToHost")[events.name]
+    drains = tiny & activity.trace.name_contains("DtoH", "DeviceToHost")[events.name]
     idle = idle * tiny + np.append((idle * ~tiny)[1:], 0) * drains
     cost = idle.sum() + activity.usage.busy_us - activity.union(~tiny)
     if cost < LEAST_COST * activity.span:
         return None
-    weights = idle + intervals.added(events.start, events.end) * tiny
+    weights = idle + intervals.added_length(events.start, events.end) * tiny
     blame = blame_launches(activity.trace, events.operator[tiny], weights[tiny])
     kind = clean_name(activity.trace.names[np.bincount(events.name[tiny]).argmax()])
     evidence = (

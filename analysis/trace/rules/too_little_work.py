@@ -5,7 +5,7 @@ import numpy as np
 from ....core.report import Finding
 from ..activity import STALL_US, Activity
 from ..blame import UNTRACED, blame_launches
-from ..host import values
+from ..host import values_at
 from ..kernels import label, rank_kernels
 from ..wording import share, time
 from .few_blocks import LONG_US
@@ -23,17 +23,18 @@ FIX = (
 
 
 def check(activity: Activity) -> Finding | None:
+    """Report small kernels, if their launches or the SMs that they leave empty cost much."""
     compute, events, host = activity.compute, activity.events, activity.trace.host
     kernels = int(compute.sum())
     if kernels < max(LEAST_KERNELS, activity.inside.sum() / 2):
         return None
     mean, fill = activity.length[compute].mean(), activity.weighted_mean(events.sm_fill, compute)
-    launch_us = values(host.end, events.launch, 0) - values(host.start, events.launch, 0)
+    launch_us = values_at(host.end, events.launch, 0) - values_at(host.start, events.launch, 0)
     # A graph's kernels share one launch.
-    own_launch = values(np.bincount(events.launch + 1)[1:], events.launch, 0) == 1
+    own_launch = values_at(np.bincount(events.launch + 1)[1:], events.launch, 0) == 1
     quicker = ((activity.length < launch_us) & own_launch)[compute].mean()
     short = compute & (activity.length < LONG_US)
-    unfilled = activity.unfilled(short).sum()
+    unfilled = activity.empty_sm_time(short).sum()
     gaps = activity.gap * (activity.gap < STALL_US)
     working = activity.usage.busy_us + gaps.sum()  # long pauses have other causes
     narrow = fill is not None and fill < LOW_FILL

@@ -14,7 +14,7 @@ from warpwatch.cli.render.comparison import print_comparison
 from warpwatch.cli.render.diagnosis import print_report
 from warpwatch.core.report import Report
 
-spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=25)
+interval_lists = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=25)
 WORK = [("kernel", GEMM), ("kernel", ALL_REDUCE), ("gpu_memcpy", "Memcpy DtoD"), ("gpu_memset", "Memset")]
 
 
@@ -22,7 +22,7 @@ def ticks(pairs):
     return {tick for start, length in pairs for tick in range(start, start + length)}
 
 
-@given(pairs=spans, data=st.data())
+@given(pairs=interval_lists, data=st.data())
 def test_times_match_counting_each_microsecond(tmp_path_factory, pairs, data):
     kinds = [data.draw(st.integers(0, 3)) for _ in pairs]
     trace = TraceBuilder()
@@ -43,7 +43,7 @@ def test_times_match_counting_each_microsecond(tmp_path_factory, pairs, data):
         assert use.busy_us == use.compute_us + use.exposed_communication_us + use.exposed_copy_us
 
 
-@given(spans, spans)
+@given(interval_lists, interval_lists)
 def test_overlap_matches_counting(pairs, asked):
     (start, length), (since, extent) = np.array(sorted(pairs), float).T, np.array(asked, float).T
     found = intervals.overlap(start, start + length, since, since + extent)

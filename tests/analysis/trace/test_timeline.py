@@ -57,7 +57,7 @@ def test_every_event_in_view_is_counted_once(dense, start, length, width):
 
 
 def test_spans_are_bounded(dense, monkeypatch):
-    monkeypatch.setattr(timeline, "MOST_SPANS", 100)
+    monkeypatch.setattr(timeline, "MOST_INTERVALS", 100)
     view = timeline.query(dense, width=4000)
     assert len(view.lanes[0].count) + len(view.counters[0].value) <= 100
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support.traces import GEMM, TraceBuilder, training
 from warpwatch.analysis import compressed
 from warpwatch.analysis.trace import analyze
-from warpwatch.analysis.trace.readers import stream
+from warpwatch.analysis.trace.readers import chrome_json
 from warpwatch.analysis.trace.readers.load import load
 from warpwatch.core.errors import BadInput, TooLarge
 
@@ -127,7 +127,7 @@ def test_junk_between_events_costs_no_event(file_of, clean, junk):
 
 @pytest.mark.parametrize("junk", [b",{}", b',{"id": 1}'])
 def test_endless_junk_after_the_events_is_refused(file_of, monkeypatch, junk):
-    monkeypatch.setattr(stream, "MAX_JUNK", 100)
+    monkeypatch.setattr(chrome_json, "MAX_JUNK", 100)
     with pytest.raises(TooLarge, match="in a row"):
         analyze(file_of(TEXT[: TEXT.rindex(b"\n ]")] + junk * 200))
 
@@ -211,7 +211,7 @@ def test_size_limits(file_of, monkeypatch):
     for content in (TEXT, gzip.compress(TEXT)):
         with pytest.raises(TooLarge, match="size limit"):
             analyze(file_of(content), max_bytes=len(TEXT) - 1)
-    monkeypatch.setattr(stream, "MAX_VALUE_BYTES", 2**19)
+    monkeypatch.setattr(chrome_json, "MAX_VALUE_BYTES", 2**19)
     with pytest.raises(TooLarge, match="without a trace event"):
         analyze(file_of(gzip.compress(b'{"traceEvents": [{"name": "' + b"x" * 2**22)))
 

@@ -1,4 +1,4 @@
-"""Events and requests as columns, since a trace has millions."""
+"""Hold events and requests as columns, since a trace has millions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +16,14 @@ MIX = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier that spreads a number o
 
 
 @dataclass
-class Table:
+class Columnar:
+    """A dataclass whose fields are arrays of one length."""
+
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
 
     def take(self, rows: Array) -> Self:
-        """By index or by mask."""
+        """Select rows, by index or by mask."""
         if rows.dtype == bool:
             if rows.all():
                 return self
@@ -41,7 +43,9 @@ class Table:
 
 
 @dataclass
-class Events(Table):
+class Events(Columnar):
+    """Issues, completions and requeues, as the trace lists them."""
+
     place: Array  # rises through the file, and so orders events with one timestamp
     time: Array  # ns
     device: Array
@@ -55,7 +59,7 @@ class Events(Table):
 
 
 @dataclass
-class Requests(Table):
+class Requests(Columnar):
     """Issues paired with their completions."""
 
     issue_place: Array
@@ -70,7 +74,7 @@ class Requests(Table):
 
 
 def grouped(keys: Array) -> tuple[Array, Array]:
-    """The order that brings equal keys together, stably, and whether each row then continues a group.
+    """Return the stable order that brings equal keys together, and whether each row continues a group.
 
     Sorting a hash with the row number in its low bits is several times faster than a stable argsort.
     """

@@ -1,17 +1,21 @@
-"""Read a trace's events a chunk at a time, so that memory does not grow with the file."""
+"""Decode Chrome's trace event JSON a chunk at a time, and repair the invalid JSON that profilers write.
+
+Memory does not grow with the file, and damage costs only the events that it touches.
+"""
 
 import codecs
 import json
 import re
 from collections.abc import Iterator
+from math import nan
+from typing import Any
 
 import msgspec
 
 from ....core import display
-from ....core.errors import BadInput, TooLarge
+from ....core.errors import TooLarge
 from ...compressed import ExpandedFile
-from .events import Event
-from .repair import repair, without_arguments
+from .reader import Reader, not_a_trace
 
 MAX_VALUE_BYTES = 32 * 2**20  # for one event, and for the metadata on either side of the events
 MAX_JUNK = 20_000  # unreadable values in a row
@@ -26,10 +30,54 @@ _OBJECT = re.compile(rb'\{\s*+"')
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _SEPARATOR = re.compile(rb"[\s,]*")
 
+# Kineto does not escape strings, so one ends only at a quote that the next key or a brace follows.
+_VALUE = re.compile(
+    r"""(?<=")\s*:\s*(?:
+        "(?P<text>.*?)(?:"(?=\s*(?:,\s*"[^"\n]{1,80}"\s*:|\}\s*(?:[,}\]]|\Z)))|\Z)
+      | (?:[-+]?(?:inf(?:inity)?|nan)\s*)?(?=[,}])
+    )""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+_NOT_FINITE = re.compile(r"(?<=[\[,])\s*[-+]?(?:inf(?:inity)?|nan)(?=\s*[,\]])", re.IGNORECASE)  # in a list
+_LAST_ARGS = re.compile(rb',\s*"args"\s*:\s*\{')
+_UNICODE = r"\\u(?i:d[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|(?!d[89a-f])[\da-f]{4})"  # no lone surrogate
+_BACKSLASH = re.compile(rf'(\\["\\/bfnrt]|{_UNICODE})|\\')
+_CONTROL = re.compile(r"[\x00-\x1f]")
 
-class NotATrace(BadInput):
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(f"{path} is not a PyTorch trace ({reason}): give a file from export_chrome_trace")
+
+class Args(msgspec.Struct, frozen=True, gc=False):
+    """An event's arguments. Any type may turn up here, since users' own annotations share these keys."""
+
+    correlation: Any = nan
+    external_id: Any = msgspec.field(default=0, name="External id")
+    old_external_id: Any = msgspec.field(default=nan, name="external id")
+    device: Any = None
+    stream: Any = None
+    registers: Any = msgspec.field(default=nan, name="registers per thread")
+    shared_memory: Any = msgspec.field(default=nan, name="shared memory")
+    blocks_per_sm: Any = msgspec.field(default=nan, name="blocks per SM")
+    warps_per_sm: Any = msgspec.field(default=nan, name="warps per SM")
+    grid: Any = None
+    block: Any = None
+    bytes: Any = nan
+    name: Any = None
+    value: Any = None
+
+
+NO_ARGS = Args()
+
+
+class Event(msgspec.Struct, gc=False):
+    """The fields of an event that the analysis reads. The decoder skips the rest."""
+
+    ph: str
+    cat: str | None = None
+    name: str = ""
+    pid: int | float | str | None = None
+    tid: int | float | str | None = None
+    ts: float | None = None
+    dur: float | None = None
+    args: Args | None = None
 
 
 _decode_one = msgspec.json.Decoder(Event, strict=False).decode
@@ -38,11 +86,17 @@ _scan_value = json.JSONDecoder(strict=False).raw_decode
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 
+def starts_as_json(head: bytes) -> bool:
+    """Say whether these bytes can open a JSON array or object in UTF-8."""
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    return not text or text.startswith(b"[") or (text.startswith(b"{") and text[1:2] != b"\0")
+
+
 class EventStream:
     """Yields lists of events. Afterwards its fields hold the text around them and what was lost."""
 
-    def __init__(self, file: ExpandedFile) -> None:
-        self.file = file
+    def __init__(self, file: ExpandedFile, reader: Reader) -> None:
+        self.file, self._reader = file, reader
         self.before = self.after = b""
         self.closed = False
         self.count = self.repaired = self.dropped = self.dropped_bytes = 0
@@ -62,13 +116,14 @@ class EventStream:
             if not more:
                 break
         if not self.count and (self.dropped or not (self.before and self.closed)):
-            raise NotATrace(self.file.path, "it holds no whole trace event")
+            raise not_a_trace(self.file.path, "it holds no whole trace event", self._reader)
         while self._read_more():
             pass
         self.after = self._buffer
 
     @property
     def truncated(self) -> bool:
+        """Say whether the file ended before its JSON did."""
         unclosed_object = bool(self.before) and not self.after.rstrip().endswith(b"}")
         return self.file.cut_short or not self.closed or unclosed_object
 
@@ -77,7 +132,10 @@ class EventStream:
         held = len(self._buffer)
         if held > MAX_VALUE_BYTES:
             limit = display.size(MAX_VALUE_BYTES)
-            raise TooLarge(f"{self.file.path} has over {limit} without a trace event: give a PyTorch trace")
+            raise TooLarge(
+                f"{self.file.path} has over {limit} without a trace event",
+                f"give a {self._reader.profiler} trace",
+            )
         parts, added = [self._buffer], 0
         while added <= held and (chunk := next(self._chunks, b"")):
             parts.append(chunk)
@@ -92,14 +150,14 @@ class EventStream:
             if text.startswith(b"["):
                 self._buffer = text[1:]
                 return
-            if text[:1] not in b"{" or b"\0" in text[:2]:
-                raise NotATrace(self.file.path, "it is not JSON in UTF-8")
             if key := _EVENTS_KEY.search(text):
                 self.before, self._buffer = text[: key.end()], text[key.end() :]
                 return
             if len(self._buffer) > MAX_VALUE_BYTES:
                 break
-        raise NotATrace(self.file.path, 'it has no "traceEvents"' if self._buffer else "it is empty")
+        raise not_a_trace(
+            self.file.path, 'it has no "traceEvents"' if self._buffer else "it is empty", self._reader
+        )
 
     def _take_quickly(self) -> list[Event]:
         """Cut where an event seems to end. The text decodes only if one really does."""
@@ -146,7 +204,7 @@ class EventStream:
                 return None
             end = limit
         if not self._keep(event := self._buffer[start:end], events):
-            if (bare := without_arguments(event)) and self._keep(bare, events, repaired=True):
+            if (bare := _without_arguments(event)) and self._keep(bare, events, repaired=True):
                 return end
             self._drop(start, end, events)
         rest = _skip(self._buffer, end)
@@ -180,10 +238,11 @@ class EventStream:
     def _drop(self, start: int, end: int, events: list[Event]) -> None:
         self._junk_in_a_row += 1
         if self._junk_in_a_row > _JUNK_VALUES and not (self.count or events):
-            raise NotATrace(self.file.path, "it holds no whole trace event")
+            raise not_a_trace(self.file.path, "it holds no whole trace event", self._reader)
         if self._junk_in_a_row > MAX_JUNK:
             raise TooLarge(
-                f"{self.file.path} has over {MAX_JUNK:,} values in a row that are not events: export it again"
+                f"{self.file.path} has over {MAX_JUNK:,} values in a row that are not events",
+                "export it again",
             )
         if self._buffer[start:end] != b"{}":  # some writers end the array with one
             self.dropped += 1
@@ -199,3 +258,27 @@ def _ran_out(error: Exception) -> bool:
     if not isinstance(error, json.JSONDecodeError):
         return False
     return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 16
+
+
+def repair(damaged: bytes) -> str:
+    """Mend the invalid JSON that Kineto is known to write."""
+    text = _NOT_FINITE.sub("null", _VALUE.sub(_valid_value, damaged.decode(errors="replace")))
+    return _CONTROL.sub(" ", _BACKSLASH.sub(lambda match: match[1] or r"\\", text))
+
+
+def _without_arguments(event: bytes) -> bytes | None:
+    """The last resort, for an event whose arguments come last and are beyond repair."""
+    found = _LAST_ARGS.search(event)
+    whole = event.endswith(b"}") and event[:-1].rstrip().endswith(b"}")
+    return event[: found.start()] + b"}" if found and whole else None
+
+
+def _valid_value(match: re.Match[str]) -> str:
+    text = match["text"]
+    if text is None:
+        return ":null"
+    try:
+        json.loads(f'"{text}"')
+    except ValueError:
+        return f":{json.dumps(text)}"
+    return f':"{text}"'

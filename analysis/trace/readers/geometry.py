@@ -1,10 +1,9 @@
-"""What a kernel's launch geometry says about the SMs that it can fill."""
+"""Estimate from a kernel's launch geometry how much of the GPU it can fill."""
 
 import numpy as np
 
-from .host import values
-from .model import Column, Trace
-from .readers.metadata import Properties
+from ..host import values_at
+from ..model import Column, GpuProperties, Trace
 
 # By compute capability
 _BLOCKS_PER_SM = {
@@ -29,18 +28,21 @@ _SHARED_KIB = {
 }
 
 
-def block_counts(trace: Trace, gpu: Properties, rows: dict[str, Column]) -> Column:
+def block_counts(trace: Trace, gpu: GpuProperties, rows: dict[str, Column]) -> Column:
+    """Count each launch's blocks, or give NaN where the trace cannot tell."""
     blocks = np.where(rows["blocks"] > 0, rows["blocks"].astype(float), np.nan)
     threads = np.where(rows["threads"] > 0, rows["threads"], np.nan)
     # This call's grid counts threads. So on AMD, a grid whose launch is unknown could mean either.
-    call = values(trace.host.name, rows["launch"], -1)
-    in_threads = values(trace.named("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel"), call, False)
+    call = values_at(trace.host.name, rows["launch"], -1)
+    in_threads = values_at(
+        trace.name_contains("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel"), call, False
+    )
     blocks = np.where(in_threads, np.ceil(blocks / threads), blocks)
     return np.where(call < 0, np.nan, blocks) if gpu.warp_size == 64 else blocks
 
 
 def implied_sms(rows: dict[str, Column]) -> float:
-    """For a trace without device properties: Kineto's per-SM figures give the count away."""
+    """Infer the number of SMs from Kineto's per-SM figures, for a trace without device properties."""
     with np.errstate(all="ignore"):
         by_warps = rows["blocks"] * rows["threads"] / 32 / rows["warps_per_sm"]
         counts = np.where(rows["blocks_per_sm"] > 0, rows["blocks"] / rows["blocks_per_sm"], by_warps)
@@ -48,8 +50,10 @@ def implied_sms(rows: dict[str, Column]) -> float:
     return max(1, round(float(counts[len(counts) // 2]))) if len(counts) else np.nan
 
 
-def occupancy(gpu: Properties, blocks: Column, threads: Column, registers: Column, shared: Column) -> Column:
-    """The most warps that each launch can keep on the GPU, as a share of its warp slots."""
+def occupancy(
+    gpu: GpuProperties, blocks: Column, threads: Column, registers: Column, shared: Column
+) -> Column:
+    """Return the most warps that each launch can keep on the GPU, as a share of its warp slots."""
     capability = (gpu.compute_major, gpu.compute_minor)
     thread_slots = gpu.max_threads_per_multiprocessor
     register_file = gpu.regs_per_multiprocessor or gpu.regs_per_block
