@@ -111,7 +111,7 @@ class Meter:
             self.ignored += 1
 
     def take(self) -> dict[str, Any] | None:
-        """The counts since the last call, as core/wire/cache.py's `TableReport`."""
+        """Return and reset the counts since the last call, as core/wire/cache.py's `TableReport`."""
         now = monotonic()
         with _lock:
             if now - self._asked_at > STALE_S:
@@ -173,7 +173,7 @@ def table(
     tbe_id: int | None = None,
     curve: Any = None,
 ) -> Meter:
-    """This process's meter of that name. `tables` lists the tables of a cache that combines several.
+    """Return this process's meter of that name. `tables` lists the tables of a cache that combines several.
 
     `row_bytes` and the first tier's `capacity_rows` put sizes on `curve`, which is a `reuse.ReuseSampler`.
     """
@@ -204,6 +204,7 @@ def _short(name: object) -> str:
 
 
 def meters() -> list[Meter]:
+    """List this process's meters."""
     with _lock:
         return list(_meters.values())
 
@@ -221,7 +222,7 @@ def _start_reporting() -> None:
 
 
 def next_message() -> wire.Message | None:
-    """Tables that do not fit keep their counts, and go first next time."""
+    """Build the next report for the daemon. Tables that do not fit keep their counts, and go first next time."""
     reports, size = [], 0
     for meter in meters():
         if size > wire.MAX_MESSAGE_BYTES // 2:

@@ -1,4 +1,4 @@
-"""This process's hit rates as TensorBoard scalars, under FBGEMM's names. Uses the job's own tensorboard."""
+"""Write this process's hit rates as TensorBoard scalars, under FBGEMM's names. Uses the job's tensorboard."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _RATES = {"l1": "ssd_tbe.prefetch.{}l1_hit_rate_pct", "dram": "dram_kv.{}hit_rat
 
 
 class Scalars:
-    """Writes from a thread of its own, so a slow disk never holds up training. No call raises."""
+    """Writes hit rates from a thread of its own, so a slow disk never holds up training. No call raises."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         rank = os.environ.get("RANK")

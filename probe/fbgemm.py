@@ -1,4 +1,4 @@
-"""Cache counters from FBGEMM's table-batched embedding modules (TBEs). Uses the job's own FBGEMM.
+"""Collect cache counters from FBGEMM's table-batched embedding modules (TBEs). Uses the job's own FBGEMM.
 
 In TorchRec: `EmbeddingBagCollectionSharder(fused_params=fused_params())`.
 """
@@ -42,7 +42,7 @@ _scalars = functools.cache(Scalars)
 
 
 def fused_params(interval: int = 100, tensorboard: str | None = None) -> dict[str, Any]:
-    """Arguments for a TBE, or for a TorchRec sharder's `fused_params`, that turn reporting on."""
+    """Return the arguments that turn reporting on, for a TBE or for a TorchRec sharder's `fused_params`."""
     return {"stats_reporter_config": ReporterConfig(interval, tensorboard), "gather_uvm_cache_stats": True}
 
 
@@ -63,7 +63,7 @@ class ReporterConfig(TBEStatsReporterConfig):
 
 
 class Reporter(TBEStatsReporter):
-    """One TBE's events, as counts. It holds plain data only, since models get copied and pickled."""
+    """Turns one TBE's events into counts. It holds plain data only, since models get copied and pickled."""
 
     def __init__(self, interval: int, tensorboard: str | None, tables: list[str]) -> None:
         self.report_interval = interval  # SSD TBEs read this
@@ -91,7 +91,7 @@ class Reporter(TBEStatsReporter):
         *_: Any,
         **__: Any,
     ) -> None:
-        """Each is one step's time or a mean a step, so it stands for every step of the interval."""
+        """Add a stage's time. Each is one step's or a mean a step, so it stands for every step of the interval."""
         try:
             if stage := _STAGES.get(event_name):
                 steps = self.report_interval

@@ -83,7 +83,10 @@ def _before_forward(module: torch.nn.Module, arguments: tuple[Any, ...], keyword
 
 
 class _Tbe:
-    """The training thread only starts copies to the host. A worker, which never calls CUDA, does the rest."""
+    """Samples the keys of one TBE.
+
+    The training thread only starts copies to the host. A worker, which never calls CUDA, does the rest.
+    """
 
     def __init__(self, module: Any) -> None:
         self._table_of_feature = list(module.feature_table_map)

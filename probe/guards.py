@@ -20,6 +20,8 @@ class Refusal(Exception):
 
 
 class Guards:
+    """Wraps the job's profilers, graph captures and forks, so that each first ends any trace of ours."""
+
     def __init__(self, torch: Any) -> None:
         self.torch = torch
         self.importer = _thread.get_ident()
@@ -57,23 +59,27 @@ class Guards:
     def claim(self, key: int, activity: str) -> None:
         """End our trace, if there is one, and allow no other until `key` is released."""
         self._claims[key] = self.interruption = activity
-        self.nudge()
+        self.wake_recorder()
         if self._recording.acquire(timeout=YIELD_WAIT_S):
             self._recording.release()
 
-    def nudge(self) -> None:
+    def wake_recorder(self) -> None:
+        """End the recording thread's sleep, so that it looks at once whether to stop."""
         with suppress(RuntimeError):
             self.wake.release()
 
     def teardown_hazard(self) -> str:
-        """Why CUPTI cannot be detached from this job after a trace, if it cannot."""
+        """Say why CUPTI cannot be detached from this job after a trace, or return "" if it can."""
         version = tuple(int(part) for part in (self.torch.version.cuda or "0.0").split(".")[:2])
         if self.uses_graphs and self.torch.version.cuda and version < (12, 6):
             return f"the job uses CUDA graphs on CUDA {self.torch.version.cuda}, before 12.6"
         return "the job sets TEARDOWN_CUPTI=0" if os.environ.get("TEARDOWN_CUPTI") == "0" else ""
 
     def ask_teardown(self, wanted: bool) -> None:
-        """Kineto reads this in C, some time after a trace. The job's `os.environ` never shows it."""
+        """Tell Kineto whether to detach CUPTI.
+
+        Kineto reads this in C, some time after a trace. The job's `os.environ` never shows it.
+        """
         if wanted:
             os.putenv("TEARDOWN_CUPTI", "1")
         elif self._asked_teardown and "TEARDOWN_CUPTI" in os.environ:

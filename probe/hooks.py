@@ -1,4 +1,4 @@
-"""What the probe watches only while it records: optimizer steps, NVTX ranges and open annotations."""
+"""Watch optimizer steps, NVTX ranges and open annotations, only while a trace is recorded."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _hide_from_compiler(*functions: Any) -> None:
 
 
 def has_optimizer(torch: Any) -> bool:
-    """torch marks a class's `step` when the first instance is made."""
+    """Say whether the job has made an optimizer. torch marks a class's `step` when the first is made."""
 
     def used(kind: Any) -> bool:
         return getattr(kind.step, "hooked", False) or any(map(used, kind.__subclasses__()))
@@ -40,7 +40,7 @@ def has_optimizer(torch: Any) -> bool:
 
 
 class StepClock:
-    """When each step of one optimizer ended. A job with several optimizers steps each once a round."""
+    """Notes when each step of one optimizer ends. A job with several optimizers steps each once a round."""
 
     def __init__(self, wanted: int | None, on_enough: Callable[[], None]) -> None:
         self.ends_ns: list[int] = []

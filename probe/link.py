@@ -1,4 +1,4 @@
-"""A job's one background thread, which keeps a connection to the daemon."""
+"""Keep a job connected to the daemon, from one background thread."""
 
 from __future__ import annotations
 
@@ -34,13 +34,14 @@ def report_regularly(reporter: Callable[[], wire.Message | None]) -> None:
 
 
 def shared_link() -> Link:
-    """One link a process, even if the probe is loaded both from the daemon's folder and from a package."""
+    """Return the process's one link, even if the probe is loaded from both the daemon's folder and a package."""
     if "_warpwatch_link" not in sys.__dict__:
         sys.__dict__["_warpwatch_link"] = Link()
     return sys.__dict__["_warpwatch_link"]
 
 
 def socket_paths() -> list[str]:
+    """List where the daemon's socket may be, in the order to try."""
     if named := os.environ.get("WARPWATCH_SOCKET"):
         return [os.path.abspath(os.path.expanduser(named))]
     if os.path.basename(_HERE).startswith(PUBLISHED_PREFIX):
@@ -56,12 +57,17 @@ def socket_paths() -> list[str]:
 
 
 def is_trusted(uid: int) -> bool:
-    """Root, this user, or the service user, who is known by the folders it owns even in a container."""
+    """Say whether a daemon that runs as this user may be talked to.
+
+    Root, this user, or the service user, who is known by the folders it owns even in a container.
+    """
     folders = [folder for folder in (_HERE, wire.SYSTEM_FOLDER) if os.path.isdir(folder)]
     return uid in (0, os.geteuid(), *(os.stat(folder).st_uid for folder in folders))
 
 
 class Link:
+    """The thread that greets the daemon, sends it reports and takes its trace requests. It redials for ever."""
+
     def __init__(self) -> None:
         self.tracer: Any = None  # set once the job has imported torch
         self._paths = socket_paths()
@@ -78,6 +84,7 @@ class Link:
         self._finished = False
 
     def start(self) -> None:
+        """Start the thread, unless it runs already."""
         if not self._running.acquire(blocking=False):
             return
         self._follow_multiprocessing()
@@ -86,6 +93,7 @@ class Link:
             _thread.start_new_thread(self._run, ())
 
     def dial(self) -> socket.socket:
+        """Open a new connection to a trusted daemon, or raise `ConnectionError`."""
         for path in self._paths:
             with suppress(OSError):
                 connection = wire.connect(path, TICK_S)

@@ -27,7 +27,10 @@ _FILES = {
 
 
 class MemoryWatch:
-    """The profiler does not say how much it holds, so a gradual, lasting rise in memory stands for that."""
+    """Tells when a trace has taken too much memory.
+
+    The profiler does not say how much it holds, so a gradual, lasting rise in memory stands for that.
+    """
 
     def __init__(self) -> None:
         free = min(headrooms())
@@ -41,10 +44,11 @@ class MemoryWatch:
         self._growth: deque[int] = deque([0], maxlen=LOOKS_TO_AGREE)
 
     def restart(self) -> None:
-        """Starting the profiler loads code and buffers that do not grow."""
+        """Measure growth from now, since starting the profiler loads code and buffers that do not grow."""
         self._last = self._lowest = _private_bytes()
 
     def excess(self) -> str:
+        """Say why the trace must end, or return "" while it is within its limit."""
         now = _private_bytes()
         step, self._last = now - self._last, now
         self._lowest = min(self._lowest, now)
@@ -58,7 +62,7 @@ class MemoryWatch:
 
 
 def headrooms() -> Iterator[int]:
-    """Bytes left on the machine, and under each cgroup limit."""
+    """Yield the bytes left on the machine, and under each cgroup limit."""
     yield _figures("/proc/meminfo").get("MemAvailable:", 1 << 40) << 10
     for line in _text("/proc/self/cgroup").splitlines():
         _, controller, path = line.split(":", 2)
@@ -73,8 +77,8 @@ def headrooms() -> Iterator[int]:
                 yield left + stat.get(cached, 0) - stat.get("shmem", 0)
 
 
-def give_back() -> None:
-    """glibc would keep the export's freed memory for as long as the job runs."""
+def trim_heap() -> None:
+    """Return freed memory to the system. glibc would keep the export's for as long as the job runs."""
     ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -62,7 +62,7 @@ def _is_busy(thread: int) -> bool:
 
 
 def unfinished_threads(trace: IO[bytes]) -> set[int]:
-    """The threads that were in an operator when Kineto's file ends."""
+    """Find the threads that are still in an operator where Kineto's file ends."""
     threads, at = set(), 0
     with mmap.mmap(trace.fileno(), 0, access=mmap.ACCESS_READ) as text:
         while (at := text.find(_UNFINISHED, at + 1)) > 0:
@@ -73,8 +73,8 @@ def unfinished_threads(trace: IO[bytes]) -> set[int]:
     return threads
 
 
-class Returns:
-    """Made once collection is off. Notes where each thread is, to tell later whether it has left there."""
+class ThreadPositions:
+    """Notes where each thread is once collection is off, to tell later whether it has left there."""
 
     def __init__(self) -> None:
         self._busy = _let_threads_run()
@@ -94,14 +94,15 @@ class Returns:
                 continue
             self._by_thread[native_ids.get(ident)] = check
 
-    def of(self, threads: set[int]) -> list[Check]:
+    def checks_for(self, threads: set[int]) -> list[Check]:
+        """Return checks that all pass once these threads have left their operators."""
         # A thread of torch's own, such as autograd's for a GPU, works for one that waits in a gateway.
         others = self._gateways if threads - self._by_thread.keys() else []
         return [check for thread, check in self._by_thread.items() if thread in threads] + others
 
-    def likely(self) -> list[Check]:
-        """For when no file says which threads were in an operator."""
-        return self.of(self._busy) + self._gateways
+    def likely_checks(self) -> list[Check]:
+        """Return checks for the threads that were probably in an operator, for when no file says which."""
+        return self.checks_for(self._busy) + self._gateways
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

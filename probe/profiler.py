@@ -25,7 +25,7 @@ _REGISTERED_THREAD_AT = 24  # in LibkinetoApi, as torch's include/kineto/libkine
 
 
 class Profiler:
-    """Start and stop it on one thread. `importer` is the thread that imported torch."""
+    """torch's profiler, to be started and stopped on one thread. `importer` is the thread that imported torch."""
 
     def __init__(self, torch: Any, importer: int, *, gpu: bool, shapes: bool, stacks: bool) -> None:
         self._autograd, self._importer = torch.autograd, importer
@@ -51,7 +51,7 @@ class Profiler:
             self._profile._start_trace()
 
     def stop_collecting(self) -> None:
-        """torch frees the recording while other threads may be adding to it, so turn them away first."""
+        """Stop other threads from adding to the recording, since torch frees it while they may be doing so."""
         with suppress(Exception):
             if not self._has(_STATE, _REMOVE_CALLBACK):
                 self._autograd._toggle_collection_dynamic(False, {self._autograd.ProfilerActivity.CPU})

@@ -1,4 +1,4 @@
-"""What a trace waits for before it begins."""
+"""Hold a trace back until it is safe and useful to begin."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ LOOK_EVERY_S = 0.01
 
 
 class Readiness:
+    """What a job's next trace must wait for."""
+
     def __init__(self) -> None:
         self.exiting = threading.Event()  # ends every wait, so that none holds up the job
-        self.outliving: list[Callable[[], bool]] = []  # whether each operator of an earlier trace is over
+        self.unfinished_operators: list[Callable[[], bool]] = []  # each says whether its operator is over
         self._attached = time.monotonic()
 
     def wait(self, start_at: float) -> None:
+        """Wait for the job's imports, for the last trace's operators, and then for the Unix time `start_at`."""
         self._await_imports()
         self._await_operators()
         self._sleep(min(start_at - time.time(), MAX_START_DELAY_S))
@@ -40,9 +43,9 @@ class Readiness:
     def _await_operators(self) -> None:
         """operators.py says why."""
         deadline = time.monotonic() + RETURN_WAIT_S
-        while self.outliving:
-            if self.outliving[-1]():
-                self.outliving.pop()
+        while self.unfinished_operators:
+            if self.unfinished_operators[-1]():
+                self.unfinished_operators.pop()
             elif time.monotonic() < deadline:
                 self._sleep(LOOK_EVERY_S)
             else:

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from . import hooks, operators, wire
 from .guards import GRAPH_CAPTURE, OWN_PROFILER, Guards, Refusal
-from .memory import MemoryWatch, give_back
+from .memory import MemoryWatch, trim_heap
 from .profiler import Profiler
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
@@ -22,6 +22,8 @@ POLL_S = 0.05
 
 
 class Recording:
+    """Carries out one order from the daemon. Raises `Refusal` if the job cannot be traced as it asks."""
+
     def __init__(self, guards: Guards, order: wire.Message) -> None:
         self._guards, self._torch, self._order = guards, guards.torch, order
         self._on_gpu = self._torch.cuda.is_initialized()
@@ -31,11 +33,11 @@ class Recording:
         if not (self._steps or order.get("duration_s")) and hooks.has_optimizer(self._torch):
             self._steps = DEFAULT_STEPS
         self._limit_s = order["max_s"] if self._steps else order.get("duration_s") or DEFAULT_S
-        self._clock = hooks.StepClock(self._steps, guards.nudge)
+        self._clock = hooks.StepClock(self._steps, guards.wake_recorder)
         self._nvtx = hooks.NvtxMirror(self._torch.cuda.nvtx._nvtx)
         self._memory = MemoryWatch()
         self._notes: list[str] = []
-        self.outliving: list[operators.Check] = []
+        self.unfinished_operators: list[operators.Check] = []
         self._start_ns = self._end_ns = 0
         self._profiler = Profiler(
             self._torch,
@@ -50,11 +52,11 @@ class Recording:
             )
 
     def run(self, on_stopping: Callable[[], None]) -> IO[bytes]:
-        """Returns Kineto's file, already unlinked. Call `free` afterwards, even if this fails."""
+        """Record, and return Kineto's file, already unlinked. Call `free` afterwards, even if this fails."""
         self._check_teardown()
         scratch = _scratch_folder()
-        returns = self._record(on_stopping)
-        self.outliving[:] = returns.likely()
+        positions = self._record(on_stopping)
+        self.unfinished_operators[:] = positions.likely_checks()
         try:
             with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
                 self._profiler.export(f"{folder}/trace.json")
@@ -62,14 +64,15 @@ class Recording:
         except OSError:
             raise Refusal(f"torch could not write the trace in {scratch}", "make room there") from None
         if self._profiler.marks_unfinished:
-            self.outliving[:] = returns.of(operators.unfinished_threads(trace))
+            self.unfinished_operators[:] = positions.checks_for(operators.unfinished_threads(trace))
         return trace
 
     def free(self) -> None:
+        """Release the memory that recording and exporting took."""
         self._profiler.free()
-        give_back()
+        trim_heap()
 
-    def _record(self, on_stopping: Callable[[], None]) -> operators.Returns:
+    def _record(self, on_stopping: Callable[[], None]) -> operators.ThreadPositions:
         self._profiler.start()
         try:
             self._describe_rank()
@@ -80,10 +83,11 @@ class Recording:
                 self._wait()
             on_stopping()
         finally:
-            returns = self._stop()
-        return returns
+            positions = self._stop()
+        return positions
 
     def summary(self) -> wire.Message:
+        """Describe the recorded window, steps and GPUs for the daemon."""
         cuda = self._torch.cuda
         devices = map(cuda.get_device_properties, range(cuda.device_count() if self._on_gpu else 0))
         return {
@@ -96,10 +100,10 @@ class Recording:
         }
 
     def annotations(self) -> list[list[Any]]:
-        """Steps and NVTX ranges as (name, thread, start, end), for the daemon to add to the timeline."""
+        """List steps and NVTX ranges as (name, thread, start, end), for the daemon to add to the timeline."""
         ends = self._clock.ends_ns
         steps = [
-            [f"ProfilerStep#{n}", self._clock.thread, *span] for n, span in enumerate(zip(ends, ends[1:]))
+            [f"ProfilerStep#{n}", self._clock.thread, *times] for n, times in enumerate(zip(ends, ends[1:]))
         ]
         ranges = [
             [name, thread, start, end or max(start, self._end_ns)]
@@ -150,14 +154,14 @@ class Recording:
         if seconds and not self._guards.interruption:
             time.sleep(seconds)
 
-    def _stop(self) -> operators.Returns:
+    def _stop(self) -> operators.ThreadPositions:
         if self._on_gpu:
             # Teardown is asynchronous, and would land in the middle of the job's own profile or capture.
             in_the_way = self._guards.interruption in (OWN_PROFILER, GRAPH_CAPTURE)
             self._guards.ask_teardown(not (in_the_way or self._guards.teardown_hazard()))
         self._profiler.stop_collecting()
         try:
-            return operators.Returns()
+            return operators.ThreadPositions()
         finally:
             self._profiler.stop()
 

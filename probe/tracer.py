@@ -26,6 +26,7 @@ EXIT_WAIT_S = 3.0
 
 
 def attach(torch: Any) -> None:
+    """Make this process traceable, if it is not already."""
     link = shared_link()
     if link.tracer is None:
         link.tracer = Tracer(torch)
@@ -34,6 +35,8 @@ def attach(torch: Any) -> None:
 
 
 class Tracer:
+    """Takes this process's traces, one at a time."""
+
     def __init__(self, torch: Any) -> None:
         self._guards, self._readiness = Guards(torch), Readiness()
         self._connection: socket.socket | None = None
@@ -41,11 +44,12 @@ class Tracer:
         os.register_at_fork(after_in_child=self._after_fork)
 
     def greeting(self) -> wire.Message | None:
-        """`None` in a data-loader worker, which is never a target."""
+        """Return the message that offers this process for tracing, or `None` in a data-loader worker."""
         worker = sys.modules.get("torch.utils.data._utils.worker")
         return None if getattr(worker, "_worker_info", None) else {"type": "hello"}
 
     def capture(self, connection: socket.socket, capture_id: str) -> None:
+        """Fetch a capture's order, record it, and send the trace or the reason for refusing."""
         with self._busy, connection, suppress(OSError):
             self._connection = connection
             connection.settimeout(SEND_TIMEOUT_S)
@@ -64,7 +68,7 @@ class Tracer:
                 wire.send(connection, {"type": "refused", "reason": reason, "remedy": "trace again"})
 
     def finish(self) -> None:
-        """Exiting while recording means SIGSEGV, so stop first, and give the trace a moment to leave."""
+        """Stop any trace at exit, and give it a moment to leave. Exiting while recording means SIGSEGV."""
         self._readiness.exiting.set()
         self._guards.claim(0, "the job exited")
         self._busy.acquire(timeout=EXIT_WAIT_S)
@@ -80,7 +84,7 @@ class Tracer:
                 from .recording import Recording  # most jobs are never traced
 
                 recording = Recording(self._guards, order)
-                self._readiness.outliving = recording.outliving
+                self._readiness.unfinished_operators = recording.unfinished_operators
                 afterwards.callback(recording.free)
                 trace = afterwards.enter_context(recording.run(say_stopping))
                 summary = recording.summary()

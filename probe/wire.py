@@ -21,6 +21,7 @@ Message = dict[str, Any]
 
 
 def encode(message: Message) -> bytes:
+    """Turn a message into its line. Raises `ValueError` if that is too long."""
     line = json.dumps({**message, "v": VERSION}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
     if len(line) > MAX_MESSAGE_BYTES:
         raise ValueError(f"a message may have {MAX_MESSAGE_BYTES} bytes")
@@ -28,6 +29,7 @@ def encode(message: Message) -> bytes:
 
 
 def send(connection: socket.socket, message: Message) -> None:
+    """Send one message, with no SIGPIPE if the other end has gone."""
     connection.sendall(encode(message), socket.MSG_NOSIGNAL)
 
 
@@ -45,6 +47,7 @@ def receive(connection: socket.socket) -> Message:
 
 
 def decode(line: bytes) -> Message:
+    """Turn a line into its message. Raises `ValueError` if it is not a JSON object."""
     try:
         message = json.loads(line)
     except RecursionError:
@@ -56,7 +59,7 @@ def decode(line: bytes) -> Message:
 
 @contextmanager
 def short_address(path: str) -> Iterator[str]:
-    """A name for the socket that fits in the kernel's 108 bytes, however deep its folder is."""
+    """Give the socket a name that fits in the kernel's 108 bytes, however deep its folder is."""
     folder = os.open(os.path.dirname(path) or ".", os.O_PATH)
     try:
         yield path if len(os.fsencode(path)) < 100 else f"/proc/self/fd/{folder}/{os.path.basename(path)}"
@@ -65,6 +68,7 @@ def short_address(path: str) -> Iterator[str]:
 
 
 def connect(path: str, timeout: float) -> socket.socket:
+    """Connect to the Unix socket at `path`."""
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(timeout)
@@ -77,6 +81,6 @@ def connect(path: str, timeout: float) -> socket.socket:
 
 
 def credentials(connection: socket.socket) -> tuple[int, int]:
-    """The other end's pid and uid, as the kernel vouches for them in our own namespaces."""
+    """Return the other end's pid and uid, as the kernel vouches for them in our own namespaces."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid

@@ -1,4 +1,4 @@
-"""HPS's `ps.json`. Numbers and booleans may be quoted, and keys that have no use here are skipped."""
+"""Read HPS's `ps.json`. Numbers and booleans may be quoted, and keys that have no use here are skipped."""
 
 import json
 from pathlib import Path
@@ -37,6 +37,8 @@ class PersistentDb(Struct):
 
 
 class Model(Struct, kw_only=True):
+    """One entry of `models`: its tables, and how they are cached."""
+
     model: str = ""
     sparse_files: Annotated[list[str], Some]
     deployed_device_list: Annotated[list[Annotated[int, Meta(ge=0)]], Some]
@@ -68,6 +70,8 @@ class Model(Struct, kw_only=True):
 
 
 class Config(Struct, kw_only=True):
+    """A whole `ps.json`."""
+
     supportlonglong: bool
     models: Annotated[list[Model], Some]
     volatile_db: VolatileDb = field(default_factory=lambda: VolatileDb("parallel_hash_map"))
@@ -76,25 +80,26 @@ class Config(Struct, kw_only=True):
 
 
 def load_config(path: Path) -> Config:
+    """Read and check a `ps.json`."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"cannot read {path} ({error.strerror}): give the path of a ps.json") from error
+        raise BadInput(f"cannot read {path} ({error.strerror})", "give the path of a ps.json") from error
     if len(content) > MAX_BYTES:
-        raise TooLarge(f"{path} is over {MAX_BYTES >> 20} MiB: give the ps.json, not a model file")
+        raise TooLarge(f"{path} is over {MAX_BYTES >> 20} MiB", "give the ps.json, not a model file")
     try:
         document = _fold_case(json.loads(content))
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid JSON: {error}") from error
+        raise BadInput(f"{path} is not valid JSON ({error})", "correct its syntax") from error
     try:
         config = msgspec.convert(document, Config, strict=False)
     except msgspec.ValidationError as error:
         missing = ", ".join(_missing_keys(document))
         cause = f"add {missing}, which HPS requires too" if missing else str(error).replace("$.", "")
-        raise BadInput(f"{path}: {cause} (docs/cache-profiler.md lists the keys)") from error
+        raise BadInput(cause, "docs/cache-profiler.md lists the keys").at(path) from error
     if fault := _fault(config):
-        raise BadInput(f"{path}: {fault}")
+        raise fault.at(path)
     return config
 
 
@@ -133,11 +138,11 @@ _ALIASES = {
 }
 
 
-def _fault(config: Config) -> str:
+def _fault(config: Config) -> BadInput | None:
     if not config.supportlonglong:
-        return "`supportlonglong` is false, but keys are read as 64 bits: set it to true"
+        return BadInput("`supportlonglong` is false, but keys are read as 64 bits", "set it to true")
     if config.fuse_embedding_table:
-        return "`fuse_embedding_table` is true, but each table has its own cache: set it to false"
+        return BadInput("`fuse_embedding_table` is true, but each table has its own cache", "set it to false")
     for number, model in enumerate(config.models):
         lists = {
             "embedding_vecsize_per_table": model.embedding_vecsize_per_table,
@@ -147,9 +152,17 @@ def _fault(config: Config) -> str:
         for key, values in lists.items():
             if len(values) != len(model.sparse_files):
                 count = len(model.sparse_files)
-                return f"`models[{number}].{key}` must have one entry for each of the {count} `sparse_files`"
+                return BadInput(
+                    f"`models[{number}].{key}` must have one entry for each of the {count} `sparse_files`",
+                    "add or remove entries",
+                )
         if len(set(model.names)) < len(model.names):
-            return f"`models[{number}].embedding_table_names` repeats a name: give each table its own"
+            return BadInput(
+                f"`models[{number}].embedding_table_names` repeats a name", "give each table its own"
+            )
         if model.mode == "dynamic" and config.volatile_db.type == config.persistent_db.type == "disabled":
-            return "`volatile_db` and `persistent_db` are both disabled, so misses have no source: give one a `type`"
-    return ""
+            return BadInput(
+                "`volatile_db` and `persistent_db` are both disabled, so misses have no source",
+                "give one a `type`",
+            )
+    return None

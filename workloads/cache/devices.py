@@ -1,4 +1,4 @@
-"""Choosing a device, and waiting for it."""
+"""Choose a device, wait for it, and check that the host has enough memory."""
 
 import os
 
@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 
 
 def pick_device(name: torch.device | str = "auto") -> torch.device:
-    """The default is the GPU if there is one. The CPU is always the object `CPU`."""
+    """Return the named device, by default the GPU if there is one. The CPU is always the object `CPU`."""
     text = str(name).strip().lower()
     if text == "auto":
         text = "cuda" if torch.cuda.is_available() else "cpu"
@@ -19,22 +19,24 @@ def pick_device(name: torch.device | str = "auto") -> torch.device:
     if kind == "cpu":
         return CPU
     if kind != "cuda" or (number and not number.isdecimal()):
-        raise BadInput(f"{str(name)!r} is not a device: use auto, cpu, cuda or cuda:N")
+        raise BadInput(f"{str(name)!r} is not a device", "use auto, cpu, cuda or cuda:N")
     if int(number or 0) >= torch.cuda.device_count():
         raise Unavailable(
-            f"torch sees {torch.cuda.device_count()} GPUs, so there is no {text}: try --device cpu"
+            f"torch sees {torch.cuda.device_count()} GPUs, so there is no {text}", "try --device cpu"
         )
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
 def wait_for(device: torch.device) -> None:
+    """Wait until the device's current stream has finished its work."""
     if device is not CPU:
         torch.cuda.current_stream(device).synchronize()
 
 
 def require_memory(needed: int, remedy: str) -> None:
+    """Raise `TooLarge` with this remedy if the host has fewer bytes of memory than are needed."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > installed:
         raise TooLarge(
-            f"this needs about {size(needed)} of memory and the host has {size(installed)}: {remedy}"
+            f"this needs about {size(needed)} of memory and the host has {size(installed)}", remedy
         )

@@ -14,9 +14,9 @@ from ...probe import cache as telemetry
 from ...probe.reuse import ReuseSampler
 from .devices import CPU, pick_device
 from .index import index_for
-from .lru import Probe
+from .lru import Placement
 from .table import Table, as_keys
-from .tiers import CHUNK_ROWS, Lap, Level, Store, Tier, no_lap
+from .tiers import CHUNK_ROWS, Lap, Level, Tier, WholeTable, no_lap
 
 Mode = Literal["dynamic", "static", "uvm"]
 MAX_PENDING_INSERTS = 16
@@ -51,9 +51,11 @@ class EmbeddingCache:
         curve: bool = False,
     ) -> None:
         if mode not in ("dynamic", "static", "uvm"):
-            raise BadInput(f"{mode!r} is not a cache mode: use dynamic, static or uvm")
+            raise BadInput(f"{mode!r} is not a cache mode", "use dynamic, static or uvm")
         if not all(isinstance(rows, int | np.integer) and rows >= 0 for rows in (l1_rows or 0, dram_rows)):
-            raise BadInput("l1_rows and dram_rows are whole numbers of rows, and cannot be negative")
+            raise BadInput(
+                "l1_rows and dram_rows are whole numbers of rows, and cannot be negative", "give 0 or more"
+            )
         l1_rows = table.rows if mode == "static" else -(-table.rows // 5) if l1_rows is None else l1_rows
         self.table, self.mode, self.device = table, mode, pick_device(device)
         self.l1_rows = int(min(l1_rows, table.rows))
@@ -65,7 +67,7 @@ class EmbeddingCache:
             table.name, row_bytes=4 * table.width, capacity_rows=self.l1_rows, curve=self.curve
         )
         self._index = index_for(table.keys, table.rows)
-        below: Level = Store(table, self._meter)
+        below: Level = WholeTable(table, self._meter)
         self._levels: list[Level] = [below]
         if dram_rows and table.mapping is not None:
             below = Tier("dram", table, int(min(dram_rows, table.rows)), below, admits=promote)
@@ -90,13 +92,14 @@ class EmbeddingCache:
                 mapping.madvise(mmap.MADV_RANDOM)  # read-ahead would fetch dozens of pages for each row
 
     def lookup(self, keys: Any, out: torch.Tensor | None = None) -> torch.Tensor:
-        """One row a key, on the device, shaped as `keys` plus the width. Keys on the host are fastest."""
+        """Return one row a key, on the device, shaped as `keys` plus the width. Keys on the host are fastest."""
         keys = _on_host(keys)
         shape = *keys.shape, self.table.width
         if out is not None and (out.shape, out.dtype, out.device) != (shape, torch.float32, self.device):
             raise BadInput(
                 f"`out` must be float32 of shape {shape} on {self.device}, "
-                f"not {out.dtype} of shape {tuple(out.shape)} on {out.device}"
+                f"not {out.dtype} of shape {tuple(out.shape)} on {out.device}",
+                "leave it out to get a new tensor",
             )
         if keys.ndim == 1:
             return self.query(keys, out).rows
@@ -105,7 +108,7 @@ class EmbeddingCache:
         return out.copy_(rows) if out is not None and flat is None else rows
 
     def query(self, keys: np.ndarray, out: torch.Tensor | None = None, lap: Lap = no_lap) -> Lookup:
-        """A lookup of flat int64 keys that gives the batch's hit rate too, and calls `lap` after each stage."""
+        """Look up flat int64 keys, give the batch's hit rate too, and call `lap` after each stage."""
         started = perf_counter()
         rows, known = self._index.find(keys) if len(keys) else (keys, None)
         if known is None:
@@ -118,37 +121,39 @@ class EmbeddingCache:
     def _serve(self, rows: np.ndarray, absent: int, out: torch.Tensor | None, lap: Lap) -> Lookup:
         l1 = self._l1
         with l1.lock:
-            probe = l1.probe(rows, lap)
-            hits = int(np.count_nonzero(probe.distinct)) - len(probe.missing)
-            misses = len(probe.missing) + absent
+            placement = l1.locate(rows, lap)
+            hits = int(np.count_nonzero(placement.distinct)) - len(placement.missing)
+            misses = len(placement.missing) + absent
             l1.count(hits, misses)
             hit_rate = hits / (hits + misses) if misses else 1.0
             if self.curve is not None:
-                self.curve.observe(torch.from_numpy(rows[probe.distinct]), distinct=True)
+                self.curve.observe(torch.from_numpy(rows[placement.distinct]), distinct=True)
             if (
                 self._threshold is not None
                 and hit_rate >= self._threshold
-                and self._insert_later(probe.missing)
+                and self._insert_later(placement.missing)
             ):
-                self._count_defaults(len(probe.missed_at))
+                self._count_defaults(len(placement.missed_at))
                 lap("default_fill")
-                out = l1.gather(probe.slots, out)
+                out = l1.gather(placement.slots, out)
             else:
-                out = self._insert_now(rows, probe, out, lap)
+                out = self._insert_now(rows, placement, out, lap)
             lap("gather")
         return Lookup(out, hit_rate)
 
-    def _insert_now(self, rows: np.ndarray, probe: Probe, out: torch.Tensor | None, lap: Lap) -> torch.Tensor:
-        l1, missing, values, held = self._l1, probe.missing, None, 0
+    def _insert_now(
+        self, rows: np.ndarray, placement: Placement, out: torch.Tensor | None, lap: Lap
+    ) -> torch.Tensor:
+        l1, missing, values, held = self._l1, placement.missing, None, 0
         if len(missing):
             started = perf_counter()
             lap("database_start")
             values = l1.below.read(missing, lap)
             lap("database")
-            held = l1.insert(probe, values) if l1.admits else 0
+            held = l1.insert(placement, values) if l1.admits else 0
             self._meter.time("miss", perf_counter() - started)
         lap("insert")
-        slots = l1.directory.merge(probe)
+        slots = l1.directory.merge(placement)
         lap("merge")
         out = l1.gather(slots, out)
         if values is not None and held < len(missing):
@@ -193,8 +198,8 @@ class EmbeddingCache:
         self.background_lap("database")
         with self._l1.lock, nullcontext() if stream is None else torch.cuda.stream(stream):
             if version == self._version:  # or else what was read may be stale
-                probe = self._l1.probe(rows)
-                self._l1.insert(probe, values[probe.last_at])
+                placement = self._l1.locate(rows)
+                self._l1.insert(placement, values[placement.last_at])
 
     def add(self, keys: Any, deltas: torch.Tensor, scale: float = 1.0) -> None:
         """Add `scale * deltas` to the keys' rows; repeated keys add up. With `-lr` and gradients it is SGD."""
@@ -214,15 +219,19 @@ class EmbeddingCache:
     def _rows_to_change(self, keys: Any, values: torch.Tensor) -> tuple[np.ndarray, torch.Tensor]:
         name, width = self.table.name, self.table.width
         if not self.table.vectors.flags.writeable:
-            raise BadInput(f"table {name} is read-only: open it with writable=True")
+            raise BadInput(f"table {name} is read-only", "open it with writable=True")
         keys, values = _on_host(keys).reshape(-1), torch.as_tensor(values)
         if values.numel() != len(keys) * width:
             raise BadInput(
-                f"{len(keys)} keys need as many rows of {width} values, not shape {tuple(values.shape)}"
+                f"{len(keys)} keys need as many rows of {width} values, not shape {tuple(values.shape)}",
+                "give one row a key",
             )
         rows, known = self._index.find(keys) if len(keys) else (keys, None)
         if known is not None:
-            raise BadInput(f"key {keys[~known][0]} is not in table {name}, and a table cannot grow")
+            raise BadInput(
+                f"key {keys[~known][0]} is not in table {name}, and a table cannot grow",
+                "write only keys that it has",
+            )
         return rows, values.detach().reshape(len(keys), width).to(self.device, torch.float32)
 
     def refresh(self, share: float = 1.0, lap: Lap = no_lap) -> None:
@@ -246,7 +255,7 @@ class EmbeddingCache:
             self.curve.settle()
 
     def stats(self) -> dict[str, dict[str, int]]:
-        """Hits and misses of distinct keys, by tier."""
+        """Return the hits and misses of distinct keys, by tier."""
         return {level.name: {"hits": level.hits, "misses": level.misses} for level in self._levels}
 
     def close(self) -> None:

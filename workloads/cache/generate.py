@@ -1,4 +1,4 @@
-"""Synthetic HPS models: tables of random rows and their `ps.json`."""
+"""Generate synthetic HPS models: tables of random rows and their `ps.json`."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from .table import write_table
 def synthetic_config(
     tables: int, width: int, cache_share: float = 0.2, dram_rows: int | None = None
 ) -> Config:
-    """A cold cache that always returns true rows, as the HPS manual's hit rates need."""
+    """Configure a cold cache that always returns true rows, as the HPS manual's hit rates need."""
     model = Model(
         model="synthetic",
         sparse_files=[f"table{number}" for number in range(tables)],
@@ -44,12 +44,12 @@ def generate(folder: Path, config: Config, rows: int, sparse: bool, seed: int) -
     model, path = config.models[0], folder / "ps.json"
     for taken in (path, *(folder / name for name in model.sparse_files)):
         if taken.exists():
-            raise BadInput(f"{taken} exists already: name another folder, or delete it")
+            raise BadInput(f"{taken} exists already", "name another folder, or delete it")
     folder.mkdir(parents=True, exist_ok=True)
     needed = sum(rows * (8 + 4 * width) for width in model.embedding_vecsize_per_table)
     if needed > (free := shutil.disk_usage(folder).free):
         raise BadInput(
-            f"the tables need {size(needed)} but {folder} has {size(free)} free: lower --table_size"
+            f"the tables need {size(needed)} but {folder} has {size(free)} free", "lower --table_size"
         )
     for number, (name, width) in enumerate(
         zip(model.sparse_files, model.embedding_vecsize_per_table, strict=True)

@@ -1,4 +1,4 @@
-"""Keys to row numbers. Every tier works on row numbers, so sparse keys get the same exact LRU as dense ones."""
+"""Map keys to row numbers. Every tier works on those, so sparse keys get the same exact LRU as dense ones."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ LARGEST_BUCKET = 24
 
 
 class DenseIndex:
-    """Keys are row numbers already."""
+    """The index of a table whose keys are row numbers already."""
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
@@ -97,6 +97,7 @@ def _last_row_of_each_key(keys: np.ndarray) -> np.ndarray:
 
 
 def index_for(keys: np.ndarray | None, rows: int) -> DenseIndex | SparseIndex:
+    """Build the index that suits a table's keys."""
     if keys is None or (keys[0] == 0 and (np.diff(keys) == 1).all()):
         return DenseIndex(rows)
     return SparseIndex(keys)

@@ -1,4 +1,4 @@
-"""The HPS profiler's key distributions. Keys run from 0 to `table_size - 1`."""
+"""Draw keys from the HPS profiler's distributions. Keys run from 0 to `table_size - 1`."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class PowerLaw:
 
     def __post_init__(self) -> None:
         if not 0 <= self.alpha <= 100:
-            raise BadInput(f"--alpha is {self.alpha}: give a number from 0 to 100, such as 1.2")
+            raise BadInput(f"--alpha is {self.alpha}", "give a number from 0 to 100, such as 1.2")
 
     def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
         uniform, power = random.random(count), 1 - self.alpha
@@ -32,6 +32,8 @@ class PowerLaw:
 
 @dataclass(frozen=True)
 class HotKey:
+    """Draws a set share of keys from a small hot range, and the rest from the others."""
+
     table_size: int
     percentage: float = 0.2
     coverage: float = 0.8
@@ -39,7 +41,7 @@ class HotKey:
     def __post_init__(self) -> None:
         for flag, share in (("--hot_key_percentage", self.percentage), ("--hot_key_coverage", self.coverage)):
             if not 0 <= share <= 1:
-                raise BadInput(f"{flag} is {share}: give a fraction from 0 to 1, such as 0.2")
+                raise BadInput(f"{flag} is {share}", "give a fraction from 0 to 1, such as 0.2")
 
     def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
         last = self.table_size - 1
@@ -59,7 +61,10 @@ class Histogram:
         if not (
             0 < len(self.weights) <= MAX_BINS and min(self.weights) >= 0 and 0 < sum(self.weights) < math.inf
         ):
-            raise BadInput(f"--histogram takes 1 to {MAX_BINS} weights, none negative and not all zero")
+            raise BadInput(
+                f"--histogram takes 1 to {MAX_BINS} weights, none negative and not all zero",
+                "try 0.4 0.3 0.2 0.1",
+            )
 
     def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
         width = (self.table_size - 1) // len(self.weights)
@@ -78,7 +83,7 @@ def choose_distribution(
     coverage: float | None,
     weights: str | None,
 ) -> Distribution:
-    """Unless it is named, the distribution is the one whose flags were given."""
+    """Build the distribution that is named, or else the one whose flags were given."""
     if name is None and percentage is None and coverage is None:
         name = "histogram" if weights is not None else "powerlaw" if alpha is not None else None
     match (name or "hotkey").lower().replace("_", "").replace("-", ""):
@@ -89,11 +94,13 @@ def choose_distribution(
             return HotKey(rows, **{field: value for field, value in given.items() if value is not None})
         case "histogram":
             return Histogram(rows) if weights is None else Histogram(rows, _numbers(weights))
-    raise BadInput(f"{name!r} is not a --distribution: use hotkey, powerlaw or histogram")
+    raise BadInput(f"{name!r} is not a --distribution", "use hotkey, powerlaw or histogram")
 
 
 def _numbers(weights: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, weights.replace(",", " ").split()))
     except ValueError:
-        raise BadInput(f"--histogram is {weights.strip()!r}: give weights, such as 0.4 0.3 0.2 0.1") from None
+        raise BadInput(
+            f"--histogram is {weights.strip()!r}", "give weights, such as 0.4 0.3 0.2 0.1"
+        ) from None

@@ -1,4 +1,4 @@
-"""Which rows a tier holds, and in which slots. It lives on the host, so a lookup never waits for a GPU."""
+"""Track which rows a tier holds, and in which slots. It is on the host, so a lookup never waits for a GPU."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,8 +9,8 @@ NO_SLOT = 0  # slots count from 1; slot 0 holds the default row
 EVICT_AHEAD = 128  # evict up to 1/128 of the slots at a time, since each eviction has a fixed cost
 
 
-class Probe(NamedTuple):
-    """Where one batch of rows stands."""
+class Placement(NamedTuple):
+    """Which rows of one batch a tier holds and where, and which it lacks."""
 
     slots: np.ndarray
     distinct: np.ndarray  # a mask of each row's last use
@@ -35,10 +35,14 @@ class Directory:
         self._oldest, self._sorted_at = np.empty(0, np.int64), 0
 
     def slots(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's slot, or `NO_SLOT`."""
         return self._slot_of.take(rows).astype(np.int64)
 
-    def touch(self, rows: np.ndarray, slots: np.ndarray) -> Probe:
-        """Start a batch. Of several writes to one place the last stays, which finds distinct rows with no sort."""
+    def touch(self, rows: np.ndarray, slots: np.ndarray) -> Placement:
+        """Mark a batch's rows as used, and return their placement.
+
+        Of several writes to one place the last stays, which finds distinct rows with no sort.
+        """
         self._batch_start = self._clock
         self._clock += len(rows)
         ticks = np.arange(self._batch_start, self._clock)
@@ -48,18 +52,21 @@ class Directory:
         missed = rows[missed_at]
         last_at = missed_at[self.positions(missed, missed_at, missed) == missed_at]
         distinct[last_at] = True
-        return Probe(slots, distinct, missed_at, missed, last_at, rows[last_at])
+        return Placement(slots, distinct, missed_at, missed, last_at, rows[last_at])
 
     def positions(self, missing: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """For each of `wanted`, what was `given` last for that row. Missing rows' entries are the scratch space."""
+        """Return, for each of `wanted`, what was `given` last for that row.
+
+        The entries of the `missing` rows serve as scratch space.
+        """
         self._slot_of[missing] = given
         found = self._slot_of[wanted]
         self._slot_of[missing] = NO_SLOT
         return found
 
-    def admit(self, probe: Probe) -> np.ndarray:
-        """Slots for as many of the batch's missing rows as fit without evicting another of its rows."""
-        rows, last_at = probe.missing, probe.last_at
+    def admit(self, placement: Placement) -> np.ndarray:
+        """Give slots to as many of the batch's missing rows as fit without evicting another of its rows."""
+        rows, last_at = placement.missing, placement.last_at
         if len(rows) > len(self._free):
             self._make_room(len(rows))
             rows, last_at = rows[: len(self._free)], last_at[: len(self._free)]
@@ -69,10 +76,10 @@ class Directory:
         self._used_at[slots] = last_at + self._batch_start
         return slots
 
-    def merge(self, probe: Probe) -> np.ndarray:
-        """The batch's slots, with those that `admit` gave."""
-        probe.slots[probe.missed_at] = self._slot_of[probe.missed]
-        return probe.slots
+    def merge(self, placement: Placement) -> np.ndarray:
+        """Return the batch's slots, with those that `admit` gave."""
+        placement.slots[placement.missed_at] = self._slot_of[placement.missed]
+        return placement.slots
 
     def _make_room(self, needed: int) -> None:
         while len(self._free) < needed and (len(self._oldest) or self._sort()):

@@ -1,4 +1,4 @@
-"""The caches that a `ps.json` describes."""
+"""Build the caches that a `ps.json` describes."""
 
 import math
 from dataclasses import replace
@@ -18,11 +18,14 @@ SET_ROWS = 64  # HPS sizes a cache in whole sets
 def open_model(
     path: Path | str, model: int = 0, *, device: torch.device | str = "auto", allow_default_rows: bool = False
 ) -> dict[str, EmbeddingCache]:
-    """A cache for each of a model's tables, by name. `allow_default_rows` applies its `hit_rate_threshold`."""
+    """Open a cache for each of a model's tables, by name.
+
+    `allow_default_rows` applies the model's `hit_rate_threshold`.
+    """
     path = Path(path)
     config = load_config(path)
     if model not in range(len(config.models)):
-        raise BadInput(f"{path} has no model {model!r}: give a number from 0 to {len(config.models) - 1}")
+        raise BadInput(f"{path} has no model {model!r}", f"give a number from 0 to {len(config.models) - 1}")
     tables = [
         open_table(config, model, number, path.parent) for number in range(len(config.models[model].names))
     ]
@@ -30,7 +33,10 @@ def open_model(
 
 
 def open_table(config: Config, model: int, number: int, folder: Path) -> Table:
-    """A relative path is tried from the working directory, as in HPS, and then from `folder`."""
+    """Map one of a model's tables.
+
+    A relative path is tried from the working directory, as in HPS, and then from `folder`.
+    """
     spec = config.models[model]
     written = Path(spec.sparse_files[number]).expanduser()
     try:
@@ -41,12 +47,13 @@ def open_table(config: Config, model: int, number: int, folder: Path) -> Table:
             default=spec.default_value(number),
         )
     except BadInput as error:
-        raise BadInput(f"`models[{model}].sparse_files[{number}]`: {error}") from error
+        raise error.at(f"`models[{model}].sparse_files[{number}]`") from error
 
 
 def build_cache(
     config: Config, model: int, table: Table, device: torch.device | str, allow_default_rows: bool
 ) -> EmbeddingCache:
+    """Build and preload the tiers that the config gives a table."""
     spec, volatile = config.models[model], config.volatile_db
     l1_rows = max(1, math.ceil(int(table.rows * spec.gpucacheper) / SET_ROWS)) * SET_ROWS
     if spec.mode != "dynamic":

@@ -30,6 +30,8 @@ SYNTHETIC_WIDTH = 16
 
 @dataclass(frozen=True)
 class Plan:
+    """What to measure, and for how long."""
+
     keys: Distribution
     groups: frozenset[Group]
     config: Path | None = None
@@ -42,6 +44,8 @@ class Plan:
 
 
 class Profile(Struct, kw_only=True):
+    """What one run of the profiler measured."""
+
     table: str
     synthetic: bool
     device: str
@@ -67,7 +71,10 @@ def profile(
     progress: Callable[[float], None] = lambda _: None,
     gpu_sums: Callable[[str], GpuSums | None] = lambda _: None,
 ) -> Profile:
-    """`gpu_sums` gives a daemon's running sums for the GPU with that UUID."""
+    """Run a plan's lookups, and return the times of their stages.
+
+    `gpu_sums` gives a daemon's running sums for the GPU with that UUID.
+    """
     config = load_config(plan.config) if plan.config else _synthetic_config(plan)
     _check(plan, config)
     model = config.models[0]
@@ -211,7 +218,8 @@ def _check(plan: Plan, config: Config) -> None:
     if plan.num_key > most and plan.groups != {"refresh_embeddingcache"}:
         raise BadInput(
             f"--num_key is {plan.num_key}, but `max_batch_size` times `maxnum_catfeature_query_per_table_per_sample` "
-            f"is {most}: raise `max_batch_size` in {plan.config}"
+            f"is {most}",
+            f"raise `max_batch_size` in {plan.config}",
         )
     require_memory(
         plan.concurrency * plan.num_key * (64 + 8 * model.embedding_vecsize_per_table[-1]), "lower --num_key"
@@ -219,12 +227,15 @@ def _check(plan: Plan, config: Config) -> None:
     if "refresh_embeddingcache" in plan.groups:
         if model.mode != "dynamic" or not model.gpucache:
             raise BadInput(
-                "only a dynamic cache is refreshed: set `embedding_cache_type` to dynamic and `gpucache` to true"
+                "only a dynamic cache is refreshed",
+                "set `embedding_cache_type` to dynamic and `gpucache` to true",
             )
         if not model.cache_refresh_percentage_per_iteration:
-            raise BadInput("`cache_refresh_percentage_per_iteration` is 0, which turns refresh off: try 0.2")
+            raise BadInput(
+                "`cache_refresh_percentage_per_iteration` is 0, which turns refresh off", "try 0.2"
+            )
     if plan.groups == {"database_backend"} and model.mode != "dynamic":
-        raise BadInput(f"a {model.mode} cache uses no database: set `embedding_cache_type` to dynamic")
+        raise BadInput(f"a {model.mode} cache uses no database", "set `embedding_cache_type` to dynamic")
 
 
 def _device(plan: Plan, config: Config) -> tuple[torch.device, list[str]]:
@@ -234,7 +245,7 @@ def _device(plan: Plan, config: Config) -> tuple[torch.device, list[str]]:
         return CPU, ["torch sees no GPU, so these are a CPU's times"]
     if (listed := config.models[0].deployed_device_list[-1]) >= torch.cuda.device_count():
         raise BadInput(
-            f"`deployed_device_list` ends in GPU {listed}, which torch does not see: give --device"
+            f"`deployed_device_list` ends in GPU {listed}, which torch does not see", "give --device"
         )
     return pick_device(f"cuda:{listed}"), []
 

@@ -39,7 +39,7 @@ _ORDER = {"database_backend": 0, "embedding_cache": 1, "refresh_embeddingcache":
 
 
 def labels(mode: str, cached: bool, two_databases: bool) -> Labels:
-    """The group and HPS's name of each stage that such a cache has."""
+    """Return the group and HPS's name of each stage that such a cache has."""
     cache = {"dynamic": "", "static": "Static ", "uvm": "UVM "}[mode] + "Embedding Cache"
     around = {
         "workspace": f"Apply for workspace from the memory pool for {cache} Lookup",
@@ -114,7 +114,7 @@ class Stage(Struct, kw_only=True):
 
 
 def summarise(samples: dict[str, list[float]], names: Labels, warmup: int) -> list[Stage]:
-    """Each stage drops its own first `warmup` samples, unless that would leave none."""
+    """Work out each stage's statistics, without its first `warmup` samples unless that would leave none."""
     stages = []
     for stage, values in samples.items():
         if not values:

@@ -13,7 +13,7 @@ ROWS_PER_WRITE = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`vectors` has one float32 row a key. Without `keys`, a key is its row number."""
+    """An embedding table. `vectors` has one float32 row a key. Without `keys`, a key is its row number."""
 
     name: str
     vectors: np.ndarray
@@ -25,14 +25,14 @@ class Table:
         vectors = np.ascontiguousarray(self.vectors)
         if vectors.ndim != 2 or vectors.dtype != np.float32 or not vectors.size:
             raise BadInput(
-                f"table {self.name}: vectors must be a float32 matrix with at least one row and column"
-            )
+                "vectors must be a float32 matrix with at least one row and column", "give one row a key"
+            ).at(f"table {self.name}")
         object.__setattr__(self, "vectors", vectors)
         if self.keys is not None:
             object.__setattr__(self, "keys", as_keys(self.keys).reshape(-1))
             if len(self.keys) != len(vectors):
                 raise BadInput(
-                    f"table {self.name} has {len(self.keys)} keys for {len(vectors)} rows: give one a row"
+                    f"table {self.name} has {len(self.keys)} keys for {len(vectors)} rows", "give one a row"
                 )
 
     @property
@@ -53,27 +53,31 @@ class Table:
         rows, ragged = divmod(len(key_file), 8)
         if ragged:
             raise BadInput(
-                f"{folder / 'key'} has {len(key_file)} bytes, which is not a whole number of int64 keys"
+                f"{folder / 'key'} has {len(key_file)} bytes, which is not a whole number of int64 keys",
+                "it may be cut short",
             )
         if len(vector_file) != rows * width * 4:
             fits, ragged = divmod(len(vector_file), rows * 4)
             remedy = "it may be cut short" if ragged else f"set embedding_vecsize_per_table to {fits}"
             raise BadInput(
                 f"{folder / 'emb_vector'} has {len(vector_file)} bytes, but {rows} keys of {width} float32 values "
-                f"need {rows * width * 4}: {remedy}"
+                f"need {rows * width * 4}",
+                remedy,
             )
         vectors = np.frombuffer(vector_file, np.float32).reshape(rows, width)
         return cls(name or folder.name, vectors, np.frombuffer(key_file, np.int64), default, vector_file)
 
 
 def as_keys(keys: object) -> np.ndarray:
-    """An int64 array of the same shape. Unsigned keys keep their bits."""
+    """Convert keys to an int64 array of the same shape. Unsigned keys keep their bits."""
     array = np.asarray(keys)
     if array.dtype.kind not in "iu":  # numpy makes floats of a list with keys on both sides of 2**63
         array = np.asarray(keys, object)
         for key in array.flat:
             if not (isinstance(key, int | np.integer) and type(key) is not bool and -(2**63) <= key < 2**64):
-                raise BadInput(f"keys must be 64-bit integers, not {key!r}")
+                raise BadInput(
+                    f"keys must be 64-bit integers, not {key!r}", "map other keys to integers first"
+                )
         array = np.array([int(key) % 2**64 for key in array.flat], np.uint64).reshape(array.shape)
     return array.astype(np.int64, order="C", copy=False)
 
@@ -84,10 +88,10 @@ def _map(path: Path, writable: bool) -> mmap.mmap:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
     except OSError as error:
         raise BadInput(
-            f"cannot open {path} ({error.strerror}): a table is a folder of key and emb_vector"
+            f"cannot open {path} ({error.strerror})", "a table is a folder of key and emb_vector"
         ) from error
     except ValueError as error:
-        raise BadInput(f"{path} is empty: `warpwatch cache generate` writes a table to try") from error
+        raise BadInput(f"{path} is empty", "`warpwatch cache generate` writes a table to try") from error
 
 
 def write_table(

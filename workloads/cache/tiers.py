@@ -11,7 +11,7 @@ import torch
 
 from ...probe.cache import Meter
 from .devices import CPU
-from .lru import NO_SLOT, Directory, Probe
+from .lru import NO_SLOT, Directory, Placement
 from .table import Table
 
 # Told of the end of each stage. The profiler's version waits for the device and reads the clock.
@@ -20,7 +20,7 @@ CHUNK_ROWS = 1 << 16
 
 
 def no_lap(_stage: str) -> None:
-    pass
+    """Ignore the end of a stage, when nothing is timed."""
 
 
 def _disk_reads() -> int:
@@ -30,6 +30,8 @@ def _disk_reads() -> int:
 
 
 class Level:
+    """What every level of a cache can do. It counts its own hits and misses."""
+
     def __init__(self, name: str, meter: Meter) -> None:
         self.name, self.meter = name, meter
         self.hits = self.misses = 0
@@ -54,7 +56,7 @@ class Level:
         raise NotImplementedError
 
 
-class Store(Level):
+class WholeTable(Level):
     """The whole table: the DRAM tier if it is in memory, the SSD tier if it is a mapped file."""
 
     def __init__(self, table: Table, meter: Meter) -> None:
@@ -90,7 +92,7 @@ class Store(Level):
 
 
 class Tier(Level):
-    """A bounded write-back cache on one device. Callers of `probe`, `insert` and `gather` hold `lock`."""
+    """A bounded write-back cache on one device. Callers of `locate`, `insert` and `gather` hold `lock`."""
 
     def __init__(
         self,
@@ -121,25 +123,27 @@ class Tier(Level):
         """Hold the table's first rows. The very first count as used last, since hot keys tend to come first."""
         with self.lock:
             for end in range(min(count, self.directory.capacity), 0, -CHUNK_ROWS):
-                probe = self.probe(np.arange(end - 1, max(0, end - CHUNK_ROWS) - 1, -1))
-                self.insert(probe, self.below.peek(probe.missing))
+                placement = self.locate(np.arange(end - 1, max(0, end - CHUNK_ROWS) - 1, -1))
+                self.insert(placement, self.below.peek(placement.missing))
 
-    def probe(self, rows: np.ndarray, lap: Lap = no_lap) -> Probe:
+    def locate(self, rows: np.ndarray, lap: Lap = no_lap) -> Placement:
+        """Find which of a batch's rows this tier holds, and mark them as used."""
         slots = self.directory.slots(rows)
         lap("query")
-        probe = self.directory.touch(rows, slots)
+        placement = self.directory.touch(rows, slots)
         lap("dedup")
-        return probe
+        return placement
 
-    def insert(self, probe: Probe, values: torch.Tensor) -> int:
-        """Hold as many of the latest probe's missing rows as fit, and say how many."""
-        slots = self.directory.admit(probe)
-        if len(slots) < len(probe.missing):
+    def insert(self, placement: Placement, values: torch.Tensor) -> int:
+        """Hold as many of the latest batch's missing rows as fit, and say how many."""
+        slots = self.directory.admit(placement)
+        if len(slots) < len(placement.missing):
             values = values[: len(slots)]
         self._values.index_copy_(0, self._put(slots), self._move(values))
         return len(slots)
 
     def gather(self, slots: np.ndarray, out: torch.Tensor | None = None) -> torch.Tensor:
+        """Copy out the rows in these slots."""
         return torch.index_select(self._values, 0, self._put(slots), out=out)
 
     def patch(self, out: torch.Tensor, rows: np.ndarray, unheld: np.ndarray, values: torch.Tensor) -> None:
@@ -150,16 +154,16 @@ class Tier(Level):
 
     def read(self, rows: np.ndarray, lap: Lap = no_lap) -> torch.Tensor:
         with self.lock:
-            probe = self.probe(rows)
-            self.count(len(rows) - len(probe.missing), len(probe.missing))
-            out = self.gather(probe.slots)
+            placement = self.locate(rows)
+            self.count(len(rows) - len(placement.missing), len(placement.missing))
+            out = self.gather(placement.slots)
             lap("dram")
-            if len(probe.missing):
-                values = self.below.read(probe.missing)
-                out.index_copy_(0, self._put(probe.last_at), self._move(values))
+            if len(placement.missing):
+                values = self.below.read(placement.missing)
+                out.index_copy_(0, self._put(placement.last_at), self._move(values))
                 lap("ssd")
                 if self.admits:
-                    self.insert(probe, values)
+                    self.insert(placement, values)
                     lap("promote")
             return out
 

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 def write_clicks(path: Path, samples: int, table_rows: list[int], seed: int) -> None:
-    """A click depends on the counts and on each key, so there is something to learn."""
+    """Write a synthetic click log. A click depends on the counts and on each key, so it can be learnt."""
     random = np.random.default_rng(seed)
     weights = random.normal(0, 0.4, DENSE_FEATURES)
     with path.open("wb") as file:
@@ -43,7 +43,7 @@ def write_clicks(path: Path, samples: int, table_rows: list[int], seed: int) -> 
 
 
 class Clicks:
-    """Goes round the file for ever."""
+    """Reads a click log by batch, and goes round it for ever."""
 
     def __init__(self, path: Path, batch_size: int) -> None:
         self._file = path.open("rb", buffering=0)

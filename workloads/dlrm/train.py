@@ -35,6 +35,8 @@ LOSS_STEPS = 20  # that the first and last losses are means of, or half of a sho
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to train, and for how long."""
+
     steps: int | None = 200  # None for no limit, as with `seconds`
     seconds: float | None = None
     steps_per_s: float | None = None
@@ -48,6 +50,8 @@ class Recipe:
 
 
 class Training(Struct, kw_only=True):
+    """What a training run achieved."""
+
     device: str
     anti_pattern: str | None
     batch_size: int
@@ -61,9 +65,13 @@ class Training(Struct, kw_only=True):
 
 
 class Trainer:
+    """Holds the model, its data and its caches, and trains a step at a time."""
+
     def __init__(self, recipe: Recipe) -> None:
         if recipe.anti_pattern not in (None, *FAULTS):
-            raise BadInput(f"{recipe.anti_pattern!r} is not an anti-pattern: use one of {', '.join(FAULTS)}")
+            raise BadInput(
+                f"{recipe.anti_pattern!r} is not an anti-pattern", f"use one of {', '.join(FAULTS)}"
+            )
         self.device = pick_device(recipe.device)
         self.batch_size = recipe.batch_size or (256 if self.device is CPU else 4096)
         require_memory(self.batch_size * 20_000, "lower --batch_size")
@@ -132,7 +140,7 @@ def train(
     stop: threading.Event | None = None,
     on_step: Callable[[int, torch.Tensor], None] | None = None,
 ) -> Training:
-    """Until the recipe's steps or time are used up, or `stop` is set. Changed rows are then written back."""
+    """Train until the recipe's steps or time are used up, or `stop` is set. Then write changed rows back."""
     trainer, stop = Trainer(recipe), stop or threading.Event()
     first: list[torch.Tensor] = []
     last: deque[torch.Tensor] = deque(maxlen=LOSS_STEPS)
@@ -156,7 +164,7 @@ def train(
         trainer.close()
     tables = {cache.table.name: cache.stats() for cache in trainer.caches}
     hits, misses = (sum(tiers["l1"][kind] for tiers in tables.values()) for kind in ("hits", "misses"))
-    span = max(1, trainer.steps // 2)
+    averaged = max(1, trainer.steps // 2)
     return Training(
         device=str(trainer.device),
         anti_pattern=recipe.anti_pattern,
@@ -164,8 +172,8 @@ def train(
         steps=trainer.steps,
         seconds=seconds,
         samples_per_s=trainer.steps * trainer.batch_size / seconds,
-        first_loss=torch.stack(first[:span]).mean().item() if first else None,
-        last_loss=torch.stack(list(last)[-span:]).mean().item() if last else None,
+        first_loss=torch.stack(first[:averaged]).mean().item() if first else None,
+        last_loss=torch.stack(list(last)[-averaged:]).mean().item() if last else None,
         l1_hit_rate=hits / (hits + misses) if hits + misses else None,
         tables=tables,
     )
@@ -174,7 +182,7 @@ def train(
 def _write_inputs(recipe: Recipe, batch_size: int) -> tuple[Clicks, list[Table]]:
     """Scratch files are deleted as soon as they are open, so that even a killed job leaves none."""
     if (kept := recipe.folder) and kept.exists() and (not kept.is_dir() or any(kept.iterdir())):
-        raise BadInput(f"{kept} is not an empty folder: name a new one")
+        raise BadInput(f"{kept} is not an empty folder", "name a new one")
     sizes = [min(rows, recipe.max_rows) for rows in CARDINALITIES]
     with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="warpwatch-") as name:
         folder, tables = Path(name), []

@@ -14,7 +14,7 @@ DRAM_HIT_RATE = 0.86
 _DOUBLINGS = 30
 
 
-class _Table(NamedTuple):
+class _SimulatedCache(NamedTuple):
     name: str
     lookups: int  # in one step
     capacity_rows: int
@@ -31,14 +31,15 @@ class _Table(NamedTuple):
 
 
 _TABLES = (
-    _Table("user_id", 60_000, 1_000_000, 1_300_000, 0.93),
-    _Table("ad_id", 90_000, 1_000_000, 450_000, 0.99),
-    _Table("page_id", 40_000, 500_000, 60_000, 0.99),
-    _Table("country", 2_000, 50_000, 150, 1.0),
+    _SimulatedCache("user_id", 60_000, 1_000_000, 1_300_000, 0.93),
+    _SimulatedCache("ad_id", 90_000, 1_000_000, 450_000, 0.99),
+    _SimulatedCache("page_id", 40_000, 500_000, 60_000, 0.99),
+    _SimulatedCache("country", 2_000, 50_000, 150, 1.0),
 )
 
 
 def cache_rows(run: Run, rank: int, stretches: list[tuple[int, int]]) -> list[CacheRow]:
+    """Make up one rank's cache counters for each of these stretches of a run."""
     rows = [
         CacheRow(
             minute=start,
@@ -53,7 +54,7 @@ def cache_rows(run: Run, rank: int, stretches: list[tuple[int, int]]) -> list[Ca
     return rows
 
 
-def _report(table: _Table, seconds: int, pace: float) -> TableReport:
+def _report(table: _SimulatedCache, seconds: int, pace: float) -> TableReport:
     """Hits rise and fall with the job's pace, so that the two can be seen to move together."""
     steps = seconds * STEPS_PER_S
     lookups = steps * table.lookups

@@ -10,6 +10,8 @@ from .catalog import Workflow
 
 
 class Model(NamedTuple):
+    """One kind of GPU, and the source of its counters."""
+
     name: str
     short: str
     max_warps: int
@@ -84,7 +86,7 @@ class Slot(NamedTuple):
 
 
 def slots(gpus: int, blocks: Sequence[Block]) -> Iterator[Slot]:
-    """Exactly this many GPUs."""
+    """Divide exactly this many GPUs into slots, repeating the blocks if need be."""
     hosts = count(1)
     repeats = (block._replace(resident=None) for _ in count() for block in blocks)
     for block in chain(blocks, repeats):
@@ -110,4 +112,5 @@ def _seats(hosts: list[str], places: range, suffix: str) -> Iterator[Seat]:
 
 
 def gpu_index(uuid: str) -> int:
+    """Return a simulated GPU's index on its host."""
     return int(uuid.partition("-mig")[0][-1])

@@ -16,6 +16,8 @@ _SATURDAY = 2  # days from the first of January 1970
 
 
 class Plan(NamedTuple):
+    """What all of a fleet's schedules share."""
+
     seed: int
     start: int
     fixed_at: int
@@ -35,13 +37,16 @@ class Run(NamedTuple):
 
 
 def demand(moment: float) -> float:
-    """From 1 on a weekday afternoon in UTC down to about a tenth on a weekend's night."""
+    """Say how readily people submit: from 1 on a weekday afternoon in UTC to about 0.1 on a weekend's night."""
     daily = 0.6 + 0.4 * math.cos(2 * math.pi * (moment % DAY - 14 * HOUR) / DAY)
     return daily * (0.5 if (moment // DAY - _SATURDAY) % 7 < 2 else 1)
 
 
 class Schedule:
-    """The same seed gives the same runs, however they are asked for. Asking in order of time is fastest."""
+    """The runs that hold one slot, one after another.
+
+    The same seed gives the same runs, however they are asked for. Asking in order of time is fastest.
+    """
 
     def __init__(self, slot: Slot, number: int, queue: Sequence[Workflow], plan: Plan) -> None:
         self.slot = slot
@@ -50,6 +55,7 @@ class Schedule:
         self._coming: Iterator[Run] = iter(())
 
     def between(self, start: int, end: int) -> list[Run]:
+        """List the runs that overlap the time from `start` to `end`."""
         if not self._kept or start < self._kept[0].start:
             self._coming = self._runs()
             self._kept = deque([next(self._coming)])

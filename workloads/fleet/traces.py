@@ -61,7 +61,7 @@ STEP_OF = {
 
 
 def timeline(workflow: catalog.Workflow, rank: int) -> bytes:
-    """In torch.profiler's format."""
+    """Make up a trace in torch.profiler's format."""
     return msgspec.json.encode(
         {
             "deviceProperties": [_GPU],
@@ -117,7 +117,7 @@ def _event(category: str, name: str, start: float, us: float) -> dict[str, Any]:
 
 
 def block_events(seconds: int = 4) -> bytes:
-    """Small random reads, one at a time for each worker, beside a growing log. In blkparse's format."""
+    """Make up blkparse text: small random reads, one at a time for each worker, beside a growing log."""
     rng, events = Random(0), []
     for pid, name, flags, sectors, pause_us in (
         *((2000 + worker, "pt_data_worker", "R", 32, 300) for worker in range(2)),
