@@ -1,20 +1,20 @@
 """Sends the spool to the server, in order, for as long as it takes."""
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.errors import BadInput, Forbidden, Unauthorized, WarpwatchError
+from ..core.process.backoff import Backoff
 from ..core.process.client import Client
 from ..core.wire.batch import Receipt, encode_upload
 from .spool import Entry, Spool
 
 BATCHES_PER_REQUEST = 200
 BYTES_PER_REQUEST = 512 << 10  # small, to keep the daemon small
-LONGEST_RETRY_S = 15.0
+FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 15.0
 TIMEOUT_S = 60.0
 _TOKEN_REMEDY = "set WARPWATCH_TOKEN to one from `warpwatch token create --role join` on the server"
 
@@ -51,10 +51,9 @@ class Sender:
             self._due.wait()
             self._due.clear()
             last = self._closing.wait(self._delay_s)
-            retry_s = 0.5
+            backoff = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
             while not self._attempt() and not last:
-                last = self._closing.wait(random.uniform(retry_s / 2, retry_s))
-                retry_s = min(retry_s * 2, LONGEST_RETRY_S)
+                last = backoff.sleep(self._closing)
 
     def _attempt(self) -> bool:
         try:

@@ -1,7 +1,5 @@
 """What every source of SM counters hands back."""
 
-import time
-
 from msgspec import Struct
 
 from ...core.records import Cause
@@ -36,22 +34,3 @@ class Mean:
 
     def values(self) -> Values:
         return {name: total / known_s for name, (total, known_s) in self._sums.items() if known_s}
-
-
-class Backoff:
-    """Doubles the wait after each failure."""
-
-    def __init__(self, first_s: float, longest_s: float) -> None:
-        self._first_s, self._longest_s = first_s, longest_s
-        self.reset()
-
-    def reset(self) -> None:
-        self._wait_s, self._until = self._first_s, 0.0
-
-    def fail(self) -> None:
-        self._until = time.monotonic() + self._wait_s
-        self._wait_s = min(2 * self._wait_s, self._longest_s)
-
-    @property
-    def due(self) -> bool:
-        return time.monotonic() >= self._until

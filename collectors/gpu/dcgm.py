@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 import urllib3
 
+from ...core.process.backoff import Backoff
 from ...core.records import Gpu
-from .counters import Backoff, Refusal, Values
+from .counters import Refusal, Values
 from .worker import Worker
 
 FIELDS = {

@@ -7,9 +7,10 @@ from pathlib import Path
 import pynvml
 from msgspec.structs import replace
 
+from ...core.process.backoff import Backoff
 from ...core.records import Health
 from .card import Card, Orders, Raw
-from .counters import PAUSED, Backoff, Refusal
+from .counters import PAUSED, Refusal
 from .nvml import code
 from .worker import Crew
 

@@ -13,6 +13,7 @@ from ...collectors.gpu.monitor import GpuMonitor
 from ...collectors.load import tracefs
 from ...collectors.owners.attribution import Attribution
 from ...core.errors import Unavailable, WarpwatchError
+from ...core.process.backoff import Backoff
 from ...core.process.client import Client
 from ...core.records import GpuSample, Holder
 from ...core.settings import Settings
@@ -27,6 +28,7 @@ from .targets import TargetFinder
 
 LOOK_EVERY_S = 2.0
 RESEND_EVERY_S = 900.0
+FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = 8.0  # so that an order is still taken in time
 LAST_WORD_S = 1.0
 
@@ -74,7 +76,7 @@ class Tracing:
             log.warning("the probe was not copied beside the socket (%s); `warpwatch run` still works", error)
 
     def _tell_targets(self) -> None:
-        seen, resend_at, backoff = None, 0.0, _Backoff(self._closing)
+        seen, resend_at, backoff = None, 0.0, Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         while not self._closing.is_set():
             changed, probed = self._changed.is_set(), self._probes.pids()
             self._changed.clear()
@@ -82,7 +84,7 @@ class Tracing:
                 self._told, resend_at = None, time.monotonic() + RESEND_EVERY_S * random.uniform(0.5, 1)
             if changed or probed != seen or self._told is None or not self._finder.has_gpus:
                 seen = probed
-                backoff.attempt(lambda probed=probed: self._tell(self._finder.find(probed)))
+                self._attempt(backoff, lambda probed=probed: self._tell(self._finder.find(probed)))
             if self._told is not None:
                 self._changed.wait(LOOK_EVERY_S)
         with suppress(WarpwatchError):
@@ -97,10 +99,23 @@ class Tracing:
             self._told = targets
 
     def _take_orders(self) -> None:
-        backoff = _Backoff(self._closing)
+        backoff = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         while not self._closing.is_set():
-            if not backoff.attempt(self._poll):
+            if not self._attempt(backoff, self._poll):
                 self._told = None  # the server may come back with another database
+
+    def _attempt(self, backoff: Backoff, action: Callable[[], None]) -> bool:
+        """Run `action`, and wait before returning False if it fails."""
+        try:
+            action()
+        except Exception as error:
+            # The sender already logs why the server cannot be reached.
+            level = logging.DEBUG if isinstance(error, WarpwatchError) else logging.ERROR
+            log.log(level, "tracing failed", exc_info=True)
+            backoff.sleep(self._closing)
+            return False
+        backoff.reset()
+        return True
 
     def _poll(self) -> None:
         host, wait_s = self._settings.host, HEARTBEAT_S if self._working else POLL_S * random.uniform(0.9, 1)
@@ -161,25 +176,3 @@ def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, name=f"tracing{work.__name__}", daemon=True)
     thread.start()
     return thread
-
-
-class _Backoff:
-    """The sender already logs why the server cannot be reached, so that goes unsaid here."""
-
-    def __init__(self, closing: threading.Event) -> None:
-        self._closing, self._retry_s = closing, 0.25
-
-    def attempt(self, action: Callable[[], None]) -> bool:
-        try:
-            action()
-        except Exception as error:
-            log.log(
-                logging.DEBUG if isinstance(error, WarpwatchError) else logging.ERROR,
-                "tracing failed",
-                exc_info=True,
-            )
-            self._closing.wait(random.uniform(self._retry_s / 2, self._retry_s))
-            self._retry_s = min(self._retry_s * 2, LONGEST_RETRY_S)
-            return False
-        self._retry_s = 0.25
-        return True

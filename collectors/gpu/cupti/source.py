@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..counters import STARTING, Backoff, Mean, Refusal, Values
+from ....core.process.backoff import Backoff
+from ..counters import STARTING, Mean, Refusal, Values
 from ..profilers import Programs
 from . import pm_process
 from .pm_messages import Answer, Point, Target
