@@ -45,8 +45,8 @@ class Exporter:
             self._server = _Server(address, handler)
         except OSError as error:
             raise Unavailable(
-                f"cannot serve metrics on {address[0]} port {address[1]} ({error.strerror}): "
-                "choose another with --metrics-port or WARPWATCH_METRICS_BIND"
+                f"cannot serve metrics on {address[0]} port {address[1]} ({error.strerror})",
+                "choose another with --metrics-port or WARPWATCH_METRICS_BIND",
             ) from error
         # With no timeout, an idle exporter never wakes.
         threading.Thread(target=self._server.serve_forever, args=(None,), name="metrics", daemon=True).start()

@@ -36,4 +36,4 @@ class RunningSums:
         for name in (uuid, f"GPU-{uuid}", f"MIG-{uuid}"):
             if name in gpus:
                 return msgspec.to_builtins(gpus[name])
-        raise NotFound("this daemon does not sample that GPU: `warpwatch doctor` says why")
+        raise NotFound("this daemon does not sample that GPU", "`warpwatch doctor` says why")

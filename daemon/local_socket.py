@@ -26,6 +26,7 @@ MESSAGES_PER_S = 200  # per user; a new connection counts as a message, and so d
 BYTES_PER_MESSAGE = 4096
 BURST_S = 10
 MAX_UNFINISHED_BYTES = 4 * wire.MAX_MESSAGE_BYTES  # per user
+MAX_ERROR_LENGTH = 1000
 REFUSAL_PAUSE_S = 0.002
 
 
@@ -66,12 +67,13 @@ def request(path: Path, message: Message, timeout: float = 10.0) -> Message:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise Unavailable(
-            f"no daemon answers at {path} ({reason}): start one, or set WARPWATCH_SOCKET"
+            f"no daemon answers at {path} ({reason})", "start one, or set WARPWATCH_SOCKET"
         ) from error
     del reply["v"]
     if reply.get("type") == "error":
         kinds = {kind.__name__: kind for kind in errors.HTTP_STATUS}
-        raise kinds.get(reply["kind"], WarpwatchError)(reply["error"])
+        kind = kinds.get(reply["kind"], WarpwatchError)
+        raise kind(reply.get("reason", reply["error"]), reply.get("remedy", ""))  # 0.1.0 sends only "error"
     return reply
 
 
@@ -156,7 +158,7 @@ class LocalSocket:
             if (reply := self._handler_for(message)(peer, message)) is not None:
                 peer.send(reply)
         except WarpwatchError as error:
-            peer.send({"type": "error", "kind": type(error).__name__, "error": str(error)[:1000]})
+            peer.send(_error_message(error))
         except Exception:
             log.debug("dropped pid %d for a bad message", peer.pid, exc_info=True)
             return False
@@ -165,10 +167,10 @@ class LocalSocket:
     def _handler_for(self, message: Message) -> Handler:
         if message.get("v") != wire.VERSION:
             raise BadInput(
-                f"this daemon reads messages of version {wire.VERSION}: upgrade warpwatch on this host"
+                f"this daemon reads messages of version {wire.VERSION}", "upgrade warpwatch on this host"
             )
         if message.get("type") not in self._handlers:
-            raise BadInput("this daemon does not know that request: upgrade warpwatch on this host")
+            raise BadInput("this daemon does not know that request", "upgrade warpwatch on this host")
         return self._handlers[message["type"]]
 
     def _drop(self, peer: Peer) -> None:
@@ -180,6 +182,13 @@ class LocalSocket:
         peer.connection.close()
 
 
+def _error_message(error: WarpwatchError) -> Message:
+    texts = {"error": str(error), "reason": error.reason, "remedy": error.remedy}
+    return {"type": "error", "kind": type(error).__name__} | {
+        name: text[:MAX_ERROR_LENGTH] for name, text in texts.items()
+    }
+
+
 def _listen(path: Path) -> tuple[int, socket.socket]:
     """The lock tells a live daemon's socket from one that a crash left behind."""
     try:
@@ -189,7 +198,7 @@ def _listen(path: Path) -> tuple[int, socket.socket]:
         lock_file = os.open(f"{path}.lock", os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
         if not try_lock(lock_file):
             os.close(lock_file)
-            raise Unavailable(f"another daemon listens at {path}: stop it, or set WARPWATCH_SOCKET")
+            raise Unavailable(f"another daemon listens at {path}", "stop it, or set WARPWATCH_SOCKET")
         if path.is_socket():
             path.unlink()
         listener = socket.socket(socket.AF_UNIX)
@@ -198,7 +207,7 @@ def _listen(path: Path) -> tuple[int, socket.socket]:
         path.chmod(0o666)
     except OSError as error:
         raise Unavailable(
-            f"cannot listen at {path} ({error}): set WARPWATCH_SOCKET to a path of yours"
+            f"cannot listen at {path} ({error})", "set WARPWATCH_SOCKET to a path of yours"
         ) from error
     listener.listen(128)
     listener.setblocking(False)

@@ -32,7 +32,7 @@ def pause(sampler: Sampler, peer: Peer, message: Message) -> Message:
     gpus = [sample.gpu for sample in sampler.latest.samples]
     names = [{str(gpu.index), gpu.uuid, gpu.parent} for gpu in gpus]
     if unknown := set(request.gpus).difference(*names):
-        raise BadInput(f"this host has no GPU {min(unknown)!r}: give an index or UUID from `nvidia-smi -L`")
+        raise BadInput(f"this host has no GPU {min(unknown)!r}", "give an index or UUID from `nvidia-smi -L`")
     named = [gpu.uuid for gpu, known in zip(gpus, names, strict=True) if known & set(request.gpus)]
     operator = peer.uid in (0, os.geteuid())
     chosen = (named or None) if operator else _of_user(sampler, peer, request.seconds, named)
@@ -44,7 +44,7 @@ def pause(sampler: Sampler, peer: Peer, message: Message) -> Message:
 def _of_user(sampler: Sampler, peer: Peer, seconds: float, named: list[str]) -> list[str]:
     if seconds > LONGEST_FOR_USERS_S:
         raise Forbidden(
-            f"a job's owner may pause for up to {LONGEST_FOR_USERS_S // HOUR}h: ask for less, or use sudo"
+            f"a job's owner may pause for up to {LONGEST_FOR_USERS_S // HOUR}h", "ask for less, or use sudo"
         )
     identity = sampler.attribution.identify(peer.pid)
     holders = sampler.latest.holders
@@ -54,7 +54,9 @@ def _of_user(sampler: Sampler, peer: Peer, seconds: float, named: list[str]) -> 
         if identity and holders[uuid] and all(_is(identity.owner, h) for h in holders[uuid])
     ]
     if not own or not set(named) <= set(own):
-        raise Forbidden("you may pause only GPUs that your jobs hold alone: start the job first, or use sudo")
+        raise Forbidden(
+            "you may pause only GPUs that your jobs hold alone", "start the job first, or use sudo"
+        )
     return named or own
 
 

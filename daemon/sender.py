@@ -77,7 +77,7 @@ class Sender:
         with suppress(Unauthorized):
             if self._enrol:
                 return self._enrol()
-        raise Unauthorized(f"{self._client.url} does not accept the token: {_TOKEN_REMEDY}")
+        raise Unauthorized(f"{self._client.url} does not accept the token", _TOKEN_REMEDY)
 
     def _send_all(self) -> None:
         while batches := self._spool.oldest(BATCHES_PER_REQUEST, BYTES_PER_REQUEST):
@@ -97,7 +97,8 @@ class Sender:
                 return self._send(batches[:half]) and self._send(batches[half:])
             # A cloned image brings along the batches of the host that it was taken from.
             if isinstance(error, Forbidden) and first.host == self._host:
-                raise Forbidden(f"{error}; {_TOKEN_REMEDY}") from error  # the batch is not at fault
+                remedy = "; ".join(filter(None, (error.remedy, _TOKEN_REMEDY)))
+                raise Forbidden(error.reason, remedy) from error  # the batch is not at fault
             self._spool.reject(first, str(error))
             return True
         if receipt.rewind:

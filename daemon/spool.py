@@ -62,7 +62,9 @@ class Spool:
         self._owner = os.open(folder, os.O_RDONLY)
         if not try_lock(self._owner):
             self.close()
-            raise Unavailable(f"another daemon uses {folder.parent}: stop it, or set another WARPWATCH_HOME")
+            raise Unavailable(
+                f"another daemon uses {folder.parent}", "stop it, or set another WARPWATCH_HOME"
+            )
         self._lock = threading.RLock()
         self._queues = {state: deque(self._scan(state)) for state in _STATES}
         self._bytes = sum(entry.size for queue in self._queues.values() for entry in queue)

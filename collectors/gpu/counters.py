@@ -1,8 +1,12 @@
 """What every source of SM counters hands back."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 from msgspec import Struct
 
-from ...core.records import Cause
+from ...core.errors import WarpwatchError
+from ...core.records import Cause, Health
 
 Values = dict[str, float]  # keyed by `Reading`'s field names
 LASTING = 5  # ticks after which a fault is no passing one
@@ -12,7 +16,38 @@ class Refusal(Struct, frozen=True):
     """Why a source has no counters for a GPU, and what to do about it."""
 
     cause: Cause
-    detail: str
+    reason: str
+    remedy: str = ""
+
+    @property
+    def detail(self) -> str:
+        """The reason and the remedy as one line."""
+        return str(WarpwatchError(self.reason, self.remedy))
+
+
+class Condition(Struct):
+    """One finding about a part of the GPU collector: a `Health` with its reason and remedy still apart."""
+
+    collector: str
+    state: Literal["ok", "no_data", "warning", "failed"]
+    reason: str
+    remedy: str = ""
+    effect: str = ""  # what follows from the reason, for a reader who did not ask about this host
+    duration_ms: float = 0.0
+
+
+def as_health(conditions: Iterable[Condition]) -> list[Health]:
+    """Join the conditions of each part into one entry, which has the state of the first."""
+    entries: dict[str, Health] = {}
+    for one in conditions:
+        line = str(WarpwatchError(f"{one.reason}, so {one.effect}" if one.effect else one.reason, one.remedy))
+        if entry := entries.get(one.collector):
+            entry.detail += f". {line}"
+        else:
+            entries[one.collector] = Health(
+                collector=one.collector, state=one.state, detail=line, duration_ms=one.duration_ms
+            )
+    return list(entries.values())
 
 
 STARTING = Refusal("starting", "starting")

@@ -68,7 +68,7 @@ class Dcgm:
             self._retry.fail()
             why = str(page) if isinstance(page, ValueError) else type(page).__name__
             self._failure = Refusal(
-                "gpu_error", f"cannot read the exporter ({why}): start it or correct dcgm_url"
+                "gpu_error", f"cannot read the exporter ({why})", "start it or correct dcgm_url"
             )
         if not isinstance(page, dict):
             return {gpu.uuid: self._failure for gpu in gpus}
@@ -97,12 +97,12 @@ class Dcgm:
         key = (gpu.parent, str(gpu.instance)) if gpu.parent else (gpu.uuid, "")
         if key not in self._changed:
             return Refusal(
-                "unsupported", "the exporter does not list this GPU: dcgm_url must name this host's"
+                "unsupported", "the exporter does not list this GPU", "dcgm_url must name this host's"
             )
         fields, changed_at = self._changed[key]
         values = {name: fields[field] / scale for field, (name, scale) in FIELDS.items() if field in fields}
         if "sm_active" not in values and "sm_occupancy" not in values:
             return Refusal("unsupported", _NO_FIELDS)
         if now - changed_at > STALE_S and any(values.values()):
-            return Refusal("suspect", "the exporter keeps serving the same values: restart it")
+            return Refusal("suspect", "the exporter keeps serving the same values", "restart it")
         return values

@@ -8,9 +8,8 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.process.backoff import Backoff
-from ...core.records import Health
 from .card import Card, Orders, Raw
-from .counters import PAUSED, Refusal
+from .counters import PAUSED, Condition, Refusal
 from .nvml import code
 from .worker import Crew
 
@@ -33,7 +32,7 @@ class Driver:
         self._retry = Backoff(interval_s, 30 * interval_s)
         self._reload = Backoff(30 * interval_s, 900 * interval_s)
         self._reload.fail()
-        self._problem: Health | None = None
+        self._problem: Condition | None = None
         self._card_problems: dict[int, str] = {}
         self._forbidden: set[int] = set()  # cards that a cgroup or a file mode keeps from this process
         self._most_cards = 0
@@ -82,26 +81,26 @@ class Driver:
         self.release()
         self._crew.stop()
 
-    def health(self) -> list[Health]:
+    def conditions(self) -> list[Condition]:
+        """Say how the driver is doing, and then what is wrong with each failed card."""
         if self._problem:
             return [self._problem]
+        cards = sorted(self._card_problems.items())
+        return [self._summary(), *(Condition(f"gpu{at}", "failed", reason, _REMEDY) for at, reason in cards)]
+
+    def _summary(self) -> Condition:
         count = len(self._cards)
         if count < self._most_cards:
-            detail = f"the driver lists {count} of the {self._most_cards} GPUs seen earlier: {_REMEDY}"
-            summary = Health(collector="nvml", state="warning", detail=detail)
-        elif self._forbidden:
-            detail = f"{len(self._forbidden)} of {count} GPUs may not be opened: {_ALLOW}"
+            reason = f"the driver lists {count} of the {self._most_cards} GPUs seen earlier"
+            return Condition("nvml", "warning", reason, _REMEDY)
+        if self._forbidden:
             state = "warning" if len(self._forbidden) < count else "failed"
-            summary = Health(collector="nvml", state=state, detail=detail)
-        elif count:
-            summary = Health(collector="nvml", state="ok", detail=f"{count} GPU{'s' * (count > 1)}")
-        else:
-            summary = Health(collector="nvml", state="no_data", detail="no NVIDIA GPU found on this host")
-        problems = sorted(self._card_problems.items())
-        return [
-            summary,
-            *(Health(collector=f"gpu{at}", state="failed", detail=text) for at, text in problems),
-        ]
+            return Condition(
+                "nvml", state, f"{len(self._forbidden)} of {count} GPUs may not be opened", _ALLOW
+            )
+        if count:
+            return Condition("nvml", "ok", f"{count} GPU{'s' * (count > 1)}")
+        return Condition("nvml", "no_data", "no NVIDIA GPU found on this host")
 
     def _count(self) -> int:
         if not self._open:
@@ -138,7 +137,7 @@ class Driver:
     def _fail(self, card: Card, error: Exception) -> list[Raw]:
         hung = isinstance(error, TimeoutError)
         what = "does not answer" if hung else f"failed ({error})"
-        self._card_problems[card.index] = f"GPU {card.index} {what}: {_REMEDY}"
+        self._card_problems[card.index] = f"GPU {card.index} {what}"
         raws = _silent(card, Refusal("gpu_error", f"the GPU {what}"))
         return raws if hung else card.with_xids(raws)
 
@@ -161,14 +160,13 @@ def _silent(card: Card, why: Refusal) -> list[Raw]:
     return [Raw(gpu=gpu, values={}, gpm=why, failed=True) for gpu in card.gpus]
 
 
-def _explain(error: Exception, had_gpus: bool) -> Health:
+def _explain(error: Exception, had_gpus: bool) -> Condition:
     number = code(error) if isinstance(error, pynvml.NVMLError) else None
     if number in _NO_DRIVER and not had_gpus:
-        detail = "no NVIDIA driver found, so no GPU is sampled on this host"
-        return Health(collector="nvml", state="no_data", detail=detail)
+        return Condition("nvml", "no_data", "no NVIDIA driver found", effect="no GPU is sampled on this host")
     remedies = {
         pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reload the driver or reboot, then restart warpwatch",
         pynvml.NVML_ERROR_NO_PERMISSION: _ALLOW,
     }
     remedy = remedies.get(number or 0, "check that `nvidia-smi` works")
-    return Health(collector="nvml", state="failed", detail=f"the NVIDIA driver failed ({error}): {remedy}")
+    return Condition("nvml", "failed", f"the NVIDIA driver failed ({error})", remedy)

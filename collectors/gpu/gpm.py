@@ -84,7 +84,7 @@ class Gpm:
 
 def _refusal(error: pynvml.NVMLError) -> Refusal:
     if code(error) == pynvml.NVML_ERROR_NO_PERMISSION:
-        return Refusal("no_permission", "the driver refused: run as root or with CAP_SYS_ADMIN")
+        return Refusal("no_permission", "the driver refused", "run as root or with CAP_SYS_ADMIN")
     if code(error) in ABSENT:
         return NOT_OFFERED
     return Refusal("gpu_error", f"the driver answered: {error}")

@@ -6,14 +6,15 @@ import time
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 
-from ...core.records import Gpu, GpuSample, Health
+from ...core.records import Gpu, GpuSample, Health, Source
 from ...core.settings import Settings
-from .card import Orders
+from .card import Orders, Raw
+from .counters import Condition, as_health
 from .cupti.pm_messages import Point
 from .cupti.source import Cupti
 from .driver import Driver
 from .sensor import Sensor, summarize
-from .sources import Sources
+from .sources import SOURCES, BySource, CounterSource, ask_sources
 
 
 class GpuMonitor:
@@ -27,7 +28,11 @@ class GpuMonitor:
         self._cupti = Cupti(proc, settings.interval, passive)
         self._sensors: dict[str, Sensor] = {}
         self._gpus: list[Gpu] = []
-        self._sources = Sources(settings, self._cupti, self._sensors)
+        self._sources: dict[Source, CounterSource] = {
+            name: kind(settings, self._sensors, self._cupti)
+            for name, kind in SOURCES.items()
+            if kind.enabled(settings)
+        }
         self._paused_until = 0.0
         self._gpus_paused_until: dict[str, float] = {}
         self._released = self._closed = False
@@ -44,8 +49,8 @@ class GpuMonitor:
                 raws = self._driver.read(self._orders())
             self._gpus = [raw.gpu for raw in raws]
             self._keep_sensors({gpu.uuid for gpu in self._gpus})
-            answers = self._sources.read(raws)
-            samples = [self._sensors[raw.gpu.uuid].sample(raw, answers[raw.gpu.uuid]) for raw in raws]
+            answers = ask_sources(self._sources, raws, fall_back=self._choice == "auto")
+            samples = [self._checked(raw, answers[raw.gpu.uuid]) for raw in raws]
             self._duration_ms = (time.monotonic() - started) * 1000
             return samples
 
@@ -71,17 +76,21 @@ class GpuMonitor:
         return self._cupti.fast(list(gpus), interval_s)
 
     def health(self) -> list[Health]:
+        """Return `conditions` as the server gets them."""
+        return as_health(self.conditions())
+
+    def conditions(self) -> list[Condition]:
+        """Say how the driver is doing, then each failed card, the sources in use and the GPUs' troubles."""
         with self._lock:
             if (left := self._paused_until - time.monotonic()) > 0:
-                held = (
-                    "" if self._released else ", but a hung GPU keeps NVML open: stop the daemon to free it"
-                )
-                return [
-                    Health(collector="nvml", state="warning", detail=f"paused for {left:.0f} s more{held}")
-                ]
+                paused = f"paused for {left:.0f} s more"
+                if self._released:
+                    return [Condition("nvml", "warning", paused)]
+                held = f"{paused}, but a hung GPU keeps NVML open"
+                return [Condition("nvml", "warning", held, "stop the daemon to free it")]
             if self._duration_ms is None and not self._closed:
                 self._driver.connect()
-            found = self._driver.health()
+            found = self._driver.conditions()
             found[0].duration_ms = self._duration_ms or 0.0
             sensors = ((gpu, self._sensors[gpu.uuid]) for gpu in self._gpus)
             return found + summarize(sensors, counters_wanted=self._choice != "nvml")
@@ -97,7 +106,12 @@ class GpuMonitor:
                 self._closed = True
                 self._cupti.release()
                 self._driver.close()
-                self._sources.close()
+                for source in self._sources.values():
+                    source.close()
+
+    def _checked(self, raw: Raw, answers: BySource) -> GpuSample:
+        in_use = SOURCES[next(reversed(answers))]
+        return self._sensors[raw.gpu.uuid].sample(raw, answers, lags=in_use.lags)
 
     def _keep_sensors(self, uuids: set[str]) -> None:
         for uuid in self._sensors.keys() - uuids:
@@ -114,4 +128,4 @@ class GpuMonitor:
         for uuid in restart:
             self._sensors[uuid].restarts += 1
         ours = (os.getpid(), *self._cupti.pids)
-        return Orders(gpm=self._choice in ("auto", "gpm"), paused=self._paused(), restart=restart, ours=ours)
+        return Orders(gpm="gpm" in self._sources, paused=self._paused(), restart=restart, ours=ours)

@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from ...core.records import Cause, Gpu, GpuSample, Health, Reading, Source
+from ...core.records import Cause, Gpu, GpuSample, Reading, Source
 from .card import Raw
-from .counters import LASTING, Refusal, Values
+from .counters import LASTING, Condition, Refusal, Values
 from .cupti.clock_check import ClockCheck
 from .layout import REMAINDER
 from .validity import drop_impossible, stuck_at_zero
@@ -34,7 +34,7 @@ class Sensor:
     def needs_restart(self) -> bool:
         return self._contradictions % _RESTART_EVERY == LASTING
 
-    def sample(self, raw: Raw, answers: dict[Source, Values | Refusal]) -> GpuSample:
+    def sample(self, raw: Raw, answers: dict[Source, Values | Refusal], lags: bool) -> GpuSample:
         """`answers` holds each source tried, best first. The last one is the one in use."""
         self.refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
         source, counters = next(reversed(answers.items()))
@@ -46,7 +46,7 @@ class Sensor:
                 self._contradictions += 1
         else:
             self.source = source
-            values, cause = self._merge(values, dict(counters))
+            values, cause = self._merge(values, dict(counters), lags)
         self.clock_check.observe(raw, sampled=source == "cupti" and not isinstance(counters, Refusal))
         self._note(raw)
         return GpuSample(
@@ -68,17 +68,18 @@ class Sensor:
         """The source in use, and why each better one is not."""
         return f"source {self.source}" + (f" ({self.reasons()})" if self.reasons() else "")
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[tuple[str, str]]:
+        """Return the reason and the remedy of each recent trouble."""
         found, recent = [], time.monotonic() - _REMEMBER_S
         if self._contradictions >= LASTING:
-            found.append("counters are suspect, reading 0 while kernels run: reset the GPU if this lasts")
+            found.append(("counters are suspect, reading 0 while kernels run", "reset the GPU if this lasts"))
         if self._dropped and self._dropped_at > recent:
             counts = ", ".join(f"{count} of {name}" for name, count in self._dropped.items())
-            found.append(f"impossible values dropped ({counts}): update the driver if this lasts")
+            found.append((f"impossible values dropped ({counts})", "update the driver if this lasts"))
         if self._xids and self._xids_at > recent:
-            found.append(f"Xid {', '.join(map(str, self._xids))}: see `dmesg`")
+            found.append((f"Xid {', '.join(map(str, self._xids))}", "see `dmesg`"))
         if self._unlisted >= LASTING:
-            found.append("its processes cannot be listed: run the daemon as root or as the service")
+            found.append(("its processes cannot be listed", "run the daemon as root or as the service"))
         return found
 
     def _cause(self, last: Refusal) -> Cause:
@@ -86,11 +87,11 @@ class Sensor:
         causes: list[Cause] = [why.cause for why in self.refusals.values() if why.cause != "unsupported"]
         return causes[-1] if causes else last.cause
 
-    def _merge(self, values: Values, counters: Values) -> tuple[Values, Cause]:
+    def _merge(self, values: Values, counters: Values, lags: bool) -> tuple[Values, Cause]:
         dropped = drop_impossible(counters)
         self._count(dropped)
-        # An exporter's values lag, so only its own utilisation can contradict them.
-        gpu_util = (values | counters if self.source == "dcgm" else counters | values).get("gpu_util")
+        # Only a lagging source's own utilisation can contradict its values.
+        gpu_util = (values | counters if lags else counters | values).get("gpu_util")
         self._contradictions = self._contradictions + 1 if stuck_at_zero(counters, gpu_util) else 0
         if self._contradictions or "sm_active" in dropped or "sm_occupancy" in dropped:
             return values, "suspect"
@@ -111,10 +112,10 @@ class Sensor:
             log.info("GPU %d (%s): %s", raw.gpu.index, raw.gpu.uuid, account)
 
 
-def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> list[Health]:
+def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> list[Condition]:
     """One entry for the sources in use, and one for the GPUs' own troubles."""
     accounts: dict[str, list[int]] = {}
-    warnings: dict[str, list[int]] = {}
+    warnings: dict[tuple[str, str], list[int]] = {}
     lacking = False
     for gpu, sensor in sensors:
         if not gpu.uuid.endswith(REMAINDER):
@@ -122,15 +123,15 @@ def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> l
             lacking |= counters_wanted and sensor.source == "nvml"
         for warning in sensor.warnings():
             warnings.setdefault(warning, []).append(gpu.index)
-    found = []
-    if accounts:
-        found.append(
-            Health(collector="counters", state="warning" if lacking else "ok", detail=_join(accounts))
-        )
-    if warnings:
-        found.append(Health(collector="sensors", state="warning", detail=_join(warnings)))
-    return found
+    state = "warning" if lacking else "ok"
+    return [
+        *(Condition("counters", state, f"{_name(at)}: {text}") for text, at in accounts.items()),
+        *(
+            Condition("sensors", "warning", f"{_name(at)}: {reason}", remedy)
+            for (reason, remedy), at in warnings.items()
+        ),
+    ]
 
 
-def _join(lines: dict[str, list[int]]) -> str:
-    return ". ".join(f"GPU {','.join(map(str, sorted(set(at))))}: {line}" for line, at in lines.items())
+def _name(indexes: list[int]) -> str:
+    return f"GPU {','.join(map(str, sorted(set(indexes))))}"

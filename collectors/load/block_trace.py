@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from ...core.errors import BadInput, Unavailable
 from .block_devices import Disk
-from .tracefs import NO_RIGHTS, instances_folder, private_instance
+from .tracefs import NO_RIGHTS, private_instance
 
 MAX_SECONDS = 600.0
 MAX_BYTES = 128 * 2**20
@@ -31,15 +31,6 @@ class Recorded(Struct):
     full: bool  # it stopped at the size limit
 
 
-def missing(host_root: Path) -> str:
-    """What keeps this process from recording, with the remedy. Empty if nothing does."""
-    try:
-        instances_folder(host_root)
-    except Unavailable as error:
-        return str(error)
-    return ""
-
-
 def record(
     host_root: Path,
     disks: Sequence[Disk],
@@ -52,9 +43,9 @@ def record(
 ) -> Recorded:
     """Blocks until time is up, the file is full or `stop` is set. The file names other users' processes."""
     if not disks:
-        raise BadInput("there is no disk to trace: the job has no file open on a local block device")
+        raise BadInput("there is no disk to trace", "the job has no file open on a local block device")
     if not 0 < seconds <= MAX_SECONDS:
-        raise BadInput(f"cannot trace block I/O for {seconds:g} s: give up to {MAX_SECONDS:g} s")
+        raise BadInput(f"cannot trace block I/O for {seconds:g} s", f"give up to {MAX_SECONDS:g} s")
     try:
         with private_instance(host_root) as instance, open(path, "wb", opener=_owner_only) as file:
             _configure(instance, disks)
@@ -74,8 +65,9 @@ def record(
             file.write(_FULL if copier.full else b"")
             return Recorded(elapsed, copier.full)
     except OSError as error:
-        refused = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and error.filename != str(path)
-        raise Unavailable(NO_RIGHTS if refused else f"cannot record block I/O: {error}") from error
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) and error.filename != str(path):
+            raise Unavailable(*NO_RIGHTS) from error
+        raise Unavailable("cannot record block I/O", str(error)) from error
 
 
 def _owner_only(path: str, flags: int) -> int:

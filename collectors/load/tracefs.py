@@ -12,9 +12,10 @@ from ...core.errors import Unavailable
 
 PREFIX = "warpwatch-"
 NO_RIGHTS = (
-    "no right to trace block I/O: install the systemd drop-in deploy/systemd/block-io.conf, or run as root"
+    "no right to trace block I/O",
+    "install the systemd drop-in deploy/systemd/block-io.conf, or run as root",
 )
-NOT_MOUNTED = "tracefs is not mounted: run `mount -t tracefs nodev /sys/kernel/tracing` on the host"
+NOT_MOUNTED = ("tracefs is not mounted", "run `mount -t tracefs nodev /sys/kernel/tracing` on the host")
 
 # Waits for its input to close, which happens however we end, and then removes the instance.
 _JANITOR = """trap "" HUP INT TERM; read _
@@ -26,11 +27,11 @@ def instances_folder(host_root: Path) -> Path:
     for mount in ("sys/kernel/tracing", "sys/kernel/debug/tracing"):
         if os.path.isdir(folder := host_root / mount / "instances"):
             if not os.access(folder, os.W_OK, effective_ids=True):
-                raise Unavailable(NO_RIGHTS)
+                raise Unavailable(*NO_RIGHTS)
             return folder
     usual = host_root / "sys/kernel/tracing"
     closed = os.path.isdir(usual) and not os.access(usual, os.X_OK, effective_ids=True)
-    raise Unavailable(NO_RIGHTS if closed else NOT_MOUNTED)
+    raise Unavailable(*(NO_RIGHTS if closed else NOT_MOUNTED))
 
 
 def remove_leftovers(host_root: Path) -> None:

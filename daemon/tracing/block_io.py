@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from ...collectors.load import block_trace
+from ...collectors.load import block_trace, tracefs
 from ...collectors.load.block_devices import job_storage
 from ...collectors.load.job_load import job_pids
 from ...collectors.owners.attribution import Identity
 from ...collectors.procfs import list_folder
-from ...core.errors import WarpwatchError
 from ...core.records import Holder
 from ...core.wire.tracing import Outcome, TraceOptions
-from .failure import CaptureFailed
+from .failure import CaptureFailed, as_capture_failure
 from .files import write_gzip
 
 DEFAULT_S = 3.0
@@ -31,8 +30,8 @@ def capture_block_io(
     scratch: Path,
     file: IO[bytes],
 ) -> Outcome:
-    if lacking := block_trace.missing(host_root):
-        raise _failure(lacking)
+    with as_capture_failure():
+        tracefs.instances_folder(host_root)  # before any waiting, if this host cannot trace at all
     pids = job_pids(
         host_root, [Holder(member.owner, pids=(member.pid,), cgroup=member.cgroup) for member in job]
     )
@@ -47,15 +46,8 @@ def capture_block_io(
     seconds = options.duration_ms / 1000 if options.duration_ms else DEFAULT_S
     stop.wait(start_at - time.time())
     with tempfile.NamedTemporaryFile(dir=scratch) as text:
-        try:
+        with as_capture_failure():
             block_trace.record(host_root, storage.disks, Path(text.name), seconds, stop=stop)
-        except WarpwatchError as error:
-            raise _failure(str(error)) from error
         write_gzip(file, iter(lambda: text.read(1 << 18), b""))
     tasks = {int(task) for pid in pids for task in list_folder(f"{host_root}/proc/{pid}/task")}
     return Outcome(method="block", notes=notes, own_pids=sorted(pids | tasks)[:MOST_PIDS])
-
-
-def _failure(message: str) -> CaptureFailed:
-    reason, _, remedy = message.partition(": ")
-    return CaptureFailed(reason, remedy)

@@ -7,8 +7,7 @@ from typing import IO, Any
 import msgspec
 from isal import isal_zlib
 
-from ...core import display
-from .failure import CaptureFailed
+from .failure import CaptureFailed, too_large
 
 MAX_HEAD_BYTES = 4 << 20
 MAX_STORED_BYTES = 256 << 20
@@ -16,12 +15,6 @@ MAX_STORED_BYTES = 256 << 20
 Event = dict[str, Any]  # "ts" is in Unix nanoseconds until it is written
 
 _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
-
-
-def too_large(limit: int) -> CaptureFailed:
-    return CaptureFailed(
-        f"the trace is larger than {display.size(limit)}", "use a shorter --duration, without --stacks"
-    )
 
 
 def write_gzip(file: IO[bytes], chunks: Iterable[bytes]) -> None:

@@ -17,11 +17,10 @@ from ...core.process.backoff import Backoff
 from ...core.process.client import Client
 from ...core.records import GpuSample, Holder
 from ...core.settings import Settings
-from ...core.text import printable
-from ...core.wire.tracing import HEARTBEAT_S, POLL_S, SILENCE_S, Claim, Order, Outcome, Target, Targets
+from ...core.wire.tracing import HEARTBEAT_S, POLL_S, SILENCE_S, Claim, Order, Target, Targets
 from ..local_socket import Handler
 from .capturer import Capturer
-from .failure import CaptureFailed
+from .failure import failed_outcome
 from .probes import Probes
 from .publish import publish_probe
 from .targets import TargetFinder
@@ -141,7 +140,7 @@ class Tracing:
                     self._persist(lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S))
                     self._persist(lambda: self._upload(f"{path}/file", file))
             except Exception as error:
-                outcome = _failed(error)
+                outcome = failed_outcome(error)
                 self._persist(lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S))
         except WarpwatchError as error:
             log.warning("trace %s could not be delivered: %s", order.trace, error)
@@ -163,13 +162,6 @@ class Tracing:
             except Unavailable:
                 if time.monotonic() > deadline or self._closing.wait(0.5):
                     raise
-
-
-def _failed(error: Exception) -> Outcome:
-    if not isinstance(error, CaptureFailed):
-        log.warning("a capture failed: %s", error, exc_info=not isinstance(error, OSError | WarpwatchError))
-        error = CaptureFailed(f"the daemon failed: {error}", "see its log, and trace again")
-    return Outcome(reason=printable(error.reason)[:1000], remedy=printable(error.remedy)[:1000])
 
 
 def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:

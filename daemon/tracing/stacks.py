@@ -13,8 +13,8 @@ from typing import IO
 import msgspec
 
 from ...core.wire.tracing import PROBE_HINT, Outcome, TraceOptions
-from .failure import CaptureFailed
-from .files import too_large, write_gzip
+from .failure import CaptureFailed, too_large
+from .files import write_gzip
 
 SPARE_S = 20
 MAX_BYTES = 32 << 20

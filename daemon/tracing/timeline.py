@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 
 from ...core.wire.tracing import MAX_DURATION_MS, MAX_TRACE_BYTES, Line, Outcome, TraceOptions
 from ...probe import wire
-from .failure import CaptureFailed, job_ended
-from .files import Event, too_large, with_additions, write_gzip
+from .failure import CaptureFailed, job_ended, too_large
+from .files import Event, with_additions, write_gzip
 
 DEFAULT_MAX_S = 5.0  # for the default two steps
 ANSWER_S = 30.0

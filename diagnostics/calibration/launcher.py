@@ -68,10 +68,10 @@ class Launcher:
         assert self.process.stdout
         if not select.select([self.process.stdout], [], [], ANSWER_S)[0]:
             self.process.kill()  # a late answer would pass for the next order's
-            raise Unavailable("the calibration kernels hang: look for an Xid in `dmesg`")
+            raise Unavailable("the calibration kernels hang", "look for an Xid in `dmesg`")
         answer = msgspec.json.decode(self.process.stdout.readline() or b'"their process ended"')
         if isinstance(answer, str):
             raise Unavailable(
-                f"the calibration kernels failed ({answer}): check that other CUDA programs run"
+                f"the calibration kernels failed ({answer})", "check that other CUDA programs run"
             )
         return msgspec.convert(answer, kind)

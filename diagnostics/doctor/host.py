@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from ...collectors.gpu.counters import LASTING
+from ...collectors.gpu.counters import LASTING, Condition
 from ...collectors.gpu.cupti import permission, pm_process
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
@@ -28,26 +28,33 @@ def check_host(settings: Settings) -> Iterator[Check]:
         for _ in range(LASTING if samples else 0):  # long enough for a lasting fault to show
             time.sleep(2 * SHORTEST_INTERVAL_S)  # at the limit itself, two readings can be the same one
             samples = monitor.sample()
-        driver, *others = monitor.health()
+        driver, *others = monitor.conditions()
         gpus = [sample for sample in samples if not sample.gpu.uuid.endswith(REMAINDER)]
         waiting = {sample.gpu.uuid for sample in gpus if sample.source == "cupti"}
         refusals = {sample.gpu.uuid: monitor.refusal(sample.gpu.uuid) for sample in gpus}
     release = driver_version() if samples else ""
     if driver.state == "no_data":
-        cause = driver.detail.partition(", so")[0]
         yield Check(
-            "driver", "warning", cause, "install NVIDIA's driver, unless this host only runs the server"
+            "driver",
+            "warning",
+            driver.reason,
+            "install NVIDIA's driver, unless this host only runs the server",
         )
     else:
-        yield Check.of("driver", driver, f"{release}, " if release else "")
+        yield _check_of("driver", driver, f"{release}, " if release else "")
     yield _libraries(bool(waiting), release)
     for sample in gpus:
         yield _source(sample, refusals[sample.gpu.uuid], settings)
-    yield from (Check.of(entry.collector, entry) for entry in others if entry.collector != "counters")
+    yield from (_check_of(entry.collector, entry) for entry in others if entry.collector != "counters")
     if samples:
         yield _permission(bool(waiting))
         yield _pid_namespace(settings.host_root)
         yield _rivals(settings, bool(waiting))
+
+
+def _check_of(name: str, condition: Condition, prefix: str = "") -> Check:
+    state = "ok" if condition.state == "no_data" else condition.state
+    return Check(name, state, prefix + condition.reason, condition.remedy)
 
 
 def _libraries(needs_cupti: bool, release: str) -> Check:

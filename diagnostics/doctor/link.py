@@ -14,17 +14,18 @@ from ...core.wire.batch import FORMAT
 from .diagnosis import Check
 
 MOST_SKEW_S = 5.0
+_TOKEN_REMEDY = "a daemon needs a join token, or its host's own, from `warpwatch token create`"
 _LEAST_FREE_BYTES = 64 << 20
 
 
 def check_link(settings: Settings) -> Iterator[Check]:
-    yield from (Check.problem("settings", "warning", line) for line in misspelt_variables())
+    yield from (Check("settings", "warning", line, "correct or unset it") for line in misspelt_variables())
     try:
         yield from _server(settings)
     except (Unauthorized, Forbidden) as error:
-        yield Check.problem("token", "failed", str(error))
+        yield Check("token", "failed", error.reason, error.remedy or _TOKEN_REMEDY)
     except WarpwatchError as error:
-        yield Check.problem("server", "failed", str(error))
+        yield Check("server", "failed", error.reason, error.remedy or "check WARPWATCH_SERVER")
     except OSError as error:
         yield Check("server", "failed", str(error), "run `doctor` as the user that owns WARPWATCH_HOME")
     try:
@@ -62,11 +63,10 @@ def _server(settings: Settings) -> Iterator[Check]:
 
 def _token(info: ServerInfo, host: str) -> Check:
     caller = info.caller
-    remedy = "a daemon needs a join token, or its host's own, from `warpwatch token create`"
     if caller.role == "host" and caller.subject != host:
-        return Check("token", "failed", f"is for the host {caller.subject!r}, not {host!r}", remedy)
+        return Check("token", "failed", f"is for the host {caller.subject!r}, not {host!r}", _TOKEN_REMEDY)
     if caller.role in ("viewer", "user"):
-        return Check("token", "warning", f"a {caller.role} token cannot send samples", remedy)
+        return Check("token", "warning", f"a {caller.role} token cannot send samples", _TOKEN_REMEDY)
     return Check("token", "ok", f"role {caller.role}")
 
 

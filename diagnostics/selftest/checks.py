@@ -8,6 +8,7 @@ import pynvml
 from msgspec.structs import replace
 
 from ...collectors.gpu.nvml import optional
+from ...collectors.gpu.sources import SOURCES
 from ...core.records import Owner, Source
 from ...daemon.sampler import Sampler, Tick
 from ...importers.recording.writer import write_recording
@@ -40,7 +41,7 @@ def check_accuracy(rig: Rig, source: Source, report: Report, output: Path | None
 def measure(rig: Rig, sampler: Sampler, case: Case, ticks: list[Tick]) -> Figures:
     rig.kernels.hold(case)
     # An exporter has to finish an interval of its own first.
-    settle_s = rig.pace.settle_s * (2.5 if rig.sample_of(sampler.latest).source == "dcgm" else 1)
+    settle_s = rig.pace.settle_s * (2.5 if SOURCES[rig.sample_of(sampler.latest).source].lags else 1)
     ticks.append(_labelled(rig, rig.tick(sampler, settle_s), "settling"))
     ticks.append(_labelled(rig, rig.tick(sampler, rig.pace.window_s), case.name))
     sample = rig.sample_of(ticks[-1])

@@ -179,7 +179,7 @@ class Questions:
 
     def _working(self, child: Child) -> None:
         if refusal := self._read(child, self._target).refusal:
-            raise NoCounters(refusal.detail)
+            raise NoCounters(refusal.reason, refusal.remedy)
 
     def _judge(self, answer: Answer) -> str:
         if answer.refusal:

@@ -56,7 +56,7 @@ class Rig:
             self.gpu = _choose(tick, wanted, caller.owner.user if caller else "")
             self._others = [sample.gpu.uuid for sample in tick.samples if sample.gpu != self.gpu]
             if not launcher.installed():
-                raise Unavailable("the self-test needs cuda-bindings: install warpwatch's `cupti` extra")
+                raise Unavailable("the self-test needs cuda-bindings", "install warpwatch's `cupti` extra")
             self.kernels = launcher.Launcher(self.gpu.uuid)
             # Inside a container, the driver may know our kernels' process by another pid.
             listed = {process.pid for process in self.sample_of(sampler.tick()).processes or ()}
@@ -108,7 +108,7 @@ class Rig:
         for sample in tick.samples:
             if sample.gpu.uuid == self.gpu.uuid:
                 return sample
-        raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}: look for an Xid in `dmesg`")
+        raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}", "look for an Xid in `dmesg`")
 
     def check_alone(self, tick: Tick) -> Tick:
         if others := self._strangers(tick):
@@ -128,11 +128,11 @@ def _choose(tick: Tick, wanted: str | None, user: str) -> Gpu:
     if wanted is not None:
         samples = [s for s in samples if wanted.lower() in (str(s.gpu.index), s.gpu.uuid.lower())]
     if not samples:
-        raise BadInput("this host has no such GPU: give --gpu an index or UUID from `nvidia-smi -L`")
+        raise BadInput("this host has no such GPU", "give --gpu an index or UUID from `nvidia-smi -L`")
     reasons = [_taken(sample, tick, user) for sample in samples]
     if all(reasons):
         raise Unavailable(
-            f"GPU {samples[0].gpu.index} {reasons[0]}: the self-test needs a GPU that nobody uses"
+            f"GPU {samples[0].gpu.index} {reasons[0]}", "the self-test needs a GPU that nobody uses"
         )
     return samples[reasons.index("")].gpu
 

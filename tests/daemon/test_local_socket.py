@@ -13,7 +13,7 @@ from warpwatch.probe import wire
 
 
 def refuse(*_):
-    raise Forbidden("not you")
+    raise Forbidden("uid 7: not you", "use sudo: it may")
 
 
 HANDLERS = {"who": lambda peer, _: {"pid": peer.pid, "uid": peer.uid}, "no": refuse, "quiet": lambda *_: None}
@@ -37,8 +37,9 @@ def test_a_peer_is_known_by_its_credentials(path):
 
 
 def test_errors_reach_the_client(path, tmp_path):
-    with pytest.raises(Forbidden, match="not you"):
+    with pytest.raises(Forbidden, match="not you") as caught:
         request(path, {"type": "no"})
+    assert (caught.value.reason, caught.value.remedy) == ("uid 7: not you", "use sudo: it may")
     with pytest.raises(BadInput, match="upgrade"):
         request(path, {"type": "new"})
     with pytest.raises(Unavailable, match="no daemon"):
@@ -46,6 +47,15 @@ def test_errors_reach_the_client(path, tmp_path):
     with wire.connect(str(path), 30) as connection:
         connection.sendall(b'{"type": "who", "v": 99}\n')
         assert "version" in wire.receive(connection)["error"]
+
+
+def test_an_older_daemons_error_is_read_whole(tmp_path):
+    older = {"no": lambda *_: {"type": "error", "kind": "Forbidden", "error": "not you: use sudo"}}
+    with (
+        closing(LocalSocket(tmp_path / "sock", older)),
+        pytest.raises(Forbidden, match=r"^not you: use sudo$"),
+    ):
+        request(tmp_path / "sock", {"type": "no"})
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,6 @@ class Simulation:
 
 
 def _serve(folder):
-    from warpwatch.collectors.gpu.counters import Refusal
     from warpwatch.collectors.gpu.cupti.pm_child import serve
     from warpwatch.collectors.gpu.cupti.pm_messages import Refused
     from warpwatch.collectors.gpu.cupti.pm_metrics import SETS
@@ -63,7 +62,7 @@ def _serve(folder):
             gpu = self.behaviour()
             self.context = context
             if gpu.get("refuse") or (gpu.get("needs_context") and not context):
-                raise Refused(Refusal(gpu.get("refuse", "gpu_error"), "simulated refusal"))
+                raise Refused("simulated refusal", cause=gpu.get("refuse", "gpu_error"))
 
         def behaviour(self):
             path = folder / self.uuid
@@ -80,7 +79,7 @@ def _serve(folder):
                 os._exit(139)
             if gpu.get("overflow"):
                 Simulation(folder).set(self.uuid, **gpu | {"overflow": False})
-                raise Refused(Refusal("gpu_error", "simulated overflow"))
+                raise Refused("simulated overflow")
             if gpu.get("blind_alone") and not self.context:
                 gpu = {}
             while self.at + self.step <= time.time_ns() and not gpu.get("silent"):

@@ -40,7 +40,7 @@ def daemon(
     client = running_server(settings)
     if client is None:
         raise BadInput(
-            "the daemon needs a server: set WARPWATCH_SERVER and WARPWATCH_TOKEN, or run `warpwatch up`"
+            "the daemon needs a server", "set WARPWATCH_SERVER and WARPWATCH_TOKEN, or run `warpwatch up`"
         )
     logging.getLogger(__name__).info("reporting to %s", client.url)
     Daemon(settings, client).run(stop)

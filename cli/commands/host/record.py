@@ -32,7 +32,7 @@ def record(
     settings = load_settings(interval=interval, source=source)
     seconds = parse_duration(duration) if duration else None
     if file.is_file() and file.stat().st_size:
-        raise BadInput(f"{file} exists: name a new file, or remove it first")
+        raise BadInput(f"{file} exists", "name a new file, or remove it first")
     stop = lifecycle.begin()
     with closing(Sampler(settings)) as sampler:
         stream = ticks(sampler, settings.interval, stop)

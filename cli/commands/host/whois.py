@@ -30,8 +30,8 @@ def whois(
     identity = attribution.explain(pid, PATIENCE)
     if not identity:
         raise NotFound(
-            f"there is no process {pid} in {settings.host_root / 'proc'}: check the pid, "
-            "and in a container set WARPWATCH_HOST_ROOT to where the host is mounted"
+            f"there is no process {pid} in {settings.host_root / 'proc'}",
+            "check the pid, and in a container set WARPWATCH_HOST_ROOT to where the host is mounted",
         )
     answer, evidence = answer_of(identity)
     if as_json:

@@ -36,7 +36,7 @@ class ClockCheck:
         held = max(self._sampled_mhz)
         self._ticks_off += 1
         if mhz > held * _MARGIN:
-            detail = f"it slows this GPU from {mhz:.0f} to {held:.0f} MHz: use dcgm-exporter"
-            self.refusal, self._settled = Refusal("unsupported", detail), True
+            reason = f"it slows this GPU from {mhz:.0f} to {held:.0f} MHz"
+            self.refusal, self._settled = Refusal("unsupported", reason, "use dcgm-exporter"), True
         elif self._ticks_off == LASTING:
             self.refusal, self._settled, self._sampled_mhz = None, steady, []

@@ -164,10 +164,10 @@ def _real_opener() -> Opener:
 
         pm_library.load(Path(sys.argv[1]) if sys.argv[1:] else library_folders()[0])
     except (ImportError, OSError, IndexError) as error:
-        refusal = Refusal("unsupported", f"cannot be loaded ({error}): reinstall warpwatch's `cupti` extra")
+        reason = f"cannot be loaded ({error})"
 
         def refuse(*_: object) -> Sampler:
-            raise Refused(refusal)
+            raise Refused(reason, "reinstall warpwatch's `cupti` extra", cause="unsupported")
 
         return refuse
     return pm_sampler.Sampler

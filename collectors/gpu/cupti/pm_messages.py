@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ....core.errors import WarpwatchError
+from ....core.records import Cause
 from ..counters import Refusal, Values
 
 Point = tuple[int, float, float]  # time_ns, SM efficiency, active warps
@@ -41,9 +43,9 @@ class Answer(Struct, kw_only=True):
     refusal: Refusal | None = None
 
 
-class Refused(Exception):
-    """A sampler cannot start or go on."""
+class Refused(WarpwatchError):
+    """A sampler cannot start or go on. `refusal` is what the daemon is told."""
 
-    def __init__(self, refusal: Refusal) -> None:
-        super().__init__(refusal.detail)
-        self.refusal = refusal
+    def __init__(self, reason: str, remedy: str = "", *, cause: Cause = "gpu_error") -> None:
+        super().__init__(reason, remedy)
+        self.refusal = Refusal(cause, reason, remedy)

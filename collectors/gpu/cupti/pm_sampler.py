@@ -3,17 +3,16 @@
 import ctypes
 import math
 import time
-import uuid as uuids
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue] (compiled, with no stubs)
 from cupti import cupti
 
 from ....core.records import Cause
-from ..counters import Refusal
 from . import permission
 from .pm_library import call, single_pass, status
 from .pm_messages import Decoded, Refused, Target
@@ -25,13 +24,14 @@ _NO_RECORD_YET = (cupti.Result.ERROR_UNKNOWN, cupti.Result.ERROR_NOT_READY)
 _SYSTEM_CLOCK_HZ = 1.4e9  # only sets the pace: samples carry their own times
 _CYCLE_TRIGGERED = ("TU", "GA100")
 
+_OVERFLOWED = "the sample buffer overflowed"
 _BUSY = ("counters_busy", "another profiler or DCGM holds the counters; if it is dcgm-exporter, set dcgm_url")
 _FORBIDDEN = ("no_permission", permission.REMEDY)
 _UNKNOWN = ("gpu_error", "`warpwatch selftest` tries the alternatives")
 _VIRTUAL = ("unsupported", "not offered on a virtual GPU")
 _STATUSES: dict[int, tuple[Cause, str]] = {
     7: _BUSY,
-    8: ("gpu_error", "the sample buffer overflowed"),
+    8: ("gpu_error", _OVERFLOWED),
     15: ("unsupported", "needs driver 580 or later"),
     26: _BUSY,
     27: ("unsupported", "not offered on this GPU"),
@@ -51,9 +51,9 @@ def _refusing() -> Iterator[None]:
     except cupti.cuptiError as error:
         # Restricted profiling can also show as an unknown error.
         cause, remedy = _STATUSES.get(status(error), _UNKNOWN if permission.may_profile() else _FORBIDDEN)
-        raise Refused(Refusal(cause, f"{error.__notes__[0]} gave {error}: {remedy}")) from error
+        raise Refused(f"{error.__notes__[0]} gave {error}", remedy, cause=cause) from error
     except RuntimeError as error:  # how both packages say that libcuda is missing or too old
-        raise Refused(Refusal("unsupported", f"needs CUDA driver 580 or later: {error}")) from error
+        raise Refused(f"needs CUDA driver 580 or later: {error}", cause="unsupported") from error
 
 
 def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
@@ -65,7 +65,7 @@ def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
 def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
     result, *outputs = function(*arguments)
     if result:
-        raise Refused(Refusal("gpu_error", f"{function.__name__} gave {result.name}: check `nvidia-smi`"))
+        raise Refused(f"{function.__name__} gave {result.name}", "check `nvidia-smi`")
     return outputs[0] if outputs else None
 
 
@@ -74,9 +74,9 @@ def find_device(uuid: str) -> tuple[int, Any]:
     cuda(driver.cuInit, 0)
     for ordinal in range(cuda(driver.cuDeviceGetCount)):
         device = cuda(driver.cuDeviceGet, ordinal)
-        if f"GPU-{uuids.UUID(bytes=bytes(cuda(driver.cuDeviceGetUuid, device).bytes))}" == uuid:
+        if f"GPU-{UUID(bytes=bytes(cuda(driver.cuDeviceGetUuid, device).bytes))}" == uuid:
             return ordinal, device
-    raise Refused(Refusal("unsupported", "CUDA does not list this GPU"))
+    raise Refused("CUDA does not list this GPU", cause="unsupported")
 
 
 class Sampler:
@@ -116,14 +116,14 @@ class Sampler:
                 return 0
             raise
         if overflow:
-            raise Refused(Refusal(*_STATUSES[cupti.Result.ERROR_OUT_OF_MEMORY]))
+            raise Refused(_OVERFLOWED)
         return call("pm_sampling_get_counter_data_info", **self._image_fields).num_completed_samples
 
     def _retain_context(self, device: Any) -> Any:
         if cuda(
             driver.cuDeviceGetAttribute, driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device
         ):
-            raise Refused(Refusal("unsupported", "a context would lock jobs out of this exclusive GPU"))
+            raise Refused("a context would lock jobs out of this exclusive GPU", cause="unsupported")
         context = cuda(driver.cuDevicePrimaryCtxRetain, device)
         self._undo.callback(_quietly, cuda, driver.cuDevicePrimaryCtxRelease, device)
         return context
@@ -139,7 +139,7 @@ class Sampler:
         self._availability = _availability(ordinal)
         config = single_pass(chip, target.metric_set, self._availability)
         if not config:
-            raise Refused(Refusal("unsupported", f"no metric set fits one pass on {chip}"))
+            raise Refused(f"no metric set fits one pass on {chip}", cause="unsupported")
         self._config, self.metric_set = config, config.metric_set
         self._undo.callback(_quietly, config.close)
         self._object = call("pm_sampling_enable", device_index=ordinal).p_pm_sampling_object

@@ -21,8 +21,8 @@ RETRY_S = 15.0
 _STOP_S = 3.0
 _FAST_START_S = 10.0
 _MOST_POINTS = 100_000
-_SILENT = Refusal("gpu_error", "it runs but records nothing: run `warpwatch selftest`")
-NOT_INSTALLED = Refusal("unsupported", "not installed: add warpwatch's `cupti` extra")
+_SILENT = Refusal("gpu_error", "it runs but records nothing", "run `warpwatch selftest`")
+NOT_INSTALLED = Refusal("unsupported", "not installed", "add warpwatch's `cupti` extra")
 
 
 class Cupti:
@@ -127,7 +127,7 @@ class Cupti:
             # It answers in order, so the first GPU still awaited is the one to keep out of the next child.
             what = "ended" if child.ended else "hung"
             self._refuse(
-                child.awaited[:1], Refusal("gpu_error", f"its process {what}: run `warpwatch selftest`")
+                child.awaited[:1], Refusal("gpu_error", f"its process {what}", "run `warpwatch selftest`")
             )
             self._stop(0)
 

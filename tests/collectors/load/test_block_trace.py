@@ -142,7 +142,10 @@ def test_an_instance_whose_janitor_died_too_stops_and_is_swept(recorder, tracing
 
 
 def test_it_says_what_is_missing(tmp_path):
-    assert "mount -t tracefs" in block_trace.missing(tmp_path)
+    with pytest.raises(Unavailable) as caught:
+        tracefs.instances_folder(tmp_path)
+    assert caught.value.reason == "tracefs is not mounted"
+    assert "mount -t tracefs" in caught.value.remedy
     with pytest.raises(Unavailable, match="not mounted"):
         block_trace.record(tmp_path, [Disk("sda", "8,0", {})], tmp_path / "trace.txt", 1)
     with pytest.raises(BadInput, match="no disk"):
