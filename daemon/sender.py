@@ -1,5 +1,6 @@
 """Sends the spool to the server, in order, for as long as it takes."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -9,6 +10,9 @@ from contextlib import suppress
 from ..core.errors import BadInput, Forbidden, Unauthorized, WarpwatchError
 from ..core.process.backoff import Backoff
 from ..core.process.client import Client
+from ..core.process.home import secret_file
+from ..core.settings import Settings
+from ..core.wire.access import JOIN_PREFIX, Enrolment, Token
 from ..core.wire.batch import Receipt, encode_upload
 from .spool import Entry, Spool
 
@@ -19,6 +23,20 @@ TIMEOUT_S = 60.0
 _TOKEN_REMEDY = "set WARPWATCH_TOKEN to one from `warpwatch token create --role join` on the server"
 
 log = logging.getLogger(__name__)
+
+
+def host_client(settings: Settings, given: Client) -> tuple[Client, Callable[[], None] | None]:
+    """With a join token: a client with this host's own token, and the call that registers it."""
+    if not given.token.startswith(JOIN_PREFIX):
+        return given, None
+    # Named for the host, so that a clone of this machine makes its own.
+    name = hashlib.sha256(settings.host.encode()).hexdigest()[:12]
+    secret = secret_file(settings.make_home() / f"host-{name}.token", "host")
+
+    def enrol() -> None:
+        given.post("/enrolments", Token, Enrolment(settings.host, secret))
+
+    return given.with_token(secret), enrol
 
 
 class Sender:

@@ -16,12 +16,11 @@ from ..core.wire.batch import FORMAT, Batch
 from .aggregate import MINUTE_US
 from .batcher import Batcher
 from .cache_counters import CacheCounters
-from .enrolment import host_client
 from .gpu_sums import RunningSums
 from .local_socket import LocalSocket
 from .pausing import pause
 from .sampler import Sampler, Tick, ticks
-from .sender import Sender
+from .sender import Sender, host_client
 from .spool import Spool
 from .tracing.service import Tracing
 

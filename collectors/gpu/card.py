@@ -11,8 +11,8 @@ from msgspec import Struct
 from ...core.records import Gpu, GpuProcess
 from . import gpm, layout, nvml
 from .counters import PAUSED, Refusal, Values
+from .nvml import NO_INSTANCE, Xids
 from .processes import Processes
-from .xids import NO_INSTANCE, Xids
 
 _DESCRIBE_EVERY = 20  # ticks
 _EMPTY = Refusal("unsupported", "no MIG instance covers this part of the GPU")

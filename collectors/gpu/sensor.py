@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 from ...core.records import Cause, Gpu, GpuSample, Reading, Source
 from .card import Raw
-from .counters import LASTING, Condition, Refusal, Values
+from .counters import LASTING, Condition, Refusal, Values, drop_impossible, stuck_at_zero
 from .cupti.clock_check import ClockCheck
 from .layout import REMAINDER
-from .validity import drop_impossible, stuck_at_zero
 
 _RESTART_EVERY = 60  # ticks
 _REMEMBER_S = 600.0

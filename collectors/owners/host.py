@@ -1,20 +1,21 @@
 """One bounded look at the host: its processes, users and files."""
 
+import logging
 import math
 import pwd
+import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from ...core.settings import Settings
 from ..procfs import Procfs, Stat, read_text
-from . import packages
-from .background import Background
 from .claims import Fact
-from .programs import Program, program_of
+from .programs import Program, package_of, program_of
 from .schedulers.kubernetes_api import PodList
 from .variables import ALLOWED
 
@@ -22,6 +23,60 @@ T = TypeVar("T")
 
 MAX_ANCESTORS = 16
 MAX_VALUE = 4096
+log = logging.getLogger(__name__)
+
+MAX_RESULTS = 512
+MAX_THREADS = 256
+
+
+class Background:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._results: OrderedDict[Hashable, tuple[Any, float]] = OrderedDict()
+        self._running: dict[Hashable, tuple[threading.Thread, float]] = {}
+
+    def get(self, key: Hashable, read: Callable[[], Any], keep: float, wait: float) -> tuple[Any, bool]:
+        """The result and whether there is one. An expired result serves while it is read again.
+
+        `wait` counts from the start of the read, so a stuck one costs its callers time only once.
+        """
+        with self._lock:
+            value, read_at = self._results.get(key, (None, -math.inf))
+            if time.monotonic() - read_at >= keep:
+                self._start(key, read)
+            if key in self._results:
+                self._results.move_to_end(key)
+                return value, True
+            running = self._running.get(key)
+        if running:
+            thread, started = running
+            thread.join(max(0.0, started + wait - time.monotonic()))
+        result = self._results.get(key)
+        return (result[0], True) if result else (None, False)
+
+    def stuck(self, seconds: float) -> list[Hashable]:
+        with self._lock:
+            return [
+                key for key, (_, started) in self._running.items() if time.monotonic() - started > seconds
+            ]
+
+    def _start(self, key: Hashable, read: Callable[[], Any]) -> None:
+        if key not in self._running and len(self._running) < MAX_THREADS:
+            thread = threading.Thread(target=self._run, args=(key, read), name="owners", daemon=True)
+            thread.start()
+            self._running[key] = (thread, time.monotonic())
+
+    def _run(self, key: Hashable, read: Callable[[], Any]) -> None:
+        try:
+            value = read()
+        except Exception:
+            log.exception("could not read %s", key)
+            value = None
+        with self._lock:
+            self._results[key] = (value, time.monotonic())
+            if len(self._results) > MAX_RESULTS:
+                self._results.popitem(last=False)
+            del self._running[key]
 
 
 class Memory(Struct, frozen=True):
@@ -65,7 +120,7 @@ class Host:
         return Memory(
             environ,
             program_of([argument[:MAX_VALUE] for argument in arguments], self.proc.link(pid, "exe")),
-            packages.package_of(self.proc, pid, command[:MAX_VALUE], environ or {}),
+            package_of(self.proc, pid, command[:MAX_VALUE], environ or {}),
             " ".join(arguments[:2])[:MAX_VALUE] if command.startswith("slurmstepd:") else "",
         )
 

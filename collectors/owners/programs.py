@@ -1,10 +1,14 @@
 """The script or program that a command line runs. No other argument is kept."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 from posixpath import basename
 
 from msgspec import Struct
+
+from ..procfs import Procfs
+from .claims import SCHEDULER, SCRIPT, Fact
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"})
@@ -18,6 +22,19 @@ _INTERPRETERS = SHELLS | {"julia", "node", "perl", "ruby", "Rscript", "lua", "lu
 _SCRIPT = re.compile(r"[^-].*\.(sh|bash|jl|m?js|pl|rb|R|lua)")
 # Python's flags without a value, then at most one that takes a value, attached or not.
 _PYTHON_OPTION = re.compile(r"-[^-cmWX]*(?:([cmWX])(.*))?", re.DOTALL)
+IMAGE_VARIABLES = (
+    "APPTAINER_CONTAINER",
+    "SINGULARITY_CONTAINER",
+    "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image",
+    "SPANK__SLURM_SPANK_OPTION_pyxis_container_image",
+    "_SLURM_SPANK_OPTION_pyxis_container_image",
+    "PYXIS_CONTAINER_IMAGE",
+)
+_ENVIRONMENT_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
+PACKAGE_VARIABLES = (*IMAGE_VARIABLES, *_ENVIRONMENT_VARIABLES, "ENROOT_PID")
+
+# Enroot spells an image [docker://][USER@][REGISTRY#]NAME.
+_SCHEME_AND_LOGIN = re.compile(r"^(\w+://)?([^/#@]*@(?!sha256:))?")
 
 
 class Program(Struct, frozen=True, gc=False):
@@ -62,3 +79,38 @@ def _python_program(python: str, arguments: Sequence[str]) -> Program:
             if option[1] == "c":
                 return Program(python, worker="from multiprocessing." in value)
     return Program(python)
+
+
+def package_of(proc: Procfs, pid: int, command: str, environ: dict[str, str]) -> Fact | None:
+    for name in IMAGE_VARIABLES:
+        if image := environ.get(name):
+            return Fact(_SCHEME_AND_LOGIN.sub("", image).replace("#", "/"), name, SCHEDULER)
+    if "ENROOT_PID" in environ and (folder := _root_folder(proc.read(pid, "mountinfo"))):
+        return Fact(folder, "the root folder of its Enroot container", SCHEDULER)
+    return _python_environment(proc, pid, command, environ)
+
+
+def _root_folder(mountinfo: str) -> str:
+    mounts = (line.split() for line in mountinfo.split("\n"))
+    return next((posixpath.basename(mount[3]) for mount in mounts if mount[4:5] == ["/"]), "")
+
+
+def _python_environment(proc: Procfs, pid: int, command: str, environ: dict[str, str]) -> Fact | None:
+    # A virtual environment's interpreter is a link, so only the path it was called by names it.
+    called = posixpath.join(proc.link(pid, "cwd"), command) if "/" in command else ""
+    if prefix := _prefix(called):
+        return Fact(prefix, "the path of its interpreter", SCRIPT)
+    for name in _ENVIRONMENT_VARIABLES:
+        if name in environ:
+            return Fact(environ[name], name, SCRIPT)
+    if prefix := _prefix(proc.link(pid, "exe")):
+        return Fact(prefix, "the path of its interpreter", SCRIPT)
+    return None
+
+
+def _prefix(interpreter: str) -> str:
+    folder, name = posixpath.split(posixpath.normpath(interpreter))
+    if not folder.startswith("/") or not PYTHON.fullmatch(name):
+        return ""
+    prefix = folder.removesuffix("/bin")
+    return f"{folder}/{name}" if prefix in ("", "/usr", "/usr/local") else prefix

@@ -1,6 +1,6 @@
 """The only environment variables that are ever kept. Secrets share their prefixes, so names are exact."""
 
-from . import packages
+from .programs import PACKAGE_VARIABLES
 
 OVERRIDES = {"workflow": "WARPWATCH_WORKFLOW", "team": "WARPWATCH_TEAM"}
 TRACKERS = ("MLFLOW_EXPERIMENT_NAME", "WANDB_PROJECT")
@@ -16,7 +16,7 @@ ALLOWED = frozenset(
         *OVERRIDES.values(),
         *TRACKERS,
         *RANKS,
-        *packages.VARIABLES,
+        *PACKAGE_VARIABLES,
         *(f"SLURM_{name}" for name in _SLURM),
         *("PBS_JOBID", "PBS_JOBNAME", "PBS_ACCOUNT", "PBS_ARRAY_ID"),
         *("LSB_JOBID", "LSB_JOBINDEX", "LSB_JOBNAME", "LSB_PROJECT_NAME"),

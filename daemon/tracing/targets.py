@@ -1,5 +1,7 @@
 """Which of this host's processes a trace of their job would capture."""
 
+import os
+import time
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,15 +9,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...collectors.owners.attribution import Attribution
-from ...collectors.procfs import Procfs
+from ...collectors.procfs import Procfs, Stat
 from ...core.records import Gpu, GpuSample, Holder, Owner, Reading
 from ...core.settings import Settings
 from ...core.wire.batch import clean_owner
 from ...core.wire.tracing import MAX_TARGETS, Target
-from .torch_processes import HELPERS, TorchProcesses
 
 RECENT_SAMPLES = 30
 LEAST_RECENT_SAMPLES = 5
+FIRST_RECHECK_S = 1.0
+# torch gives these names to its data-loader workers and to torchrun.
+HELPERS = ("pt_data_worker", "pt_elastic")
 
 
 class _Holding(NamedTuple):
@@ -98,3 +102,35 @@ def _without_launchers(targets: list[Target]) -> list[Target]:
     for target in targets:
         ranks_below[target.parent].add(target.rank)
     return [target for target in targets if not ranks_below[target.pid] - {target.rank, None}]
+
+
+class TorchProcesses:
+    """Looks at a process ever more rarely, since most import torch at their start or never."""
+
+    def __init__(self, proc: Procfs) -> None:
+        self._proc = proc
+        self._found: dict[int, Stat] = {}
+        self._due: dict[int, tuple[float, float]] = {}  # when to look again, and the wait before that
+
+    def scan(self) -> set[int]:
+        now, pids = time.monotonic(), set(self._proc.pids()) - {os.getpid()}
+        self._due = {pid: self._due.get(pid, (now, FIRST_RECHECK_S)) for pid in pids}
+        self._found = {pid: stat for pid, stat in self._found.items() if self._still_runs(pid, stat)}
+        for pid, (due, wait) in self._due.items():
+            if due <= now and pid not in self._found:
+                self._due[pid] = (now + wait, min(wait * 1.5, 600))
+                if self._runs_torch(pid) and (stat := self._proc.stat(pid)):
+                    self._found[pid] = stat
+        return {pid for pid, stat in self._found.items() if not self._is_fork(stat)}
+
+    def _runs_torch(self, pid: int) -> bool:
+        is_python = os.path.basename(self._proc.link(pid, "exe")).startswith("python")
+        return is_python and "/libtorch_python.so" in self._proc.read(pid, "maps")
+
+    def _still_runs(self, pid: int, known: Stat) -> bool:
+        stat = self._proc.stat(pid)
+        return stat is not None and not stat.exited and (stat.start, stat.image) == (known.start, known.image)
+
+    def _is_fork(self, stat: Stat) -> bool:
+        parent = self._found.get(stat.parent)
+        return parent is not None and parent.image == stat.image

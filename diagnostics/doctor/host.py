@@ -8,15 +8,14 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from ...collectors.gpu.counters import LASTING, Condition
-from ...collectors.gpu.cupti import permission, pm_process
+from ...collectors.gpu.cupti import access, pm_process
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...collectors.gpu.monitor import GpuMonitor
 from ...collectors.gpu.nvml import driver_version
-from ...collectors.gpu.profilers import MONITORS, PROFILERS, Programs
 from ...core.records import GpuSample
 from ...core.settings import Settings
-from .diagnosis import Check
+from .check import Check
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the kernel
 _CUPTI_DRIVER = 580
@@ -93,12 +92,12 @@ def _source(sample: GpuSample, refusal: str, settings: Settings) -> Check:
 
 
 def _permission(needed: bool) -> Check:
-    if permission.may_profile():
+    if access.may_profile():
         return Check("profiling", "ok", "this process may read the performance counters")
     if not needed:
         return Check("profiling", "ok", "not permitted, but only traces' 1 ms counters would need it")
     detail = "this process may not read the performance counters (the systemd service may)"
-    return Check("profiling", "failed", detail, permission.REMEDY)
+    return Check("profiling", "failed", detail, access.REMEDY)
 
 
 def _pid_namespace(host_root: Path) -> Check:
@@ -112,13 +111,13 @@ def _pid_namespace(host_root: Path) -> Check:
 
 
 def _rivals(settings: Settings, needs_cupti: bool) -> Check:
-    running = Programs(settings.host_root / "proc", (*PROFILERS, *MONITORS)).running()
+    running = access.Programs(settings.host_root / "proc", (*access.PROFILERS, *access.MONITORS)).running()
     detail = ", ".join(f"{name} (pid {pid})" for pid, name in sorted(running.items()))
     if not running or not needs_cupti:
         return Check(
             "profilers", "ok", f"{detail}: no conflict with the sources in use" if running else "none runs"
         )
-    if set(running.values()) <= set(PROFILERS):
+    if set(running.values()) <= set(access.PROFILERS):
         return Check(
             "profilers", "warning", f"{detail} may hold the counters", "wait: sampling resumes by itself"
         )

@@ -11,7 +11,7 @@ from ...core.process.home import running_server
 from ...core.settings import Settings, misspelt_variables
 from ...core.wire.access import ServerInfo
 from ...core.wire.batch import FORMAT
-from .diagnosis import Check
+from .check import Check
 
 MOST_SKEW_S = 5.0
 _TOKEN_REMEDY = "a daemon needs a join token, or its host's own, from `warpwatch token create`"

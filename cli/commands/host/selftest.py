@@ -13,7 +13,7 @@ from typer import Exit, Option
 from ....core import display
 from ....core.settings import load_settings
 from ....diagnostics.selftest.rig import Rig
-from ....diagnostics.selftest.steps import run
+from ....diagnostics.selftest.suite import run
 from ....diagnostics.selftest.verdict import Accuracy, Overhead, Report
 from ...command import JsonFlag, new_app
 from ...render.terminal import print_json, print_table, say, warn

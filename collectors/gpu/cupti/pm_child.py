@@ -12,8 +12,7 @@ from typing import Protocol
 
 import msgspec
 
-from ..counters import Mean, Refusal
-from ..validity import drop_impossible
+from ..counters import Mean, Refusal, drop_impossible
 from .pm_messages import Answer, Decoded, Point, Refused, Target
 from .pm_metrics import to_values
 from .pm_process import library_folders

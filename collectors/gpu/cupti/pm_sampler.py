@@ -13,7 +13,7 @@ from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue] 
 from cupti import cupti
 
 from ....core.records import Cause
-from . import permission
+from . import access
 from .pm_library import call, single_pass, status
 from .pm_messages import Decoded, Refused, Target
 
@@ -26,7 +26,7 @@ _CYCLE_TRIGGERED = ("TU", "GA100")
 
 _OVERFLOWED = "the sample buffer overflowed"
 _BUSY = ("counters_busy", "another profiler or DCGM holds the counters; if it is dcgm-exporter, set dcgm_url")
-_FORBIDDEN = ("no_permission", permission.REMEDY)
+_FORBIDDEN = ("no_permission", access.REMEDY)
 _UNKNOWN = ("gpu_error", "`warpwatch selftest` tries the alternatives")
 _VIRTUAL = ("unsupported", "not offered on a virtual GPU")
 _STATUSES: dict[int, tuple[Cause, str]] = {
@@ -50,7 +50,7 @@ def _refusing() -> Iterator[None]:
         yield
     except cupti.cuptiError as error:
         # Restricted profiling can also show as an unknown error.
-        cause, remedy = _STATUSES.get(status(error), _UNKNOWN if permission.may_profile() else _FORBIDDEN)
+        cause, remedy = _STATUSES.get(status(error), _UNKNOWN if access.may_profile() else _FORBIDDEN)
         raise Refused(f"{error.__notes__[0]} gave {error}", remedy, cause=cause) from error
     except RuntimeError as error:  # how both packages say that libcuda is missing or too old
         raise Refused(f"needs CUDA driver 580 or later: {error}", cause="unsupported") from error

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ....core.process.backoff import Backoff
 from ..counters import STARTING, Mean, Refusal, Values
-from ..profilers import Programs
 from . import pm_process
+from .access import Programs
 from .pm_messages import Answer, Point, Target
 from .pm_process import Child
 

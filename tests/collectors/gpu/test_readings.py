@@ -15,8 +15,8 @@ from msgspec.structs import asdict
 from tests.support.nvml import NO_FUNCTION, NO_PERMISSION, UNKNOWN, UNSUPPORTED, build
 from tests.support.waiting import wait_for
 from warpwatch.collectors.gpu import nvml as readings
+from warpwatch.collectors.gpu.counters import drop_impossible
 from warpwatch.collectors.gpu.layout import max_warps
-from warpwatch.collectors.gpu.validity import drop_impossible
 from warpwatch.core.records import Gpu, GpuProcess
 
 BUSY = {

@@ -21,9 +21,8 @@ from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.tracing import TraceOptions
 from warpwatch.daemon.tracing.failure import CaptureFailed
 from warpwatch.daemon.tracing.files import with_additions
-from warpwatch.daemon.tracing.targets import TargetFinder
+from warpwatch.daemon.tracing.targets import TargetFinder, TorchProcesses
 from warpwatch.daemon.tracing.timeline import capture_timeline
-from warpwatch.daemon.tracing.torch_processes import TorchProcesses
 from warpwatch.probe import wire
 
 KINETO = b'{"baseTimeNanoseconds": 5000, "traceEvents" : [\n {"name": "theirs"}], "traceName": "x"}'

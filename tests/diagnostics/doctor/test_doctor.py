@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tests.support.nvml import LOST, VERSION_MISMATCH
 from warpwatch.cli.commands.host.doctor import app
-from warpwatch.collectors.gpu.cupti import permission, pm_process
+from warpwatch.collectors.gpu.cupti import access, pm_process
 from warpwatch.core.wire.access import NewToken, TokenRequest
 from warpwatch.diagnostics.doctor import link
 
@@ -67,7 +67,7 @@ def test_a_server_that_is_down_and_a_spool_that_grows(doctor, home, monkeypatch)
 
 def test_what_stands_in_cuptis_way_is_named_without_starting_it(nvml, doctor, pm, tmp_path, monkeypatch):
     nvml[0].set(gpm=False, capability=(8, 0))
-    monkeypatch.setattr(permission, "may_profile", lambda: False)
+    monkeypatch.setattr(access, "may_profile", lambda: False)
     monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path])
     (tmp_path / "proc/9").mkdir()
     (tmp_path / "proc/9/stat").write_text("9 (nv-hostengine) S 1")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from warpwatch.cli.commands.host.selftest import app
 from warpwatch.collectors.gpu.cupti import pm_process
 from warpwatch.diagnostics.calibration import launcher
-from warpwatch.diagnostics.selftest import checks, questions, rig, steps
+from warpwatch.diagnostics.selftest import checks, questions, rig, suite
 
 KERNELS = [sys.executable, "-m", "tests.support.simulated_kernels"]
 
@@ -89,7 +89,7 @@ def test_a_crashing_sampler_does_not_hide_the_next_alternative(nvml, pm, selftes
     monkeypatch.setattr(questions.Questions, "all", lambda self, _: {"": self.library})
     monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path / "a/b/c", tmp_path / "a/b/d"])
     monkeypatch.setattr(pm_process, "COMMAND", [sys.executable, "-c", "input()"])
-    monkeypatch.setattr(steps._Steps, "check_sources", lambda _: None)
+    monkeypatch.setattr(suite._Suite, "check_sources", lambda _: None)
     [finding] = json.loads(selftest("--json", cupti=True, ask=True).stdout)["findings"]
     assert finding["answer"].count("the sampler crashed") == 2
 

@@ -12,18 +12,16 @@ from hypothesis import strategies as st
 
 from tests.support.nvml import UNKNOWN
 from tests.support.waiting import wait_for
-from warpwatch.collectors.gpu.cupti import pm_child, pm_process
-from warpwatch.collectors.gpu.cupti import source as cupti
-from warpwatch.collectors.gpu.cupti.permission import may_profile
+from warpwatch.collectors.gpu.cupti import pm_child, pm_process, source
+from warpwatch.collectors.gpu.cupti.access import Programs, may_profile
 from warpwatch.collectors.gpu.cupti.pm_child import Stream
 from warpwatch.collectors.gpu.cupti.pm_messages import Target
-from warpwatch.collectors.gpu.profilers import Programs
 
 
 @pytest.fixture
 def start(nvml, pm, gpu_monitor, tmp_path, monkeypatch):
     """Two busy A100s. The host's other processes stay out of sight."""
-    monkeypatch.setattr(cupti, "RETRY_S", 0.3)
+    monkeypatch.setattr(source, "RETRY_S", 0.3)
     (tmp_path / "proc").mkdir()
     nvml.count = 2
     for gpu in nvml:
@@ -165,7 +163,7 @@ def test_sampling_that_holds_the_clock_down_is_given_up(nvml, pm, start):
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_one_gpu_that_stops_the_child_is_left_out_of_the_next(nvml, pm, start, monkeypatch, fault):
-    monkeypatch.setattr(cupti, "RETRY_S", 600)
+    monkeypatch.setattr(source, "RETRY_S", 600)
     monitor = start()
     until(monitor, "", "")
     monkeypatch.setattr(pm_process, "HUNG_S", 3)

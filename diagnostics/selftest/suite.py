@@ -34,11 +34,11 @@ def run(rig: Rig, output: Path | None, kill: bool, announce: Callable[[str], Non
         report.errors.append(
             f"an SM holds {geometry.max_warps} warps, but warpwatch assumes {rig.gpu.max_warps}"
         )
-    steps = _Steps(rig, report, output, announce)
+    suite = _Suite(rig, report, output, announce)
     try:
-        steps.check_sources()
-        steps.repeat_timings()
-        steps.ask_questions(kill)
+        suite.check_sources()
+        suite.repeat_timings()
+        suite.ask_questions(kill)
     except Intruded as error:
         report.errors.append(str(error))
     report.seconds = rig.elapsed_s
@@ -46,7 +46,7 @@ def run(rig: Rig, output: Path | None, kill: bool, announce: Callable[[str], Non
     return report
 
 
-class _Steps:
+class _Suite:
     def __init__(
         self, rig: Rig, report: Report, output: Path | None, announce: Callable[[str], None]
     ) -> None:
@@ -76,12 +76,12 @@ class _Steps:
 
     def _read(self, source: Source) -> bool:
         check = partial(check_accuracy, self._rig, source, self._report, self._output)
-        return self._step(source, "known kernels", check)
+        return self._attempt(source, "known kernels", check)
 
     def _time(self, source: Source) -> bool:
-        return self._step(source, "slowdown", partial(check_overhead, self._rig, source, self._report))
+        return self._attempt(source, "slowdown", partial(check_overhead, self._rig, source, self._report))
 
-    def _step(self, source: Source, title: str, check: Callable[[], None]) -> bool:
+    def _attempt(self, source: Source, title: str, check: Callable[[], None]) -> bool:
         self._announce(f"{source}: {title}")
         try:
             check()
