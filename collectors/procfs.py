@@ -11,7 +11,7 @@ MAX_BYTES = 4 << 20  # above the kernel's usual limit on arguments plus environm
 
 
 def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
-    """About the first `limit` bytes, or none if the file cannot be read. Cheaper than `open`."""
+    """Read about the first `limit` bytes, or none if the file cannot be read. Cheaper than `open`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -28,10 +28,12 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def read_text(path: str | Path, limit: int = MAX_BYTES) -> str:
+    """Read a file as `read_bytes` does, and decode it."""
     return read_bytes(path, limit).decode(errors="replace")
 
 
 def list_folder(path: str | Path) -> list[str]:
+    """List a folder's names, or none if it cannot be read."""
     try:
         return os.listdir(path)
     except OSError:
@@ -39,6 +41,8 @@ def list_folder(path: str | Path) -> list[str]:
 
 
 class Stat(Struct, frozen=True, gc=False):
+    """The fields of `/proc/PID/stat` that tell one process from another."""
+
     comm: str
     exited: bool  # a zombie with no thread left
     parent: int
@@ -47,18 +51,24 @@ class Stat(Struct, frozen=True, gc=False):
 
 
 class Procfs:
-    """`environ`, `cmdline` and `link` can hang on a stuck process: keep them off the sampling thread."""
+    """Reads the processes of the host at `host_root`.
+
+    `environ`, `cmdline` and `link` can hang on a stuck process: keep them off the sampling thread.
+    """
 
     def __init__(self, host_root: Path) -> None:
         self.path = str(host_root / "proc")
 
     def pids(self) -> list[int]:
+        """List the running processes."""
         return [int(name) for name in list_folder(self.path) if name.isdecimal()]
 
     def read(self, pid: int | str, name: str) -> str:
+        """Read one of a process's files."""
         return read_text(f"{self.path}/{pid}/{name}")
 
     def stat(self, pid: int) -> Stat | None:
+        """Read a process's `stat`, or return None if it is gone."""
         head, _, tail = self.read(pid, "stat").rpartition(")")
         fields = tail.split()
         try:
@@ -80,25 +90,27 @@ class Procfs:
         )
 
     def status(self, pid: int) -> dict[str, str]:
+        """Read a process's `status`, by field."""
         lines = (line.partition(":") for line in self.read(pid, "status").split("\n"))
         return {name: value.strip() for name, _, value in lines if name}
 
     def uid(self, pid: int) -> int | None:
-        """The real uid, which a set-uid program does not change."""
+        """Read the real uid, which a set-uid program does not change."""
         uids = self.status(pid).get("Uid", "").split()
         return int(uids[0]) if uids and uids[0].isdecimal() else None
 
     def cgroups(self, pid: int | str) -> tuple[str, ...]:
-        """The process's distinct paths, over all hierarchies."""
+        """Read the process's distinct cgroup paths, over all hierarchies."""
         lines = self.read(pid, "cgroup").split("\n")
         return tuple(dict.fromkeys(line.split(":", 2)[-1] for line in lines if line))
 
     def cmdline(self, pid: int) -> list[str]:
+        """Read a process's arguments."""
         text = self.read(pid, "cmdline").rstrip("\0")
         return text.split("\0") if text else []
 
     def environ(self, pid: int, allowed: Container[str]) -> dict[str, str] | None:
-        """Only the allowed variables; `None` if a process title has overwritten them all."""
+        """Read the allowed variables, or return None if a process title has overwritten them all."""
         text = self.read(pid, "environ")
         if text and "=" not in text:
             return None
@@ -106,15 +118,17 @@ class Procfs:
         return {name: value for name, _, value in pairs if value and name in allowed}
 
     def link(self, pid: int, name: str) -> str:
+        """Read where a process's link, such as `exe` or `cwd`, points."""
         try:
             return os.readlink(f"{self.path}/{pid}/{name}").removesuffix(" (deleted)")
         except OSError:
             return ""
 
     def boot_id(self) -> str:
+        """Read the id that the kernel makes at each boot."""
         return read_text(f"{self.path}/sys/kernel/random/boot_id").strip()
 
     def boot_time(self) -> int:
-        """Unix seconds, or 0 if unknown."""
+        """Read when the host booted, in Unix seconds, or 0 if unknown."""
         seconds = read_text(f"{self.path}/stat").partition("\nbtime ")[2].partition("\n")[0]
         return int(seconds) if seconds.isdecimal() else 0

@@ -16,6 +16,8 @@ MOST_DETAIL = 500
 
 
 class Batcher:
+    """Collects sums, spans and Xids until the next flush."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._sums, self._limit = Aggregator(), OwnerLimit()
@@ -24,6 +26,7 @@ class Batcher:
         self._samples: list[GpuSample] = []
 
     def take(self, tick: Tick) -> None:
+        """Add one tick."""
         self._samples = tick.samples
         for charge, _, gpu_us, values in tick.shares:
             self._sums.add(self._limit.apply(charge), tick.start_us, tick.end_us, gpu_us, values)
@@ -36,6 +39,7 @@ class Batcher:
             self._spans[-1].end_ms = tick.end_us // 1000
 
     def drain(self, health: list[Health], *, stopped: bool) -> list[Batch]:
+        """Return all that was added as batches, the last with the host's status, and start afresh."""
         charges, rows = self._sums.drain()
         batches = [
             Batch(

@@ -31,6 +31,8 @@ Reports = Annotated[list[TableReport], msgspec.Meta(max_length=MAX_TABLES)]
 
 
 class CacheCounters:
+    """Receives jobs' cache counters from the local socket, and holds their sums until the next flush."""
+
     def __init__(self, identify: Callable[[int], Identity | None]) -> None:
         self.handlers: dict[str, Handler] = {"cache": self._receive}
         self._identify = identify
@@ -42,7 +44,7 @@ class CacheCounters:
         self._health = Health(collector="caches", state="no_data")
 
     def take(self) -> list[CacheRow]:
-        """What has come since the last call. Each count is handed over once."""
+        """Return what has come since the last call. Each count is handed over once."""
         with self._lock:
             rows, refused = self._rows, self._refused
             self._rows, self._bytes, self._refused = {}, Counter(), set()
@@ -60,7 +62,7 @@ class CacheCounters:
         ]
 
     def health(self) -> list[Health]:
-        """As of the last `take`. Most hosts run no cache, and say nothing."""
+        """Say how things stood at the last `take`. Most hosts run no cache, and say nothing."""
         return [] if self._health.state == "no_data" else [self._health]
 
     def _receive(self, peer: Peer, message: Message) -> None:

@@ -37,6 +37,8 @@ _READINGS = (
 
 
 class Exporter:
+    """Serves `/metrics` from its own thread until `close`."""
+
     def __init__(self, settings: Settings, latest: Callable[[], Tick]) -> None:
         patience_s = max(MISSED_TICKS * settings.interval, LEAST_PATIENCE_S)
         handler = partial(_Handler, lambda: expose(_gauges(latest(), patience_s)))

@@ -12,6 +12,8 @@ from .local_socket import Handler, Peer
 
 
 class RunningSums:
+    """Each GPU's sums since the daemon started, served on the local socket."""
+
     def __init__(self) -> None:
         self.handlers: dict[str, Handler] = {"gpu_sums": self._answer}
         self._gpus: dict[str, GpuSums] = {}

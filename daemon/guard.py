@@ -10,13 +10,15 @@ log = logging.getLogger(__name__)
 
 
 class Guard:
+    """Catches, logs and reports the faults of the daemon's parts."""
+
     def __init__(self) -> None:
         self._unreported: dict[str, Health] = {}
         self._logged: set[tuple[str, type]] = set()
 
     @contextmanager
     def around(self, part: str) -> Iterator[None]:
-        """Ends the block at an exception. Each kind of fault in a part is logged once."""
+        """Catch any exception of the block. Each kind of fault in a part is logged once."""
         try:
             yield
         except Exception as error:
@@ -27,6 +29,6 @@ class Guard:
             self._unreported[part] = Health(collector="daemon", state="failed", detail=detail)
 
     def health(self) -> list[Health]:
-        """The faults since the last call."""
+        """Return the faults since the last call."""
         found, self._unreported = self._unreported, {}
         return list(found.values())

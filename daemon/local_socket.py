@@ -41,7 +41,7 @@ class Peer:
         self.unfinished = b""
 
     def send(self, message: Message) -> bool:
-        """Never blocks: a peer that does not read misses the message."""
+        """Send a message without blocking. Returns False if the peer misses it, because it does not read."""
         try:
             wire.send(self.connection, message)
         except OSError:
@@ -49,7 +49,7 @@ class Peer:
         return True
 
     def take(self) -> socket.socket:
-        """Lets a handler keep the connection, which the server then forgets."""
+        """Hand the connection to the caller. The server then forgets it."""
         self.taken = True
         return self.connection.dup()
 

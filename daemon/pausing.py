@@ -1,4 +1,4 @@
-"""Who may pause which GPUs."""
+"""Handles requests to pause sampling, and decides who may pause which GPUs."""
 
 import logging
 import os
@@ -19,12 +19,17 @@ log = logging.getLogger(__name__)
 
 
 class PauseRequest(msgspec.Struct):
+    """What `warpwatch pause` sends."""
+
     seconds: Annotated[float, msgspec.Meta(ge=0, le=7 * DAY)]  # 0 resumes
     gpus: list[str] = []  # indexes or UUIDs
 
 
 def pause(sampler: Sampler, peer: Peer, message: Message) -> Message:
-    """The operator may release both libraries. A job's owner may pause the counters of GPUs that are theirs alone."""
+    """Pause what the request names, if this peer may.
+
+    The operator may release both libraries. A job's owner may pause the counters of GPUs that are theirs alone.
+    """
     try:
         request = msgspec.convert(message, PauseRequest)
     except msgspec.ValidationError as error:

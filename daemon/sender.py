@@ -1,4 +1,4 @@
-"""Sends the spool to the server, in order, for as long as it takes."""
+"""Enrols this host with the server, and sends it the spool in order, for as long as that takes."""
 
 import hashlib
 import logging
@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 def host_client(settings: Settings, given: Client) -> tuple[Client, Callable[[], None] | None]:
-    """With a join token: a client with this host's own token, and the call that registers it."""
+    """Return the client to send with, and the call that registers its token if it needs one.
+
+    A join token is exchanged for this host's own. Any other is used as it is.
+    """
     if not given.token.startswith(JOIN_PREFIX):
         return given, None
     # Named for the host, so that a clone of this machine makes its own.
@@ -40,7 +43,10 @@ def host_client(settings: Settings, given: Client) -> tuple[Client, Callable[[],
 
 
 class Sender:
-    """`enrol`, if given, registers the client's token. It is called whenever the server does not know it."""
+    """Sends waiting batches from its own thread.
+
+    `enrol`, if given, registers the client's token. It is called whenever the server does not know it.
+    """
 
     def __init__(
         self, spool: Spool, client: Client, host: str, enrol: Callable[[], None] | None = None
@@ -54,6 +60,7 @@ class Sender:
         self._thread.start()
 
     def send_soon(self, delay_s: float = 0.0) -> None:
+        """Have everything that waits sent, starting in `delay_s`."""
         self._delay_s = delay_s
         self._due.set()
 

@@ -31,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
-    """`spread` is the part of a flush interval over which a fleet's hosts stagger their sends."""
+    """Samples this host and reports to a server.
+
+    `spread` is the part of a flush interval over which a fleet's hosts stagger their sends.
+    """
 
     def __init__(self, settings: Settings, client: Client, *, spread: float = 0.8) -> None:
         self._settings = settings
@@ -69,7 +72,7 @@ class Daemon:
             self._parts = stack.pop_all()
 
     def run(self, stop: threading.Event) -> None:
-        """Until `stop` is set. The part minute is then flushed, and everything closed."""
+        """Sample until `stop` is set, then flush the part minute and close everything."""
         with self._parts:
             try:
                 self._loop(stop)

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 class Entry(msgspec.Struct, gc=False, eq=False):
+    """One spooled batch."""
+
     sequence: int
     stream: str
     kind: str
@@ -41,10 +43,12 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
     @property
     def name(self) -> str:
+        """The name of its file."""
         return f"{self.sequence:012d}-{self.stream}-{self.kind}.json.gz"
 
     @property
     def mark(self) -> Mark:
+        """Its place in its stream, by which the server knows a batch that is sent twice."""
         return Mark(self.stream, self.sequence)
 
 
@@ -53,7 +57,10 @@ class _Addressed(msgspec.Struct):
 
 
 class Spool:
-    """Each run of the daemon is a new stream, so a wiped or cloned spool never reuses a mark."""
+    """Keeps batches on disk: waiting, sent or rejected.
+
+    Each run of the daemon is a new stream, so a wiped or cloned spool never reuses a mark.
+    """
 
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder, limit_bytes
@@ -83,7 +90,7 @@ class Spool:
         return entries
 
     def put(self, batch: Batch, *, expendable: bool = False) -> None:
-        """Expendable batches give way to GPU sums when the spool is full."""
+        """Give a batch its mark and save it. Expendable batches give way to GPU sums when the spool is full."""
         with self._lock:
             self._sequence += 1
             batch.mark = Mark(self.stream, self._sequence)
@@ -142,7 +149,7 @@ class Spool:
         return self._folder / state / entry.name
 
     def oldest(self, count: int, most_bytes: int) -> list[tuple[Entry, bytes]]:
-        """The first waiting batches as JSON. A file that cannot be read is set aside."""
+        """Return the first waiting batches as JSON. A file that cannot be read is set aside."""
         found: list[tuple[Entry, bytes]] = []
         with self._lock:
             waiting = self._queues["waiting"]
@@ -171,9 +178,11 @@ class Spool:
         return body
 
     def acknowledge(self, entry: Entry) -> None:
+        """Note that the server has stored a batch."""
         self._move(entry, "waiting", "sent")
 
     def reject(self, entry: Entry, why: str) -> None:
+        """Set aside a batch that can never be stored."""
         log.error("set aside the batch %s: %s", self._path("rejected", entry), why)
         self._move(entry, "waiting", "rejected")
 
@@ -197,7 +206,7 @@ class Spool:
             (self._queues[target].appendleft if target == "waiting" else self._queues[target].append)(entry)
 
     def acknowledged(self, host: str) -> Mark | None:
-        """The last batch that the server took, unless this host had another name then."""
+        """Return the mark of the last batch that the server took, unless this host had another name then."""
         with self._lock, suppress(IndexError, BadInput):
             last = self._queues["sent"][-1]
             if not last.host:
@@ -207,9 +216,11 @@ class Spool:
 
     @property
     def waiting(self) -> int:
+        """How many batches are yet to be sent."""
         return len(self._queues["waiting"])
 
     def health(self) -> Health:
+        """Say whether any batch was dropped, set aside or kept in memory."""
         sums, extra, rejected = self._dropped[_SUMS], self._dropped[_EXTRA], len(self._queues["rejected"])
         problems = [
             self._disk_error

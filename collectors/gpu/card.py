@@ -18,7 +18,7 @@ _DESCRIBE_EVERY = 20  # ticks
 _EMPTY = Refusal("unsupported", "no MIG instance covers this part of the GPU")
 
 
-class Orders(Struct, kw_only=True):
+class ReadOptions(Struct, kw_only=True):
     """What the monitor wants of every card at one tick."""
 
     gpm: bool = True
@@ -27,7 +27,7 @@ class Orders(Struct, kw_only=True):
     ours: Collection[int] = ()  # processes to leave out
 
 
-class Raw(Struct, kw_only=True):
+class RawSample(Struct, kw_only=True):
     """One GPU's or MIG instance's unchecked answers at one tick."""
 
     gpu: Gpu
@@ -50,6 +50,8 @@ class _Part:
 
 
 class Card:
+    """The card at one NVML index, with its MIG instances."""
+
     def __init__(self, index: int, proc: Path) -> None:
         self.index, self._proc = index, proc
         self.gpus: list[Gpu] = []  # kept while the card does not answer
@@ -60,14 +62,15 @@ class Card:
         self._identity: object = None
         self._ticks = 0
 
-    def read(self, orders: Orders) -> list[Raw]:
+    def read(self, options: ReadOptions) -> list[RawSample]:
+        """Read the card, or each of its MIG instances."""
         if self._xids:
             self._pending_xids += self._xids.read()
         try:
             self._refresh()
             board, reasons = self._board.read()
             exclusive = nvml.optional(pynvml.nvmlDeviceGetComputeMode, self._handle) != 0
-            raws = [self._read_part(part, board, orders) for part in self._parts]
+            raws = [self._read_part(part, board, options) for part in self._parts]
         except pynvml.NVMLError:
             self._forget()
             raise
@@ -75,7 +78,7 @@ class Card:
             raw.throttle_reasons, raw.exclusive = reasons, exclusive
         return self.with_xids(raws)
 
-    def with_xids(self, raws: list[Raw]) -> list[Raw]:
+    def with_xids(self, raws: list[RawSample]) -> list[RawSample]:
         """Hand each pending Xid to its instance, or to all of the card."""
         xids, self._pending_xids = self._pending_xids, []
         for raw in raws if xids else ():
@@ -116,26 +119,26 @@ class Card:
         self._board, self._xids = nvml.Board(handle), Xids(handle)
         self._handle, self._identity, self.gpus = handle, identity, gpus
 
-    def _read_part(self, part: _Part, board: Values, orders: Orders) -> Raw:
+    def _read_part(self, part: _Part, board: Values, options: ReadOptions) -> RawSample:
         if part.handle is None:
-            return Raw(gpu=part.gpu, values=dict(board), gpm=_EMPTY, processes=())
-        counters = self._read_gpm(part, orders)
+            return RawSample(gpu=part.gpu, values=dict(board), gpm=_EMPTY, processes=())
+        counters = self._read_gpm(part, options)
         values = board | nvml.memory(part.handle) | nvml.utilization(part.handle)
-        return Raw(
+        return RawSample(
             gpu=part.gpu,
             gpm=counters,
             values=values,
-            processes=part.processes.read(orders.ours, values.get("memory_used_mib")),
+            processes=part.processes.read(options.ours, values.get("memory_used_mib")),
             capability=self._capability,
             top_clock_mhz=self._board.top_clock_mhz,
         )
 
-    def _read_gpm(self, part: _Part, orders: Orders) -> Values | Refusal:
-        paused = part.gpu.uuid in orders.paused
-        if paused or part.gpu.uuid in orders.restart:
+    def _read_gpm(self, part: _Part, options: ReadOptions) -> Values | Refusal:
+        paused = part.gpu.uuid in options.paused
+        if paused or part.gpu.uuid in options.restart:
             part.gpm.close()
         if paused:
             return PAUSED
-        if self._has_gpm and orders.gpm:
+        if self._has_gpm and options.gpm:
             return part.gpm.read()
         return gpm.TOO_OLD if self._capability < (9, 0) else gpm.NOT_OFFERED

@@ -1,4 +1,4 @@
-"""What every source of SM counters hands back."""
+"""What a source of SM counters hands back, and the checks that keep impossible values out."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -9,7 +9,7 @@ from ...core.errors import WarpwatchError
 from ...core.records import Cause, Health, Reading
 
 Values = dict[str, float]  # keyed by `Reading`'s field names
-LASTING = 5  # ticks after which a fault is no passing one
+FAULT_TICKS = 5  # ticks after which a fault is no passing one
 _ROUNDING = 0.01  # a fraction this far past its limit is the limit
 _LIMITS = dict.fromkeys(Reading.__struct_fields__, 1.0) | {
     "power_w": 10_000.0,
@@ -74,12 +74,14 @@ class Mean:
         self._sums: dict[str, tuple[float, float]] = {}
 
     def add(self, values: Values, seconds: float) -> None:
+        """Add values that held for `seconds`."""
         self.seconds += seconds
         for name, value in values.items():
             total, known_s = self._sums.get(name, (0.0, 0.0))
             self._sums[name] = (total + value * seconds, known_s + seconds)
 
     def values(self) -> Values:
+        """Return the means so far."""
         return {name: total / known_s for name, (total, known_s) in self._sums.items() if known_s}
 
 
@@ -103,5 +105,5 @@ def drop_impossible(values: Values) -> list[str]:
 
 
 def stuck_at_zero(counters: Values, gpu_util: float | None) -> bool:
-    """Kernels run, yet no SM does. Even one thread keeps one SM of a few hundred active."""
+    """Whether kernels run, yet no SM does. Even one thread keeps one SM of a few hundred active."""
     return counters.get("sm_active") == 0 and gpu_util is not None and gpu_util >= 0.9

@@ -38,7 +38,7 @@ Key = tuple[str, str]  # a card's UUID, and a MIG instance's id or ""
 
 
 def parse(page: str) -> dict[Key, dict[str, float]]:
-    """Every field of every GPU. A shared GPU's fields are repeated for each pod."""
+    """Parse an exporter's page into every field of every GPU. A shared GPU's are repeated for each pod."""
     found: dict[Key, dict[str, float]] = {}
     keys: dict[str, Key] = {}
     for field, labels, number in _LINE.findall(page):
@@ -53,6 +53,8 @@ def parse(page: str) -> dict[Key, dict[str, float]]:
 
 
 class Dcgm:
+    """Scrapes one exporter, and notices when its values go stale."""
+
     def __init__(self, url: str, interval_s: float) -> None:
         url = url if "://" in url else f"http://{url}"
         self._url = url if url.rstrip("/").count("/") > 2 else url.rstrip("/") + "/metrics"
@@ -63,6 +65,7 @@ class Dcgm:
         self._changed: dict[Key, tuple[dict[str, float], float]] = {}
 
     def read(self, gpus: Iterable[Gpu]) -> dict[str, Values | Refusal]:
+        """Scrape the exporter, and return each GPU's counters or why there are none."""
         page = self._worker.call(self._fetch, _ANSWER_S) if self._retry.due else None
         if isinstance(page, Exception):
             self._retry.fail()

@@ -1,4 +1,4 @@
-"""NVML's life cycle, and reading all cards so that none can hold up the rest."""
+"""Opens and closes NVML, and reads all cards so that none can hold up the rest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,10 +8,10 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.process.backoff import Backoff
-from .card import Card, Orders, Raw
+from .card import Card, RawSample, ReadOptions
 from .counters import PAUSED, Condition, Refusal
 from .nvml import code
-from .worker import Crew
+from .worker import WorkerPool
 
 ANSWER_S = 1.0
 OPEN_S = 5.0  # without persistence mode, a GPU takes seconds to wake
@@ -24,9 +24,11 @@ _REMEDY = "look for an Xid in `dmesg`; `warpwatch pause 10m` frees the driver fo
 
 
 class Driver:
+    """The NVML library and the cards that it lists. It reopens the library while any of them fails."""
+
     def __init__(self, proc: Path, interval_s: float) -> None:
         self._proc = proc
-        self._crew = Crew("nvml")
+        self._pool = WorkerPool("nvml")
         self._cards: list[Card] = []
         self._open = self._woken = False
         self._retry = Backoff(interval_s, 30 * interval_s)
@@ -38,19 +40,20 @@ class Driver:
         self._most_cards = 0
 
     def connect(self) -> bool:
-        """Open the library if need be."""
+        """Open the library if need be, and return whether it is open."""
         if not self._open and self._retry.due:
-            self._follow(self._crew.run({_LIBRARY: self._count}, _LOAD_S)[_LIBRARY])
+            self._match_cards(self._pool.run({_LIBRARY: self._count}, _LOAD_S)[_LIBRARY])
         return self._open
 
-    def read(self, orders: Orders) -> list[Raw]:
+    def read(self, options: ReadOptions) -> list[RawSample]:
+        """Read every GPU. One that fails or hangs is returned with no values."""
         if not self.connect():
-            return self.silent(Refusal("gpu_error", "the driver does not answer"))
+            return self.unread(Refusal("gpu_error", "the driver does not answer"))
         calls: dict[object, Callable[[], object]] = {_LIBRARY: self._count}
-        calls |= {card: partial(card.read, self._orders_for(card, orders)) for card in self._cards}
-        answers = self._crew.run(calls, ANSWER_S if self._woken else OPEN_S)
+        calls |= {card: partial(card.read, self._options_for(card, options)) for card in self._cards}
+        answers = self._pool.run(calls, ANSWER_S if self._woken else OPEN_S)
         self._woken = True
-        raws: dict[str, Raw] = {}
+        raws: dict[str, RawSample] = {}
         self._forbidden = {card.index for card in self._cards if _is_forbidden(card, answers[card])}
         for card in self._cards:
             if card.index in self._forbidden:
@@ -61,25 +64,25 @@ class Driver:
                 self._card_problems.pop(card.index, None)
             # When indices shift, a silent card may still carry the UUID that another now answers to.
             raws |= {raw.gpu.uuid: raw for raw in answer if not (raw.failed and raw.gpu.uuid in raws)}
-        self._follow(answers[_LIBRARY])
+        self._match_cards(answers[_LIBRARY])
         self._reload_if_failing()
         return list(raws.values())
 
-    def silent(self, why: Refusal = PAUSED) -> list[Raw]:
-        """Every known GPU, with nothing read."""
-        return list({raw.gpu.uuid: raw for card in self._cards for raw in _silent(card, why)}.values())
+    def unread(self, why: Refusal = PAUSED) -> list[RawSample]:
+        """Return every known GPU with no values, and `why` as the reason."""
+        return list({raw.gpu.uuid: raw for card in self._cards for raw in _unread(card, why)}.values())
 
     def release(self) -> bool:
-        """Close the library, which is not safe while a thread hangs inside it."""
-        if self._open and not self._crew.stuck:
-            self._crew.run({card: card.close for card in self._cards}, ANSWER_S)
-            if not self._crew.stuck:
-                self._crew.run({_LIBRARY: self._shut_down}, OPEN_S)
+        """Close the library, unless a thread hangs inside it, and return whether it is closed."""
+        if self._open and not self._pool.stuck:
+            self._pool.run({card: card.close for card in self._cards}, ANSWER_S)
+            if not self._pool.stuck:
+                self._pool.run({_LIBRARY: self._shut_down}, OPEN_S)
         return not self._open
 
     def close(self) -> None:
         self.release()
-        self._crew.stop()
+        self._pool.stop()
 
     def conditions(self) -> list[Condition]:
         """Say how the driver is doing, and then what is wrong with each failed card."""
@@ -112,7 +115,7 @@ class Driver:
         self._open = self._woken = False
         pynvml.nvmlShutdown()
 
-    def _follow(self, count: int | Exception) -> None:
+    def _match_cards(self, count: int | Exception) -> None:
         """Keep a card for each GPU that the driver lists."""
         if isinstance(count, Exception):
             self._problem = _explain(count, had_gpus=bool(self._cards))
@@ -127,18 +130,18 @@ class Driver:
         while len(self._cards) > count:
             card = self._cards.pop()
             self._card_problems.pop(card.index, None)
-            self._crew.run({card: card.close}, ANSWER_S)
+            self._pool.run({card: card.close}, ANSWER_S)
 
-    def _orders_for(self, card: Card, orders: Orders) -> Orders:
+    def _options_for(self, card: Card, options: ReadOptions) -> ReadOptions:
         """After a failure, the open interval reaches back over ticks already reported as unmeasured."""
         failed = card.index in self._card_problems
-        return replace(orders, restart=[gpu.uuid for gpu in card.gpus]) if failed else orders
+        return replace(options, restart=[gpu.uuid for gpu in card.gpus]) if failed else options
 
-    def _fail(self, card: Card, error: Exception) -> list[Raw]:
+    def _fail(self, card: Card, error: Exception) -> list[RawSample]:
         hung = isinstance(error, TimeoutError)
         what = "does not answer" if hung else f"failed ({error})"
         self._card_problems[card.index] = f"GPU {card.index} {what}"
-        raws = _silent(card, Refusal("gpu_error", f"the GPU {what}"))
+        raws = _unread(card, Refusal("gpu_error", f"the GPU {what}"))
         return raws if hung else card.with_xids(raws)
 
     def _reload_if_failing(self) -> None:
@@ -156,8 +159,8 @@ def _is_forbidden(card: Card, answer: object) -> bool:
     return refused and not card.gpus
 
 
-def _silent(card: Card, why: Refusal) -> list[Raw]:
-    return [Raw(gpu=gpu, values={}, gpm=why, failed=True) for gpu in card.gpus]
+def _unread(card: Card, why: Refusal) -> list[RawSample]:
+    return [RawSample(gpu=gpu, values={}, gpm=why, failed=True) for gpu in card.gpus]
 
 
 def _explain(error: Exception, had_gpus: bool) -> Condition:

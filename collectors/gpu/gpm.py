@@ -36,7 +36,7 @@ _UNANSWERED = b"".join(_ROW.pack(metric, pynvml.NVML_ERROR_UNKNOWN, 0) for metri
 
 
 class Gpm:
-    """One GPU's or MIG instance's pair of samples."""
+    """Reads one GPU's or MIG instance's counters, as the difference between two samples."""
 
     def __init__(self, card: Any, instance: int | None) -> None:
         self._card, self._instance = card, instance
@@ -47,7 +47,7 @@ class Gpm:
         self._rows = memoryview(self._query.metrics).cast("B")[: len(_UNANSWERED)]
 
     def read(self) -> Values | Refusal:
-        """Means since the last call."""
+        """Return the means since the last call, or why there are none."""
         if self._sampled_at is None or time.monotonic() - self._sampled_at >= SHORTEST_INTERVAL_S:
             try:
                 self._latest = self._advance()

@@ -13,13 +13,17 @@ UNKNOWN_CAPABILITY = (0, 0)
 
 
 def max_warps(capability: tuple[int, int]) -> int:
+    """Return how many warps an SM of this compute capability holds."""
     if capability == (7, 5):
         return 32
     return 48 if (8, 0) < capability < (9, 0) or capability >= (11, 0) else 64
 
 
 def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
-    """The whole card, and its compute capability. A guess after a passing failure would skew warp counts."""
+    """Describe the whole card, and return its compute capability too.
+
+    A failure to read that raises, since a guess would skew warp counts.
+    """
     capability = offered(pynvml.nvmlDeviceGetCudaComputeCapability, handle) or UNKNOWN_CAPABILITY
     cores = optional(pynvml.nvmlDeviceGetNumGpuCores, handle) if capability != UNKNOWN_CAPABILITY else None
     cores_per_sm = 64 if capability == (6, 0) or (7, 0) <= capability <= (8, 0) else 128
@@ -35,7 +39,7 @@ def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
 
 
 def instances(handle: Any) -> dict[str, Any] | None:
-    """The handle of each MIG instance by UUID, or None unless the card is in MIG mode."""
+    """Return the handle of each MIG instance by UUID, or None unless the card is in MIG mode."""
     mode = optional(pynvml.nvmlDeviceGetMigMode, handle)
     if not mode or not mode[0]:
         return None
@@ -51,7 +55,7 @@ def instances(handle: Any) -> dict[str, Any] | None:
 
 
 def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
-    """The instances, then whatever they leave of the card. The shares sum to one."""
+    """Split a card into its instances, then whatever they leave of it. The shares sum to one."""
     sizes = [pynvml.nvmlDeviceGetAttributes(instance) for instance in mig.values()]
     covered = sum(size.multiprocessorCount for size in sizes)
     # In MIG mode most drivers hide the card's size, which then follows from the slices in use.

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 from ...core.records import Gpu, GpuSample, Health, Source
 from ...core.settings import Settings
-from .card import Orders, Raw
+from .card import RawSample, ReadOptions
 from .counters import Condition, as_health
 from .cupti.pm_messages import Point
 from .cupti.source import Cupti
@@ -18,7 +18,10 @@ from .sources import SOURCES, BySource, CounterSource, ask_sources
 
 
 class GpuMonitor:
-    """`sample` belongs to one thread; any may call the rest. A passive monitor never starts CUPTI."""
+    """Samples all the GPUs of this host.
+
+    `sample` belongs to one thread; any may call the rest. A passive monitor never starts CUPTI.
+    """
 
     def __init__(self, settings: Settings, *, passive: bool = False) -> None:
         proc = settings.host_root / "proc"
@@ -39,14 +42,14 @@ class GpuMonitor:
         self._duration_ms: float | None = None
 
     def sample(self) -> list[GpuSample]:
-        """One sample for each known GPU or MIG instance, covering the time since the last call."""
+        """Take a sample of each known GPU or MIG instance, covering the time since the last call."""
         with self._lock:
             started = time.monotonic()
             if self._closed or started < self._paused_until:
                 self._released = self._closed or self._driver.release()
-                raws = self._driver.silent()
+                raws = self._driver.unread()
             else:
-                raws = self._driver.read(self._orders())
+                raws = self._driver.read(self._read_options())
             self._gpus = [raw.gpu for raw in raws]
             self._keep_sensors({gpu.uuid for gpu in self._gpus})
             answers = ask_sources(self._sources, raws, fall_back=self._choice == "auto")
@@ -72,7 +75,10 @@ class GpuMonitor:
     def fast_samples(
         self, gpus: Collection[str], interval_s: float
     ) -> AbstractContextManager[dict[str, list[Point]]]:
-        """On exit, the dict holds a series for each of these GPUs that CUPTI could sample meanwhile."""
+        """Sample these GPUs every `interval_s` while the block runs.
+
+        On exit, the dict holds a series for each of these GPUs that CUPTI could sample meanwhile.
+        """
         return self._cupti.fast(list(gpus), interval_s)
 
     def health(self) -> list[Health]:
@@ -96,7 +102,7 @@ class GpuMonitor:
             return found + summarize(sensors, counters_wanted=self._choice != "nvml")
 
     def refusal(self, uuid: str) -> str:
-        """Why each source that was tried has no counters for this GPU."""
+        """Say why each source that was tried has no counters for this GPU."""
         with self._lock:
             return self._sensors[uuid].reasons() if uuid in self._sensors else ""
 
@@ -109,7 +115,7 @@ class GpuMonitor:
                 for source in self._sources.values():
                     source.close()
 
-    def _checked(self, raw: Raw, answers: BySource) -> GpuSample:
+    def _checked(self, raw: RawSample, answers: BySource) -> GpuSample:
         in_use = SOURCES[next(reversed(answers))]
         return self._sensors[raw.gpu.uuid].sample(raw, answers, lags=in_use.lags)
 
@@ -123,9 +129,9 @@ class GpuMonitor:
         paused = self._gpus_paused_until = {u: end for u, end in self._gpus_paused_until.items() if end > now}
         return [*paused, *(gpu.uuid for gpu in self._gpus if gpu.parent in paused)] if paused else []
 
-    def _orders(self) -> Orders:
+    def _read_options(self) -> ReadOptions:
         restart = [uuid for uuid, sensor in self._sensors.items() if sensor.needs_restart]
         for uuid in restart:
             self._sensors[uuid].restarts += 1
         ours = (os.getpid(), *self._cupti.pids)
-        return Orders(gpm="gpm" in self._sources, paused=self._paused(), restart=restart, ours=ours)
+        return ReadOptions(gpm="gpm" in self._sources, paused=self._paused(), restart=restart, ours=ours)

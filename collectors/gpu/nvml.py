@@ -1,4 +1,4 @@
-"""The readings that plain NVML has for every GPU."""
+"""Reads what plain NVML has for every GPU: memory, utilisation, power, clocks and Xid errors."""
 
 import time
 from collections.abc import Callable
@@ -32,11 +32,12 @@ NO_INSTANCE = 0xFFFFFFFF
 
 
 def code(error: pynvml.NVMLError) -> int:
+    """Return an error's `NVML_ERROR_*` number."""
     return vars(error)["value"]
 
 
 def optional(function: Callable[..., Any], *arguments: Any) -> Any:
-    """None if this one call fails. Only a lost GPU or a closed library raises."""
+    """Call an NVML function, and return None if it fails. Only a lost GPU or a closed library raises."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
@@ -48,7 +49,7 @@ def optional(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def offered(function: Callable[..., Any], *arguments: Any) -> Any:
-    """None if this driver or GPU lacks the function. Any other failure raises."""
+    """Call an NVML function, and return None if this driver or GPU lacks it. Any other failure raises."""
     try:
         return function(*arguments)
     except pynvml.NVMLError as error:
@@ -58,7 +59,7 @@ def offered(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def first_answer(functions: tuple[Callable[..., Any], ...], *arguments: Any) -> Any:
-    """Try each version of a function in turn."""
+    """Try each version of a function in turn, and return the first answer."""
     for function in functions:
         if (answer := optional(function, *arguments)) is not None:
             return answer
@@ -66,6 +67,7 @@ def first_answer(functions: tuple[Callable[..., Any], ...], *arguments: Any) -> 
 
 
 def driver_version() -> str:
+    """Return the driver's version, or "" without a working driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -77,6 +79,7 @@ def driver_version() -> str:
 
 
 def memory(handle: Any) -> Values:
+    """Read the memory in use, if the GPU says."""
     # The first version also counts what the driver reserves for itself.
     info = optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     info = info or optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
@@ -84,6 +87,7 @@ def memory(handle: Any) -> Values:
 
 
 def utilization(handle: Any) -> Values:
+    """Read the share of time with any kernel running, if the GPU says."""
     rates = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
     return {"gpu_util": rates.gpu / 100} if rates else {}
 
@@ -100,7 +104,7 @@ class Board:
         self._energy_at = 0.0
 
     def read(self) -> tuple[Values, tuple[str, ...]]:
-        """The values, and the reasons that the clocks are held down."""
+        """Read the values, and the reasons that the clocks are held down."""
         handle = self._handle
         events = first_answer(_CLOCK_EVENTS, handle)
         values = {
@@ -131,6 +135,8 @@ def _throttle_reasons(events: int) -> tuple[str, ...]:
 
 
 class Xids:
+    """Listens for the Xid errors that the driver reports for one card."""
+
     def __init__(self, handle: Any) -> None:
         self._events = optional(pynvml.nvmlEventSetCreate)
         try:
@@ -140,7 +146,7 @@ class Xids:
             self.close()
 
     def read(self) -> list[tuple[int, int]]:
-        """Each new Xid, with the MIG instance that it came from."""
+        """Return each new Xid, with the MIG instance that it came from."""
         found = []
         with suppress(pynvml.NVMLError):  # a quiet GPU answers with a timeout
             while self._events and len(found) < _MOST_PER_TICK:

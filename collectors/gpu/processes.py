@@ -20,6 +20,8 @@ _LIST_ALL_EVERY = 10  # ticks
 
 
 class Processes:
+    """Lists one GPU's compute, graphics and MPS processes."""
+
     def __init__(self, handle: Any, proc: Path) -> None:
         self._handle, self._proc = handle, proc
         self._listed: set[int] = set()
@@ -31,7 +33,7 @@ class Processes:
         self._read_at_us = time.time_ns() // 1000
 
     def read(self, ours: Collection[int], memory_used: float | None) -> tuple[GpuProcess, ...] | None:
-        """None if they cannot be listed."""
+        """List the processes other than `ours`, or return None if they cannot be listed."""
         since_us, self._read_at_us = self._read_at_us, time.time_ns() // 1000
         if (compute := self._list(_COMPUTE)) is None:
             return None

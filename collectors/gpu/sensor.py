@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...core.records import Cause, Gpu, GpuSample, Reading, Source
-from .card import Raw
-from .counters import LASTING, Condition, Refusal, Values, drop_impossible, stuck_at_zero
+from .card import RawSample
+from .counters import FAULT_TICKS, Condition, Refusal, Values, drop_impossible, stuck_at_zero
 from .cupti.clock_check import ClockCheck
 from .layout import REMAINDER
 
@@ -17,6 +17,8 @@ log = logging.getLogger("warpwatch.gpu")
 
 
 class Sensor:
+    """Checks one GPU's values from tick to tick, and remembers its source and its troubles."""
+
     def __init__(self) -> None:
         self.source: Source = "nvml"
         self.refusals: dict[Source, Refusal] = {}  # of the sources tried, best first
@@ -31,10 +33,14 @@ class Sensor:
 
     @property
     def needs_restart(self) -> bool:
-        return self._contradictions % _RESTART_EVERY == LASTING
+        """Whether the counters have been stuck at zero for long enough to open them afresh."""
+        return self._contradictions % _RESTART_EVERY == FAULT_TICKS
 
-    def sample(self, raw: Raw, answers: dict[Source, Values | Refusal], lags: bool) -> GpuSample:
-        """`answers` holds each source tried, best first. The last one is the one in use."""
+    def sample(self, raw: RawSample, answers: dict[Source, Values | Refusal], lags: bool) -> GpuSample:
+        """Merge NVML's values and a source's counters into a checked sample.
+
+        `answers` holds each source tried, best first. The last one is the one in use.
+        """
         self.refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
         source, counters = next(reversed(answers.items()))
         values = raw.values
@@ -47,7 +53,7 @@ class Sensor:
             self.source = source
             values, cause = self._merge(values, dict(counters), lags)
         self.clock_check.observe(raw, sampled=source == "cupti" and not isinstance(counters, Refusal))
-        self._note(raw)
+        self._log_changes(raw)
         return GpuSample(
             gpu=raw.gpu,
             source=self.source,
@@ -59,25 +65,26 @@ class Sensor:
         )
 
     def reasons(self) -> str:
+        """Say why each source that was tried gave no counters."""
         return "; ".join(
             f"{name}: {why.detail}" for name, why in self.refusals.items() if why.cause != "starting"
         )
 
-    def account(self) -> str:
-        """The source in use, and why each better one is not."""
+    def describe_source(self) -> str:
+        """Name the source in use, and say why each better one is not."""
         return f"source {self.source}" + (f" ({self.reasons()})" if self.reasons() else "")
 
     def warnings(self) -> list[tuple[str, str]]:
         """Return the reason and the remedy of each recent trouble."""
         found, recent = [], time.monotonic() - _REMEMBER_S
-        if self._contradictions >= LASTING:
+        if self._contradictions >= FAULT_TICKS:
             found.append(("counters are suspect, reading 0 while kernels run", "reset the GPU if this lasts"))
         if self._dropped and self._dropped_at > recent:
             counts = ", ".join(f"{count} of {name}" for name, count in self._dropped.items())
             found.append((f"impossible values dropped ({counts})", "update the driver if this lasts"))
         if self._xids and self._xids_at > recent:
             found.append((f"Xid {', '.join(map(str, self._xids))}", "see `dmesg`"))
-        if self._unlisted >= LASTING:
+        if self._unlisted >= FAULT_TICKS:
             found.append(("its processes cannot be listed", "run the daemon as root or as the service"))
         return found
 
@@ -101,30 +108,30 @@ class Sensor:
             self._dropped.update(dropped)
             self._dropped_at = time.monotonic()
 
-    def _note(self, raw: Raw) -> None:
+    def _log_changes(self, raw: RawSample) -> None:
         self._unlisted = self._unlisted + 1 if raw.processes is None and not raw.failed else 0
         if raw.xids:
             self._xids, self._xids_at = raw.xids, time.monotonic()
             log.warning("GPU %d: Xid %s", raw.gpu.index, ", ".join(map(str, raw.xids)))
-        if (account := self.account()) != self._logged:
-            self._logged = account
-            log.info("GPU %d (%s): %s", raw.gpu.index, raw.gpu.uuid, account)
+        if (description := self.describe_source()) != self._logged:
+            self._logged = description
+            log.info("GPU %d (%s): %s", raw.gpu.index, raw.gpu.uuid, description)
 
 
 def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> list[Condition]:
-    """One entry for the sources in use, and one for the GPUs' own troubles."""
-    accounts: dict[str, list[int]] = {}
+    """Say which sources are in use, then what troubles there are, grouping GPUs that are alike."""
+    descriptions: dict[str, list[int]] = {}
     warnings: dict[tuple[str, str], list[int]] = {}
     lacking = False
     for gpu, sensor in sensors:
         if not gpu.uuid.endswith(REMAINDER):
-            accounts.setdefault(sensor.account(), []).append(gpu.index)
+            descriptions.setdefault(sensor.describe_source(), []).append(gpu.index)
             lacking |= counters_wanted and sensor.source == "nvml"
         for warning in sensor.warnings():
             warnings.setdefault(warning, []).append(gpu.index)
     state = "warning" if lacking else "ok"
     return [
-        *(Condition("counters", state, f"{_name(at)}: {text}") for text, at in accounts.items()),
+        *(Condition("counters", state, f"{_name(at)}: {text}") for text, at in descriptions.items()),
         *(
             Condition("sensors", "warning", f"{_name(at)}: {reason}", remedy)
             for (reason, remedy), at in warnings.items()

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from ...core.records import Source
 from ...core.settings import Settings
-from .card import Raw
-from .counters import LASTING, PAUSED, Refusal, Values
-from .cupti.pm_messages import Target
+from .card import RawSample
+from .counters import FAULT_TICKS, PAUSED, Refusal, Values
+from .cupti.pm_messages import SamplerSetup
 from .cupti.source import Cupti
 from .layout import REMAINDER
 from .sensor import Sensor
@@ -35,7 +35,7 @@ class CounterSource:
         """Whether these settings put the source to any use."""
         raise NotImplementedError
 
-    def read(self, asked: list[Raw], free: list[Raw]) -> ByGpu:
+    def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         """Return counters or a refusal for each asked GPU, within a bounded wait.
 
         It is called at every tick. `free` has all the GPUs whose counters it may use, asked or not.
@@ -57,18 +57,18 @@ class GpmSource(CounterSource):
     def enabled(settings: Settings) -> bool:
         return settings.source in ("auto", "gpm")
 
-    def read(self, asked: list[Raw], free: list[Raw]) -> ByGpu:
+    def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         return {raw.gpu.uuid: self._count_failures(raw.gpm, self._sensors[raw.gpu.uuid]) for raw in asked}
 
     def passes_on(self, uuid: str) -> bool:
-        return self._sensors[uuid].gpm_failures >= LASTING
+        return self._sensors[uuid].gpm_failures >= FAULT_TICKS
 
     def _count_failures(self, counters: Values | Refusal, sensor: Sensor) -> Values | Refusal:
         if not isinstance(counters, Refusal):
             sensor.gpm_failures = 0
         elif counters.cause != "starting":
-            sensor.gpm_failures += 1 if counters.cause == "gpu_error" else LASTING
-        elif sensor.gpm_failures >= LASTING:  # only another try, until it gives values
+            sensor.gpm_failures += 1 if counters.cause == "gpu_error" else FAULT_TICKS
+        elif sensor.gpm_failures >= FAULT_TICKS:  # only another try, until it gives values
             return sensor.refusals.get("gpm", counters)
         return counters
 
@@ -88,7 +88,7 @@ class DcgmSource(CounterSource):
     def enabled(settings: Settings) -> bool:
         return settings.source == "dcgm" or (settings.source == "auto" and bool(settings.dcgm_url))
 
-    def read(self, asked: list[Raw], free: list[Raw]) -> ByGpu:
+    def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         if self._exporter and asked:
             return self._exporter.read(raw.gpu for raw in asked)
         return {raw.gpu.uuid: _NO_EXPORTER for raw in asked}
@@ -105,20 +105,20 @@ class CuptiSource(CounterSource):
     def enabled(settings: Settings) -> bool:
         return settings.source in ("auto", "gpm", "cupti")
 
-    def read(self, asked: list[Raw], free: list[Raw]) -> ByGpu:
+    def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         refused: ByGpu = {raw.gpu.uuid: why for raw in asked if (why := self._refusal(raw))}
         allowed = {raw.gpu.uuid: self._setup(raw) for raw in free if not self._refusal(raw)}
         return refused | self._cupti.read([raw.gpu.uuid for raw in asked if raw.gpu.uuid in allowed], allowed)
 
-    def _refusal(self, raw: Raw) -> Refusal | None:
+    def _refusal(self, raw: RawSample) -> Refusal | None:
         if raw.gpu.parent:
             return _NO_MIG
         if raw.capability < (7, 5):
             return _TOO_OLD
         return self._sensors[raw.gpu.uuid].clock_check.refusal if self._settings.source == "auto" else None
 
-    def _setup(self, raw: Raw) -> Target:
-        return Target(
+    def _setup(self, raw: RawSample) -> SamplerSetup:
+        return SamplerSetup(
             max_warps=raw.gpu.max_warps,
             # A context takes GPU memory that a job may need, so it has to be asked for.
             context="if_needed" if self._settings.source == "cupti" and not raw.exclusive else "never",
@@ -133,7 +133,7 @@ class NvmlSource(CounterSource):
     def enabled(settings: Settings) -> bool:
         return settings.source == "nvml"
 
-    def read(self, asked: list[Raw], free: list[Raw]) -> ByGpu:
+    def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         return {raw.gpu.uuid: _PLAIN for raw in asked}
 
 
@@ -147,7 +147,7 @@ SOURCES: dict[Source, type[CounterSource]] = {
 
 
 def ask_sources(
-    sources: Mapping[Source, CounterSource], raws: list[Raw], fall_back: bool
+    sources: Mapping[Source, CounterSource], raws: list[RawSample], fall_back: bool
 ) -> dict[str, BySource]:
     """Ask the sources in turn, and return for each GPU the answer of each one that was asked about it."""
     answers: dict[str, BySource] = {
@@ -164,6 +164,6 @@ def ask_sources(
     return answers
 
 
-def _is_unreadable(raw: Raw) -> bool:
+def _is_unreadable(raw: RawSample) -> bool:
     """Whether no source could have counters for this GPU. Its `gpm` then says why."""
     return raw.failed or raw.gpm is PAUSED or raw.gpu.uuid.endswith(REMAINDER)

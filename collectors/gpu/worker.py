@@ -24,10 +24,11 @@ class Worker:
 
     @property
     def stuck(self) -> bool:
+        """Whether the last call still runs."""
         return self._waiting and self._results.empty()
 
     def start(self, call: Callable[[], Any]) -> bool:
-        """False while an earlier call still runs. A result that came too late is thrown away."""
+        """Start a call, or return False while an earlier one still runs. A late result is thrown away."""
         if self.stuck:
             return False
         if self._waiting:
@@ -37,7 +38,7 @@ class Worker:
         return True
 
     def result(self, deadline: float) -> Any:
-        """What the call returned or raised, or a `TimeoutError` if it still runs at `deadline`."""
+        """Return what the call returned or raised, or a `TimeoutError` if it still runs at `deadline`."""
         try:
             result = self._results.get(timeout=max(0.0, deadline - time.monotonic()))
         except Empty:
@@ -46,9 +47,11 @@ class Worker:
         return result
 
     def call(self, call: Callable[[], Any], seconds: float) -> Any:
+        """Start a call, and wait up to `seconds` for its `result`."""
         return self.result(time.monotonic() + seconds) if self.start(call) else TimeoutError("no answer")
 
     def stop(self) -> None:
+        """Let the thread end after its current call."""
         self._calls.put(None)
 
     def _run(self) -> None:
@@ -56,7 +59,7 @@ class Worker:
             self._results.put(_outcome(call))
 
 
-class Crew:
+class WorkerPool:
     """Runs a set of calls on one thread, which is cheapest, and adds threads while any call is slow."""
 
     def __init__(self, name: str) -> None:
@@ -66,10 +69,11 @@ class Crew:
 
     @property
     def stuck(self) -> bool:
+        """Whether any call still runs."""
         return bool(self._running)
 
     def run(self, calls: Mapping[K, Callable[[], Any]], seconds: float) -> dict[K, Any]:
-        """What each call returned or raised. One whose key still hangs from before is not made again."""
+        """Make the calls, and return what each returned or raised. One that still hangs is not made again."""
         results: dict[K, Any] = {key: TimeoutError("no answer") for key in calls}
         queue = deque((key, call) for key, call in calls.items() if key not in self._running)
         deadline, slow = time.monotonic() + seconds, set[Worker]()
@@ -87,6 +91,7 @@ class Crew:
         return dict(results)
 
     def stop(self) -> None:
+        """Let every thread end after its current call."""
         for worker in self._workers:
             worker.stop()
 

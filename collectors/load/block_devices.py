@@ -12,8 +12,8 @@ from ..procfs import list_folder, read_bytes
 from .open_files import Mount, mounts, open_files, open_paths
 
 QUEUE_LIMITS = ("max_sectors_kb", "max_hw_sectors_kb", "max_segments", "nr_requests", "logical_block_size")
-LOOKS = 5  # a loader holds each file only briefly
-LOOK_GAP_S = 0.02
+SCANS = 5  # a loader holds each file only briefly
+SCAN_GAP_S = 0.02
 
 
 class Disk(Struct, frozen=True):
@@ -25,21 +25,23 @@ class Disk(Struct, frozen=True):
 
 
 class JobStorage(Struct):
+    """The disks and network filesystems that a job has open."""
+
     disks: list[Disk]
     network_mounts: list[str]  # which block events cannot show
 
 
 def job_storage(host_root: Path, pids: Collection[int]) -> JobStorage:
-    """What these processes have open. Takes a tenth of a second."""
+    """Find the storage that these processes have open. Takes a tenth of a second."""
     proc = str(host_root / "proc")
     tables = {pid: mounts(proc, pid) for pid in pids}
     used: set[Mount | None] = set()
     raw: set[str] = set()
-    for _ in range(LOOKS):
+    for _ in range(SCANS):
         for pid, table in tables.items():
             used |= {table.get(file.mount_id) for file in open_files(proc, pid)}
             raw |= {path for _, path in open_paths(proc, pid) if path.startswith("/dev/")}
-        time.sleep(LOOK_GAP_S)
+        time.sleep(SCAN_GAP_S)
     network = sorted({mount.point for mount in used if mount and mount.on_network})
     folders = {_backing(host_root, mount) for mount in used if mount}
     folders |= {_folder(host_root, path) for path in raw}

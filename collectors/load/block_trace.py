@@ -27,6 +27,8 @@ _FULL = b"# stopped at the size limit\n"
 
 
 class Recorded(Struct):
+    """How a recording ended."""
+
     seconds: float
     full: bool  # it stopped at the size limit
 
@@ -41,7 +43,10 @@ def record(
     stop: threading.Event | None = None,
     on_start: Callable[[], object] = lambda: None,
 ) -> Recorded:
-    """Blocks until time is up, the file is full or `stop` is set. The file names other users' processes."""
+    """Record the disks' events to `path`, until time is up, the file is full or `stop` is set.
+
+    The file names other users' processes, so only its owner may read it.
+    """
     if not disks:
         raise BadInput("there is no disk to trace", "the job has no file open on a local block device")
     if not 0 < seconds <= MAX_SECONDS:

@@ -10,17 +10,21 @@ _HIERARCHIES = ("", "unified", "freezer", "pids", "cpuacct", "cpu", "memory", "d
 
 
 class JobCgroup:
+    """One job's cgroup, in whichever hierarchy has it."""
+
     def __init__(self, host_root: Path, path: str) -> None:
         self._mount = str(host_root / "sys/fs/cgroup")
         self.path = path
 
     def pids(self) -> set[int]:
+        """List the processes in the cgroup and below it."""
         for hierarchy in _HIERARCHIES:
             if pids := _pids_below(f"{self._mount}/{hierarchy}{self.path}"):
                 return pids
         return set()
 
     def io_stall_s(self) -> float | None:
+        """Read the total time that some process was stalled on I/O, or None without pressure figures."""
         for hierarchy in _HIERARCHIES[:2]:
             if some := read_bytes(f"{self._mount}/{hierarchy}{self.path}/io.pressure").partition(b"\n")[0]:
                 return int(some.rpartition(b"total=")[2]) / 1e6
@@ -28,7 +32,7 @@ class JobCgroup:
 
 
 def cpu_quota(host_root: Path, pid: int) -> float | None:
-    """The tightest quota, in cores, of a process's cgroup and those above it."""
+    """Find the tightest quota, in cores, of a process's cgroup and those above it."""
     mount = host_root / "sys/fs/cgroup"
     quotas = []
     for line in os.fsdecode(read_bytes(f"{host_root}/proc/{pid}/cgroup")).splitlines():

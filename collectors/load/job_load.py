@@ -20,7 +20,7 @@ STALLED_S = 30.0
 SLOW_FACTS_S = 120.0  # limits and mounts seldom change
 ACTIVE_CORES = 0.05
 
-# Looks are spaced so that their cost a second stays level as jobs grow.
+# Scans are spaced so that their cost a second stays level as jobs grow.
 PROCESSES_PER_INTERVAL = 10
 LISTED_PER_PROCESS = 50
 MOST_INTERVALS = 30
@@ -34,6 +34,8 @@ def _uptime() -> float:
 
 
 class JobLoads:
+    """Measures the load of every job that holds a GPU, by scanning `/proc` on another thread."""
+
     def __init__(self, settings: Settings, clock: Callable[[], float] = _uptime) -> None:
         self._root = settings.host_root
         self._interval = settings.interval
@@ -45,7 +47,10 @@ class JobLoads:
         self._health = Health(collector="job_load", state="no_data", detail="no job holds a GPU")
 
     def sample(self, holders: Iterable[Holder]) -> dict[Owner, JobLoad]:
-        """Rates stand until the next look. Weighted by time, they add up to the jobs' counters."""
+        """Return the latest load of each holder's job, and start a scan if one is due.
+
+        Rates stand until the next scan. Weighted by time, they add up to the jobs' counters.
+        """
         held: dict[Owner, list[Holder]] = {}
         for holder in holders:
             if holder.owner not in (NOBODY, UNATTRIBUTED) and (holder.pids or holder.cgroup):
@@ -67,12 +72,13 @@ class JobLoads:
         return {owner: job.load for owner, job in self._jobs.items() if job.load and owner in held}
 
     def health(self) -> list[Health]:
+        """Say how the last scan went."""
         return [self._health]
 
     def _refresh(self, held: dict[Owner, list[Holder]], due: bool) -> None:
         started = time.perf_counter()
         try:
-            self._look(held, due)
+            self._scan(held, due)
         except Exception as error:  # these figures are never worth the daemon
             self._jobs = {}
             health = Health(
@@ -83,8 +89,8 @@ class JobLoads:
         health.duration_ms = (time.perf_counter() - started) * 1000
         self._health = health
 
-    def _look(self, held: dict[Owner, list[Holder]], due: bool) -> None:
-        """Between looks, a newcomer only has its starting counts taken."""
+    def _scan(self, held: dict[Owner, list[Holder]], due: bool) -> None:
+        """Between scans, a newcomer only has its starting counts taken."""
         now = self._clock()
         jobs = {owner: self._jobs.get(owner) or _Job(self._root, now) for owner in held}
         members = self._members(
@@ -98,7 +104,7 @@ class JobLoads:
             by_size = min(MOST_INTERVALS, 1 + work // PROCESSES_PER_INTERVAL)
             self._due = now + self._interval * max(by_age, by_size)
         for owner, pids in members.items():
-            jobs[owner].look(held[owner], pids, now, self._due - now)
+            jobs[owner].scan(held[owner], pids, now, self._due - now)
         self._jobs = jobs if due else self._jobs | jobs
 
     def _members(
@@ -129,7 +135,7 @@ class JobLoads:
 
 
 def job_pids(host_root: Path, holders: list[Holder]) -> set[int]:
-    """All of one job's processes on this host, as they are now."""
+    """List all of one job's processes on this host, as they are now."""
     pids = _cgroup_pids(host_root, holders)
     table = ProcessTable(str(host_root / "proc"))
     if outside := _gpu_pids(holders) - pids:
@@ -150,7 +156,7 @@ def _cgroups(root: Path, holders: list[Holder]) -> list[JobCgroup]:
 
 
 class _Rate:
-    """Pays out each amount over the time until the next look, and makes up for a look that came late."""
+    """Pays out each amount over the time until the next scan, and makes up for a scan that came late."""
 
     def __init__(self) -> None:
         self._owed = self._rate = 0.0
@@ -168,7 +174,7 @@ class _Job:
         self._proc = str(root / "proc")
         self.meter = UsageMeter(self._proc)
         self.load: JobLoad | None = None
-        self._looked = self._facts_due = 0.0
+        self._scanned_at = self._facts_due = 0.0
         self._cpu = _Rate()
         self._io = [_Rate() for _ in range(4)]
         self._stalls: dict[str, float] = {}
@@ -177,9 +183,9 @@ class _Job:
         self._network: float | None = None
         self._turn = 0
 
-    def look(self, holders: list[Holder], pids: set[int], now: float, period: float) -> None:
+    def scan(self, holders: list[Holder], pids: set[int], now: float, period: float) -> None:
         usage = self.meter.advance(pids, now)
-        elapsed, self._looked = now - self._looked, now
+        elapsed, self._scanned_at = now - self._scanned_at, now
         stalled_s = self._stalled_s(holders)
         if usage is None or elapsed <= 0:
             self.load = None

@@ -9,8 +9,11 @@ from ..procfs import list_folder, read_bytes
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-class Process(NamedTuple):
-    """The kernel adds a child's counts to those of the parent that waits for it."""
+class ProcessCounts(NamedTuple):
+    """One process's CPU, fault and I/O counters.
+
+    The kernel adds a child's counts to those of the parent that waits for it.
+    """
 
     parent: int
     started: int  # in ticks since boot
@@ -23,6 +26,8 @@ class Process(NamedTuple):
 
 
 class Usage(NamedTuple):
+    """What a job's processes used between two scans."""
+
     cpu_s: float
     io: list[int] | None  # None when a process's counters are closed to us
     own_cpu_s: dict[int, float]  # by pid
@@ -32,7 +37,7 @@ def _stat(proc: str, pid: int) -> list[bytes]:
     return read_bytes(f"{proc}/{pid}/stat").rpartition(b")")[2].split(None, 20)
 
 
-def _process(proc: str, pid: int) -> Process | None:
+def _process(proc: str, pid: int) -> ProcessCounts | None:
     words = read_bytes(f"{proc}/{pid}/io").split()
     if not (stat := _stat(proc, pid)):
         return None
@@ -41,11 +46,13 @@ def _process(proc: str, pid: int) -> Process | None:
     ticks = own + int(stat[13]) + int(stat[14])
     if stat[0] == b"Z" and not io:
         io = ()  # only root may read a zombie's
-    return Process(int(stat[1]), int(stat[19]), stat[0] == b"D", own, int(stat[7]), int(stat[8]), ticks, io)
+    return ProcessCounts(
+        int(stat[1]), int(stat[19]), stat[0] == b"D", own, int(stat[7]), int(stat[8]), ticks, io
+    )
 
 
 class ProcessTable:
-    """Who descends from whom. Reads only the processes that are new since the last look."""
+    """Who descends from whom. Reads only the processes that are new since the last scan."""
 
     def __init__(self, proc: str) -> None:
         self._proc = proc
@@ -56,6 +63,7 @@ class ProcessTable:
         return len(self._parents)
 
     def refresh(self) -> None:
+        """Bring the table up to date with `/proc`."""
         names = set(list_folder(self._proc))
         for name in self._parents.keys() - names:
             pid = int(name)
@@ -68,6 +76,7 @@ class ProcessTable:
                 self._children.setdefault(parent, []).append(int(name))
 
     def trees(self, roots: Iterable[int], foreign: Collection[int] = ()) -> set[int]:
+        """Return the roots and their descendants, without any branch that starts at a foreign process."""
         members: set[int] = set()
         waiting = list(roots)
         while waiting:
@@ -78,23 +87,25 @@ class ProcessTable:
 
 
 class UsageMeter:
+    """Measures one job's usage from scan to scan."""
+
     def __init__(self, proc: str) -> None:
         self._proc = proc
-        self._looked: float | None = None
-        self.processes: dict[int, Process] = {}
+        self._scanned_at: float | None = None
+        self.processes: dict[int, ProcessCounts] = {}
 
     def advance(self, pids: set[int], uptime_s: float) -> Usage | None:
-        """The usage since the last call, by `pids` and by earlier members that still live."""
-        before, looked = self.processes, self._looked
+        """Return the usage since the last call, by `pids` and by earlier members that still live."""
+        before, scanned_at = self.processes, self._scanned_at
         now = self._snapshot(pids)
-        self.processes, self._looked = now, uptime_s
-        if looked is None or not now:
+        self.processes, self._scanned_at = now, uptime_s
+        if scanned_at is None or not now:
             return None
         inherited = _inherited(before, now)
         ticks, io, own, readable = 0, [0, 0, 0, 0], {}, True
         for pid, process in now.items():
             last = before[pid] if _same(before.get(pid), process) else None
-            if not last and process.started + 1 < looked * TICKS_PER_SECOND:
+            if not last and process.started + 1 < scanned_at * TICKS_PER_SECOND:
                 continue  # an old process that joined: its past is not this interval's
             counted = [last, *inherited.get(pid, ())] if last else []
             ticks += max(0, process.ticks - sum(earlier.ticks for earlier in counted))
@@ -109,11 +120,11 @@ class UsageMeter:
                     io[column] += value - sum(earlier)
         return Usage(ticks / TICKS_PER_SECOND, io if readable else None, own)
 
-    def _snapshot(self, pids: set[int]) -> dict[int, Process]:
+    def _snapshot(self, pids: set[int]) -> dict[int, ProcessCounts]:
         """Parents go first, and again after a child ends meanwhile, so its counts show exactly once."""
         known = self.processes
         order = [*sorted(known, key=lambda pid: known[pid].started), *sorted(pids - known.keys())]
-        found: dict[int, Process] = {}
+        found: dict[int, ProcessCounts] = {}
         for pid in order:
             process = _process(self._proc, pid)
             if process and (pid in pids or _same(known.get(pid), process)):
@@ -123,11 +134,11 @@ class UsageMeter:
         return found
 
 
-def _same(earlier: Process | None, process: Process | None) -> bool:
+def _same(earlier: ProcessCounts | None, process: ProcessCounts | None) -> bool:
     return earlier is not None and process is not None and earlier.started == process.started
 
 
-def _heir(pid: int, before: dict[int, Process], now: dict[int, Process]) -> int | None:
+def _heir(pid: int, before: dict[int, ProcessCounts], now: dict[int, ProcessCounts]) -> int | None:
     """The nearest living ancestor in the job."""
     for _ in before:
         if (pid := before[pid].parent) not in before:
@@ -137,13 +148,15 @@ def _heir(pid: int, before: dict[int, Process], now: dict[int, Process]) -> int 
     return None
 
 
-def _inherited(before: dict[int, Process], now: dict[int, Process]) -> dict[int, list[Process]]:
+def _inherited(
+    before: dict[int, ProcessCounts], now: dict[int, ProcessCounts]
+) -> dict[int, list[ProcessCounts]]:
     """The ended processes whose counts each survivor took over.
 
     An orphan's counts go elsewhere, as do those of a child that nobody waits for. Page faults tell:
     every process has some, and a parent's count of its children's grows only when it takes them over.
     """
-    inherited: dict[int, list[Process]] = {}
+    inherited: dict[int, list[ProcessCounts]] = {}
     for pid, ended in before.items():
         if not _same(ended, now.get(pid)) and (heir := _heir(pid, before, now)):
             taken = [*inherited.get(heir, ()), ended]

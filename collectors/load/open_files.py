@@ -19,6 +19,8 @@ _DESCRIPTOR = re.compile(rb"flags:\s*(\d+)\nmnt_id:\s*(\d+)")
 
 
 class Mount(NamedTuple):
+    """One line of a process's `mountinfo`."""
+
     number: str  # major:minor
     point: str
     kind: str
@@ -27,22 +29,26 @@ class Mount(NamedTuple):
 
     @property
     def on_network(self) -> bool:
+        """Whether its data is on another machine."""
         return bool(_NETWORK_TYPES.fullmatch(self.kind)) and not _LOCAL_FUSE.fullmatch(self.kind)
 
 
 class OpenFile(NamedTuple):
+    """A file that a process has open, with the mount that it is on."""
+
     path: str
     mount_id: int
     readable: bool
 
 
 def mounts(proc: str, pid: int) -> dict[int, Mount]:
+    """Read the mounts that a process sees, by id."""
     table = os.fsdecode(read_bytes(f"{proc}/{pid}/mountinfo"))
     return {int(found[0]): Mount(*found[1:]) for found in _MOUNT.findall(table)}
 
 
 def open_paths(proc: str, pid: int) -> Iterator[tuple[str, str]]:
-    """The descriptors that have a path, newest first, since data files come after libraries and devices."""
+    """Yield each descriptor that has a path, newest first, since data files come after libraries."""
     for descriptor in list_folder(f"{proc}/{pid}/fd")[: -MAX_DESCRIPTORS - 1 : -1]:
         try:
             path = os.readlink(f"{proc}/{pid}/fd/{descriptor}")
@@ -53,6 +59,7 @@ def open_paths(proc: str, pid: int) -> Iterator[tuple[str, str]]:
 
 
 def open_files(proc: str, pid: int) -> Iterator[OpenFile]:
+    """Yield the files that a process has open, without devices and the kernel's own."""
     for descriptor, path in open_paths(proc, pid):
         if path.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")):
             continue

@@ -23,7 +23,7 @@ for _ in 1 2 3 4 5; do [ ! -d "$1" ] || rmdir "$1" && break; sleep 1; done"""
 
 
 def instances_folder(host_root: Path) -> Path:
-    """Raises `Unavailable` with what is missing."""
+    """Find the folder in which instances are made, or raise `Unavailable` with what is missing."""
     for mount in ("sys/kernel/tracing", "sys/kernel/debug/tracing"):
         if os.path.isdir(folder := host_root / mount / "instances"):
             if not os.access(folder, os.W_OK, effective_ids=True):
@@ -35,7 +35,7 @@ def instances_folder(host_root: Path) -> Path:
 
 
 def remove_leftovers(host_root: Path) -> None:
-    """For when the janitor was killed too. The kernel refuses to remove an instance that is in use."""
+    """Remove instances whose janitor was killed too. The kernel refuses for one that is in use."""
     with suppress(Unavailable, OSError), _locked(folder := instances_folder(host_root)):
         for leftover in folder.glob(f"{PREFIX}*"):
             with suppress(OSError):
@@ -44,7 +44,7 @@ def remove_leftovers(host_root: Path) -> None:
 
 @contextmanager
 def private_instance(host_root: Path) -> Iterator[Path]:
-    """The instance starts with tracing off. Close its files before leaving."""
+    """Make an instance with tracing off, and remove it on exit. Close its files before leaving."""
     remove_leftovers(host_root)
     instance = instances_folder(host_root) / f"{PREFIX}{secrets.token_hex(6)}"
     with ExitStack() as stack:

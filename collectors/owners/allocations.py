@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from ...core.records import Gpu
 from . import devices
 from .claims import Claim, Place
-from .host import Host, Look
+from .host import Host, HostReader
 from .job_maps import JobMaps, Mapped
 from .jobs import Job
-from .registry import Registry, Sighting
+from .registry import ProcessRecord, Registry
 from .schedulers import kubernetes
 from .schedulers.kubelet import Kubelet
 from .schedulers.slurm_config import slurm_config
@@ -22,11 +22,15 @@ _NO_PROCESS = (0, 0)
 
 
 class Allocation(Struct, frozen=True):
+    """A job's hold on a GPU."""
+
     job: Job
     certain: bool  # written by root; otherwise from variables that the job could have edited
 
 
 class Allocations:
+    """Follows allocations through the kubelet, job maps and the jobs' own variables."""
+
     def __init__(self, host: Host, registry: Registry) -> None:
         self.kubelet = Kubelet(host)
         self._maps = JobMaps(host)
@@ -40,58 +44,62 @@ class Allocations:
         self._unseen: dict[Place, Job] = {}  # allocated jobs with no visible process
         self._sees_batch_jobs = False
 
-    def update(self, gpus: Sequence[Gpu], on_gpus: set[Job], look: Look) -> dict[str, list[Allocation]]:
-        """By GPU UUID. A job that has ended is gone at once; a new one may take a few ticks."""
+    def update(
+        self, gpus: Sequence[Gpu], on_gpus: set[Job], reader: HostReader
+    ) -> dict[str, list[Allocation]]:
+        """Return each GPU's allocations, by UUID. An ended job is gone at once; a new one may take a few ticks."""
         registry = self._registry
         self._ticks += 1
         tidy = self._ticks % TIDY_EVERY == 0
         if tidy:
-            registry.forget_the_dead()
-        silent = [job for job in registry.all_jobs() if job not in on_gpus and not registry.has_witness(job)]
+            registry.forget_ended_processes()
+        silent = [
+            job for job in registry.all_jobs() if job not in on_gpus and not registry.has_live_process(job)
+        ]
         # A plain launch has no allocation, and no more processes to find.
         news = {
             job.place for job in (*silent, *(on_gpus - self._known)) if job.place.scheduler != NO_SCHEDULER
         }
         due = bool(news) or tidy or self._ticks >= self._due
         if due:
-            self._find_jobs(news, tidy, look)
+            self._find_jobs(news, tidy, reader)
         registry.drop_ended(silent)
         if due or self._unseen:
-            self._read_sources(gpus, look)
+            self._read_sources(gpus, reader)
         return self._by_gpu
 
-    def job_behind(self, uuid: str, pid: int, sighting: Sighting) -> Job | None:
-        """Where only a job map knows of a GPU's job, a plain process on that GPU is the job's own."""
-        held, claim = self._by_gpu.get(uuid, ()), sighting.claim
+    def job_behind(self, uuid: str, pid: int, record: ProcessRecord) -> Job | None:
+        """Find the job of a plain process on a GPU whose job only a job map knows of."""
+        held, claim = self._by_gpu.get(uuid, ()), record.claim
         if len(held) != 1 or claim.place.scheduler != NO_SCHEDULER:
             return None
         job = held[0].job
-        if job.place not in self._unseen or job.place.cgroup or not job.admits(sighting.uid):
+        if job.place not in self._unseen or job.place.cgroup or not job.admits(record.uid):
             return None
         names = {field: fact for field, fact in claim.facts.items() if field not in ("scheduler", "job")}
-        job.hear(
+        job.add_claim(
             replace(claim, facts=names),
-            (pid, sighting.stat.start),
+            (pid, record.stat.start),
             True,
-            sighting.whole,
+            record.complete,
             self._registry.alive,
         )
         return job
 
-    def _find_jobs(self, news: set[Place], everyone: bool, look: Look) -> None:
-        registry, census = self._registry, self._registry.census
+    def _find_jobs(self, news: set[Place], everyone: bool, reader: HostReader) -> None:
+        registry, cgroup_members = self._registry, self._registry.cgroup_members
         pods = self.kubelet.allocations()
-        ask = census.take() | news | self._unanswered
-        ask |= {p for p in census.members if everyone or (p.job in pods and p not in registry.jobs)}
+        ask = cgroup_members.refresh() | news | self._unanswered
+        ask |= {p for p in cgroup_members.members if everyone or (p.job in pods and p not in registry.jobs)}
         wanted = (p for p in ask if p.scheduler in BATCH or p.job in pods or p in registry.jobs)
-        self._unanswered = {place for place in wanted if not registry.interview(place, look)}
-        self._due = self._ticks + census.ticks_between
+        self._unanswered = {place for place in wanted if not registry.read_job(place, reader)}
+        self._due = self._ticks + cgroup_members.ticks_between
 
-    def _read_sources(self, gpus: Sequence[Gpu], look: Look) -> None:
+    def _read_sources(self, gpus: Sequence[Gpu], reader: HostReader) -> None:
         jobs = self._registry.all_jobs()
         self._known = set(jobs)
         self._sees_batch_jobs |= any(job.place.scheduler in BATCH for job in jobs)
-        written = [*self._of_pods(jobs, look), *self._of_maps(jobs, look)]
+        written = [*self._of_pods(jobs, reader), *self._of_maps(jobs, reader)]
         self._unseen = {job.place: job for job, _ in written if job not in self._known}
         named = [(Allocation(job, certain=True), frozenset(names)) for job, names in written]
         # Where root has written down a job's GPUs, the job's own variables add nothing.
@@ -99,15 +107,15 @@ class Allocations:
         named += [
             (Allocation(job, certain=False), job.gpus) for job in jobs if job.gpus and job not in settled
         ]
-        self._resolve(named, gpus, look)
+        self._resolve(named, gpus, reader)
 
     def _resolve(
-        self, named: list[tuple[Allocation, frozenset[str]]], gpus: Sequence[Gpu], look: Look
+        self, named: list[tuple[Allocation, frozenset[str]]], gpus: Sequence[Gpu], reader: HostReader
     ) -> None:
-        misses = look.misses
+        misses = reader.misses
         numbered = any(name.startswith("slurm:") for _, names in named for name in names)
-        minors = slurm_config(look).minors if numbered else ()
-        if look.misses > misses:  # Slurm's numbers mean nothing until its configuration is read
+        minors = slurm_config(reader).minors if numbered else ()
+        if reader.misses > misses:  # Slurm's numbers mean nothing until its configuration is read
             named = [
                 (held, frozenset(n for n in names if not n.startswith("slurm:"))) for held, names in named
             ]
@@ -117,22 +125,22 @@ class Allocations:
                 for uuid in {uuid for name in names for uuid in devices.find(name, gpus, minors)}:
                     self._by_gpu.setdefault(uuid, []).append(allocation)
 
-    def _of_pods(self, jobs: list[Job], look: Look) -> Iterator[tuple[Job, set[str]]]:
+    def _of_pods(self, jobs: list[Job], reader: HostReader) -> Iterator[tuple[Job, set[str]]]:
         running = {job.place.job: job for job in jobs if job.place.scheduler == "kubernetes"}
         for uid, names in self.kubelet.allocations().items():
             if uid in running:
                 yield running[uid], names
             elif place := self.kubelet.pod_by_cgroup(uid):
-                claim = new_claim(place, f"cgroup {place.cgroup}", look)
-                kubernetes.describe(claim, None, look)
-                yield self._tell(claim), names
+                claim = new_claim(place, f"cgroup {place.cgroup}", reader)
+                kubernetes.describe(claim, None, reader)
+                yield self._job_for(claim), names
 
-    def _of_maps(self, jobs: list[Job], look: Look) -> Iterator[tuple[Job, set[str]]]:
+    def _of_maps(self, jobs: list[Job], reader: HostReader) -> Iterator[tuple[Job, set[str]]]:
         missing: dict[Mapped, set[str]] = {}
         for mapped, names in self._maps.allocations().items():
             if job := next((job for job in jobs if _is_mapped(job, mapped)), None):
                 if job.place.uid is None and mapped.uid is not None:  # it may have no process of its user's
-                    self._tell(_mapped_claim(mapped, job.place, look), job)
+                    self._job_for(_mapped_claim(mapped, job.place, reader), job)
                 yield job, names
             else:
                 missing[mapped] = names
@@ -141,12 +149,12 @@ class Allocations:
             place = (cgroups or {}).get(mapped.job)
             # On a node whose jobs can be seen, one that cannot has ended and missed its epilog.
             if place or (cgroups is None and not self._sees_batch_jobs):
-                yield self._tell(_mapped_claim(mapped, place or Place("slurm", mapped.job), look)), names
+                yield self._job_for(_mapped_claim(mapped, place or Place("slurm", mapped.job), reader)), names
 
-    def _tell(self, claim: Claim, job: Job | None = None) -> Job:
+    def _job_for(self, claim: Claim, job: Job | None = None) -> Job:
         job = job or self._unseen.get(claim.place) or Job(claim.place)
         with self._registry.lock:
-            job.hear(claim, _NO_PROCESS, on_gpu=False, whole=True, alive=self._registry.alive)
+            job.add_claim(claim, _NO_PROCESS, on_gpu=False, complete=True, alive=self._registry.alive)
         return job
 
 
@@ -156,7 +164,7 @@ def _is_mapped(job: Job, mapped: Mapped) -> bool:
     return job.place.scheduler in BATCH and same_user and job.answers_to(mapped.job)
 
 
-def _mapped_claim(mapped: Mapped, place: Place, look: Look) -> Claim:
-    claim = new_claim(place if place.uid is not None else replace(place, uid=mapped.uid), "a job map", look)
-    claim.offer("cluster", slurm_config(look).cluster, "ClusterName in slurm.conf")
+def _mapped_claim(mapped: Mapped, place: Place, reader: HostReader) -> Claim:
+    claim = new_claim(place if place.uid is not None else replace(place, uid=mapped.uid), "a job map", reader)
+    claim.offer("cluster", slurm_config(reader).cluster, "ClusterName in slurm.conf")
     return claim

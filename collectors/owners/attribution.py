@@ -10,9 +10,9 @@ from msgspec import Struct
 from ...core.records import UNATTRIBUTED, GpuProcess, GpuSample, Health, Holder, Owner
 from ...core.settings import Settings
 from .allocations import Allocations
-from .host import Host, Look
+from .host import Host, HostReader
 from .jobs import Job, owner_from
-from .registry import Registry, Sighting
+from .registry import ProcessRecord, Registry
 from .schedulers.table import BATCH
 from .shares import Tenant, split
 
@@ -25,6 +25,8 @@ STUCK_AFTER = 10.0
 
 
 class Identity(Struct, frozen=True, kw_only=True):
+    """Who owns one process, with the evidence."""
+
     pid: int
     owner: Owner
     uid: int | None
@@ -32,10 +34,12 @@ class Identity(Struct, frozen=True, kw_only=True):
     cgroup: str  # as `Holder.cgroup`
     evidence: dict[str, str]  # by field of `Owner`
     details: dict[str, str | int]  # particular to the scheduler: step, pod, container_id
-    whole: bool  # False while a read has yet to return, so that names may still improve
+    complete: bool  # False while a read has yet to return, so that names may still improve
 
 
 class Attribution:
+    """Finds who owns each GPU and each process of this host."""
+
     def __init__(self, settings: Settings) -> None:
         self._host = Host(settings)
         self._registry = Registry(self._host)
@@ -46,7 +50,10 @@ class Attribution:
         self._duration_ms = 0.0
 
     def holders(self, samples: Sequence[GpuSample]) -> dict[str, list[Holder]]:
-        """By GPU UUID. Call it from one thread. It never raises, and never waits for a stuck read."""
+        """Name each GPU's holders, by UUID.
+
+        Call it from one thread. It never raises, and never waits for a stuck read.
+        """
         started = time.perf_counter()
         try:
             holders = self._holders(samples)
@@ -61,22 +68,23 @@ class Attribution:
         return holders
 
     def identify(self, pid: int) -> Identity | None:
-        """From any thread. `None` if there is no such process."""
-        sighting = self._registry.sight(pid, Look(self._host, PATIENCE))
-        return sighting and self._identity(pid, sighting, self._registry.enrol(pid, sighting, on_gpu=False))
+        """Say who owns a process, or None if there is no such process. Any thread may call it."""
+        record = self._registry.read_process(pid, HostReader(self._host, PATIENCE))
+        return record and self._identity(pid, record, self._registry.add_to_job(pid, record, on_gpu=False))
 
     def explain(self, pid: int, patience: float) -> Identity | None:
-        """Who would be charged if this process held a GPU. For use instead of `holders`, not beside it."""
-        look = Look(self._host, patience)
-        if not (sighting := self._registry.sight(pid, look)):
+        """Say who would be charged if this process held a GPU. Use it instead of `holders`, not beside it."""
+        reader = HostReader(self._host, patience)
+        if not (record := self._registry.read_process(pid, reader)):
             return None
-        job = self._registry.enrol(pid, sighting, on_gpu=True)
+        job = self._registry.add_to_job(pid, record, on_gpu=True)
         if job.place.cgroup:
-            self._registry.census.take()
-            self._registry.interview(job.place, look)
-        return self._identity(pid, sighting, job)
+            self._registry.cgroup_members.refresh()
+            self._registry.read_job(job.place, reader)
+        return self._identity(pid, record, job)
 
     def health(self) -> list[Health]:
+        """Say how naming the owners went, and then how the Kubernetes API answers, if one is set."""
         since, unattributed = self._unattributed
         problems = [
             unattributed if time.monotonic() - since < WARN_FOR else "",
@@ -94,27 +102,29 @@ class Attribution:
         """Nothing stays open between calls, and a stuck read's thread does not hold up exit."""
 
     def _holders(self, samples: Sequence[GpuSample]) -> dict[str, list[Holder]]:
-        look = Look(self._host, PATIENCE)
+        reader = HostReader(self._host, PATIENCE)
         processes = {sample.gpu.uuid: self._processes(sample) for sample in samples}
         pids = sorted({process.pid for listed in processes.values() for process in listed})
-        sightings = {pid: sighting for pid in pids if (sighting := self._registry.sight(pid, look))}
+        records = {pid: record for pid in pids if (record := self._registry.read_process(pid, reader))}
         # A job may run its own MPS server; anywhere else, that is no tenant.
-        services = {p for p, s in sightings.items() if s.is_service and s.claim.place.scheduler not in BATCH}
+        services = {p for p, s in records.items() if s.is_service and s.claim.place.scheduler not in BATCH}
         jobs = {
-            p: self._registry.enrol(p, s, not s.is_service) for p, s in sightings.items() if p not in services
+            p: self._registry.add_to_job(p, s, not s.is_service)
+            for p, s in records.items()
+            if p not in services
         }
-        allocations = self._allocations.update([sample.gpu for sample in samples], set(jobs.values()), look)
+        allocations = self._allocations.update([sample.gpu for sample in samples], set(jobs.values()), reader)
         # A process that has just ended may still be listed, and its GPU still read busy. That is no stranger.
-        ended = {pid for listed in self._listed.values() for pid, _ in listed} - sightings.keys()
+        ended = {pid for listed in self._listed.values() for pid, _ in listed} - records.keys()
         was_used = {uuid for uuid, listed in self._listed.items() if listed}
         self._listed = {
-            uuid: [(p.pid, sightings[p.pid].stat.start) for p in listed if p.pid in jobs]
+            uuid: [(p.pid, records[p.pid].stat.start) for p in listed if p.pid in jobs]
             for uuid, listed in processes.items()
         }
         holders: dict[str, list[Holder]] = {}
         with self._registry.lock:
-            jobs |= self._mapped_jobs(sightings)
-            owners = {pid: job.charge(sightings[pid].claim.overrides) for pid, job in jobs.items()}
+            jobs |= self._mapped_jobs(records)
+            owners = {pid: job.charge(records[pid].claim.overrides) for pid, job in jobs.items()}
             for sample in samples:
                 uuid = sample.gpu.uuid
                 listed = (p for p in processes[uuid] if p.pid not in services and p.pid not in ended)
@@ -123,33 +133,33 @@ class Attribution:
                     holders[uuid] = found
         return holders
 
-    def _mapped_jobs(self, sightings: dict[int, Sighting]) -> dict[int, Job]:
+    def _mapped_jobs(self, records: dict[int, ProcessRecord]) -> dict[int, Job]:
         return {
             pid: job
             for uuid, listed in self._listed.items()
             for pid, _ in listed
-            if (job := self._allocations.job_behind(uuid, pid, sightings[pid]))
+            if (job := self._allocations.job_behind(uuid, pid, records[pid]))
         }
 
     def _processes(self, sample: GpuSample) -> Sequence[GpuProcess]:
         if sample.processes is not None:
             return sample.processes
         last = self._listed.get(sample.gpu.uuid, ())
-        return [GpuProcess(witness[0]) for witness in last if self._registry.alive(witness)]
+        return [GpuProcess(key[0]) for key in last if self._registry.alive(key)]
 
-    def _identity(self, pid: int, sighting: Sighting, job: Job) -> Identity:
+    def _identity(self, pid: int, record: ProcessRecord, job: Job) -> Identity:
         with self._registry.lock:
-            facts = job.facts(sighting.claim.overrides)
+            facts = job.facts(record.claim.overrides)
         evidence = {field: fact.evidence for field, fact in facts.items()}
         return Identity(
             pid=pid,
             owner=owner_from(facts),
-            uid=sighting.uid,
-            rank=sighting.rank,
+            uid=record.uid,
+            rank=record.rank,
             cgroup=job.place.cgroup,
-            evidence=evidence | ({"rank": sighting.rank_variable} if sighting.rank_variable else {}),
-            details=sighting.claim.details,
-            whole=sighting.whole,
+            evidence=evidence | ({"rank": record.rank_variable} if record.rank_variable else {}),
+            details=record.claim.details,
+            complete=record.complete,
         )
 
     def _watch_unattributed(self, samples: Sequence[GpuSample], holders: dict[str, list[Holder]]) -> None:

@@ -19,6 +19,8 @@ TRUSTED_PREFIX = r"(?:/\.\.)*(?:/.*?[0-9a-f]{64}(?:\.scope)?)??"
 
 
 class Fact(Struct, frozen=True, gc=False):
+    """The value of one field of `Owner`, with where it was read and how far it is trusted."""
+
     value: str
     evidence: str
     strength: int = SCHEDULER
@@ -34,6 +36,8 @@ class Place(Struct, frozen=True, gc=False):
 
 
 class Claim(Struct, kw_only=True):
+    """All that one process shows about its job."""
+
     place: Place
     facts: dict[str, Fact] = {}  # by field of `Owner`
     overrides: dict[str, Fact] = {}  # for this process alone
@@ -43,10 +47,12 @@ class Claim(Struct, kw_only=True):
     shares_gpus: bool = False
 
     def offer(self, field: str, value: str | None, evidence: str, strength: int = SCHEDULER) -> None:
+        """Set a fact, unless the value is empty or the field has one that is at least as strong."""
         if value and (field not in self.facts or strength > self.facts[field].strength):
             self.facts[field] = Fact(value, evidence, strength)
 
     def offer_job_name(self, name: str | None, evidence: str) -> None:
+        """Offer a scheduler's job name as the workflow, unless it is a default such as `bash`."""
         if (
             name
             and name.strip()
@@ -55,8 +61,10 @@ class Claim(Struct, kw_only=True):
             self.offer("workflow", name, evidence)
 
     def note(self, **details: str | int | None) -> None:
+        """Keep details that `whois` shows, leaving out empty ones."""
         self.details |= {name: value for name, value in details.items() if value is not None and value != ""}
 
 
 def whole_number(text: str | None) -> int | None:
+    """Parse a number of up to 18 digits, or return None."""
     return int(text) if text and len(text) < 19 and text.isdecimal() else None

@@ -1,4 +1,4 @@
-"""From each scheduler's way of naming a GPU to its UUID."""
+"""Turns each scheduler's way of naming a GPU into its UUID."""
 
 import re
 from collections.abc import Sequence
@@ -14,15 +14,17 @@ _BY_SLURM_NUMBER = re.compile(r"slurm:(\d{1,4})")
 
 
 def listed(variable: str | None) -> list[str]:
+    """Split a variable that lists GPUs."""
     return [item.strip() for item in variable.split(",")[:MAX_LISTED]] if variable else []
 
 
 def uuids_in(variable: str | None) -> tuple[str, ...]:
+    """Return the items of such a list that are UUIDs."""
     return tuple(item for item in listed(variable) if item.startswith(("GPU-", "MIG-")))
 
 
 def find(name: str, gpus: Sequence[Gpu], slurm_minors: Sequence[int] = ()) -> list[str]:
-    """The UUIDs that `name` stands for: several when it is a whole GPU that MIG has divided."""
+    """Find the UUIDs that `name` stands for: several when it is a whole GPU that MIG has divided."""
     name = name.partition("::")[0]  # a time-sliced replica
     if found := _BY_SLURM_NUMBER.fullmatch(name):
         return _by_slurm_number(int(found[1]), gpus, slurm_minors)

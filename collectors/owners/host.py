@@ -1,4 +1,4 @@
-"""One bounded look at the host: its processes, users and files."""
+"""Reads the host's processes, users and files, without ever waiting long for one that hangs."""
 
 import logging
 import math
@@ -29,14 +29,16 @@ MAX_RESULTS = 512
 MAX_THREADS = 256
 
 
-class Background:
+class BackgroundReads:
+    """Runs reads that may never return, each on its own thread, and remembers their results."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._results: OrderedDict[Hashable, tuple[Any, float]] = OrderedDict()
         self._running: dict[Hashable, tuple[threading.Thread, float]] = {}
 
     def get(self, key: Hashable, read: Callable[[], Any], keep: float, wait: float) -> tuple[Any, bool]:
-        """The result and whether there is one. An expired result serves while it is read again.
+        """Return the read's result and whether there is one. An expired result serves while it is read again.
 
         `wait` counts from the start of the read, so a stuck one costs its callers time only once.
         """
@@ -55,6 +57,7 @@ class Background:
         return (result[0], True) if result else (None, False)
 
     def stuck(self, seconds: float) -> list[Hashable]:
+        """List the keys of reads that have run for longer than `seconds`."""
         with self._lock:
             return [
                 key for key, (_, started) in self._running.items() if time.monotonic() - started > seconds
@@ -79,7 +82,7 @@ class Background:
             del self._running[key]
 
 
-class Memory(Struct, frozen=True):
+class Invocation(Struct, frozen=True):
     """All that is kept of a process's environment and command line."""
 
     environ: dict[str, str] | None = {}  # None once a process title has overwritten it
@@ -89,6 +92,8 @@ class Memory(Struct, frozen=True):
 
 
 class Process(Struct, frozen=True):
+    """What a scheduler is given to know about one process."""
+
     pid: int
     stat: Stat
     uid: int | None
@@ -99,6 +104,8 @@ class Process(Struct, frozen=True):
 
 
 class Host:
+    """This host's settings and files, with the reads that are remembered between ticks."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.root = settings.host_root
@@ -106,18 +113,20 @@ class Host:
         self.boot_id = self.proc.boot_id()
         self.boot_time = self.proc.boot_time()
         self.own_cgroups = self.proc.cgroups("self")
-        self.background = Background()
+        self.background = BackgroundReads()
         self.pods = PodList(settings) if settings.kubernetes_api else None
 
     def path(self, absolute: str) -> Path:
+        """Return where one of the host's paths is found from here."""
         return self.root / absolute.lstrip("/")
 
-    def read_memory(self, pid: int) -> Memory:
+    def read_invocation(self, pid: int) -> Invocation:
+        """Read a process's environment and command line. It can hang, so go through `HostReader`."""
         arguments = self.proc.cmdline(pid)
         command = arguments[0] if arguments else ""
         environ = self.proc.environ(pid, ALLOWED)
         environ = environ and {name: value[:MAX_VALUE] for name, value in environ.items()}
-        return Memory(
+        return Invocation(
             environ,
             program_of([argument[:MAX_VALUE] for argument in arguments], self.proc.link(pid, "exe")),
             package_of(self.proc, pid, command[:MAX_VALUE], environ or {}),
@@ -125,7 +134,7 @@ class Host:
         )
 
     def read_account(self, uid: int) -> tuple[str, str] | None:
-        """The name and home folder. A host mounted elsewhere has only its passwd file to ask."""
+        """Read a user's name and home folder. A host mounted elsewhere has only its passwd file to ask."""
         if self.root == Path("/"):
             try:
                 entry = pwd.getpwuid(uid)
@@ -136,8 +145,11 @@ class Host:
         return next(((row[0], "".join(row[5:6])) for row in rows if row[2:3] == [str(uid)]), None)
 
 
-class Look:
-    """Waits `patience` seconds for one slow read and twice that for all, then goes on without."""
+class HostReader:
+    """Reads the host for one tick or request, within a time limit.
+
+    Waits `patience` seconds for one slow read and twice that for all, then goes on without.
+    """
 
     def __init__(self, host: Host, patience: float) -> None:
         self.host = host
@@ -145,7 +157,11 @@ class Look:
         self._patience = patience
         self._left = 2 * patience
 
-    def slowly(self, key: Hashable, read: Callable[[], T], keep: float = math.inf) -> T | None:
+    def read_bounded(self, key: Hashable, read: Callable[[], T], keep: float = math.inf) -> T | None:
+        """Run a read that could hang, or count a miss and return None if it is not done in time.
+
+        Its result serves under `key` for `keep` seconds.
+        """
         started = time.monotonic()
         value, done = self.host.background.get(key, read, keep, min(self._patience, self._left))
         self._left -= time.monotonic() - started
@@ -153,14 +169,16 @@ class Look:
         return value
 
     def account(self, uid: int) -> tuple[str, str] | None:
-        return self.slowly(("user", uid), lambda: self.host.read_account(uid), keep=600)
+        """Return a user's name and home folder, if known in time."""
+        return self.read_bounded(("user", uid), lambda: self.host.read_account(uid), keep=600)
 
-    def memory(self, pid: int, stat: Stat) -> Memory:
+    def invocation(self, pid: int, stat: Stat) -> Invocation:
+        """Return how a process was started, or an empty `Invocation` if that is not known in time."""
         key = ("process", pid, stat.start, stat.image or stat.comm)
-        return self.slowly(key, lambda: self.host.read_memory(pid)) or Memory()
+        return self.read_bounded(key, lambda: self.host.read_invocation(pid)) or Invocation()
 
     def ancestors(self, stat: Stat) -> Iterator[tuple[int, Stat, int | None]]:
-        """Each one's pid, stat and uid, nearest first, short of init."""
+        """Yield each ancestor's pid, stat and uid, nearest first, short of init."""
         for _ in range(MAX_ANCESTORS):
             pid = stat.parent
             if pid <= 1 or not (parent := self.host.proc.stat(pid)):
@@ -169,20 +187,21 @@ class Look:
             stat = parent
 
     def descends_from(self, process: Process, daemon: str) -> bool:
-        """Only one that runs as root counts, since anyone can name a program."""
+        """Whether this daemon is an ancestor. It must run as root, since anyone can name a program."""
         return any(uid == 0 and stat.comm == daemon for _, stat, uid in self.ancestors(process.stat))
 
     def process(self, pid: int, stat: Stat) -> Process:
+        """Read a process, taking from its parents what it does not show itself."""
         uid, cgroups = self.host.proc.uid(pid), self.host.proc.cgroups(pid)
-        memory = self.memory(pid, stat)
-        environ, program, package = memory.environ, memory.program, memory.package
+        invocation = self.invocation(pid, stat)
+        environ, program, package = invocation.environ, invocation.program, invocation.package
         # What a title has overwritten, or multiprocessing left out, the parent still has.
         for parent, parent_stat, parent_uid in (
             self.ancestors(stat) if environ is None or program.worker else ()
         ):
             if parent_uid != uid or (environ is not None and not program.worker):
                 break
-            inherited = self.memory(parent, parent_stat)
+            inherited = self.invocation(parent, parent_stat)
             if program.worker or (
                 environ is None and inherited.program.script and not inherited.program.generic
             ):

@@ -24,11 +24,15 @@ _SLURM_ROOTS = (
 
 
 class Mapped(Struct, frozen=True):
+    """A job as a job map names it."""
+
     job: str
     uid: int | None
 
 
 class JobMaps:
+    """Reads the host's job maps."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
         self._folders = [str(host.path(JOBSTATS))]
@@ -36,7 +40,7 @@ class JobMaps:
             self._folders += {str(named), str(host.path(str(named)))}
 
     def allocations(self) -> dict[Mapped, set[str]]:
-        """Device names by job."""
+        """Read the names of each job's GPUs."""
         jobs: dict[Mapped, set[str]] = {}
         for folder in self._folders:
             for name in filter(_FILE.fullmatch, list_folder(folder)):
@@ -58,7 +62,7 @@ class JobMaps:
         return [Mapped(w[0], whole_number("".join(w[1:2]))) for w in lines if w and _JOB.fullmatch(w[0])]
 
     def slurm_cgroups(self) -> dict[str, Place] | None:
-        """The jobs that have a cgroup, or `None` on a node where Slurm makes none."""
+        """Find the jobs that have a cgroup, or return None on a node where Slurm makes none."""
         base = str(self._host.path("/sys/fs/cgroup"))
         roots = [root for pattern in _SLURM_ROOTS for root in glob.glob(pattern, root_dir=base)]
         paths = (

@@ -1,4 +1,4 @@
-"""One job on this host: the best that its processes have said about it."""
+"""One job on this host, named by the strongest facts that its processes show."""
 
 from collections.abc import Callable
 
@@ -14,23 +14,25 @@ _FOLLOWING = ("workflow", "package")
 
 MAX_OWNERS = 64  # remembered; each set of overrides makes one
 
-Witness = tuple[int, int]  # a pid and its start time
+ProcessKey = tuple[int, int]  # a pid and its start time
 
 
 class _Held(Struct, gc=False):
     fact: Fact
     weight: tuple[int, bool]  # its strength, then whether every read behind it had returned
-    source: Witness
+    source: ProcessKey
 
 
 class Job:
+    """Merges the claims of a job's processes into one owner."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
-        self.witnesses: dict[Witness, None] = {}  # an ordered set of its processes, oldest first
+        self.processes: dict[ProcessKey, None] = {}  # an ordered set of its processes, oldest first
         self.shares_gpus = False
         self._uid = place.uid
         self.idle_overrides: dict[str, Fact] = {}
-        self._idle_source: Witness | None = None
+        self._idle_source: ProcessKey | None = None
         self._job_gpus: frozenset[str] = frozenset()
         self._step_gpus: frozenset[str] = frozenset()
         self._held: dict[str, _Held] = {}
@@ -39,19 +41,26 @@ class Job:
 
     @property
     def gpus(self) -> frozenset[str]:
-        """What its processes' variables say it was allocated."""
+        """The GPUs that its processes' variables say it was allocated."""
         return self._job_gpus or self._step_gpus
 
     @property
     def named(self) -> bool:
+        """Whether its workflow has a name that reading more processes is unlikely to improve."""
         return "workflow" in self._held and self._held["workflow"].weight[0] >= ON_GPU
 
-    def hear(
-        self, claim: Claim, source: Witness, on_gpu: bool, whole: bool, alive: Callable[[Witness], bool]
+    def add_claim(
+        self,
+        claim: Claim,
+        source: ProcessKey,
+        on_gpu: bool,
+        complete: bool,
+        alive: Callable[[ProcessKey], bool],
     ) -> None:
+        """Take in one process's claim, keeping the stronger fact for each field."""
         for field, fact in claim.facts.items():
             follows = field in _FOLLOWING
-            weight = (max(fact.strength, ON_GPU) if on_gpu and follows else fact.strength, whole)
+            weight = (max(fact.strength, ON_GPU) if on_gpu and follows else fact.strength, complete)
             held = self._held.get(field)
             if held and weight == held.weight and fact != held.fact and follows:
                 replaces = held.source == source or not alive(held.source)
@@ -71,6 +80,7 @@ class Job:
         self.shares_gpus |= claim.shares_gpus
 
     def facts(self, overrides: dict[str, Fact]) -> dict[str, Fact]:
+        """Return the job's facts by field of `Owner`, with one process's overrides on top."""
         facts = {field: held.fact for field, held in self._held.items()}
         if (
             self._charged_as
@@ -87,7 +97,7 @@ class Job:
         return facts | overrides
 
     def charge(self, overrides: dict[str, Fact]) -> Owner:
-        """The owner to charge, which fixes the job's id from then on."""
+        """Return the owner to charge, which fixes the job's id from then on."""
         key = tuple(overrides.values())
         if key not in self._owners:
             if len(self._owners) >= MAX_OWNERS:
@@ -98,15 +108,17 @@ class Job:
         return self._owners[key]
 
     def admits(self, uid: int | None) -> bool:
-        """The first user to ask, if it has none yet, and no other."""
+        """Whether this user's processes may join. A job with no user takes the first that asks."""
         self._uid = uid if self._uid is None else self._uid
         return uid == self._uid
 
     def answers_to(self, job: str) -> bool:
+        """Whether this is the job's id or alias."""
         return job == self.place.job or any(
             self._held[f].fact.value == job for f in ("job", "alias") if f in self._held
         )
 
 
 def owner_from(facts: dict[str, Fact]) -> Owner:
+    """Make an `Owner` of the facts' values."""
     return Owner(**{field: fact.value for field, fact in facts.items()})

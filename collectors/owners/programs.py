@@ -1,4 +1,7 @@
-"""The script or program that a command line runs. No other argument is kept."""
+"""Finds what a process runs: its script or program, and its image or Python environment.
+
+No other argument of a command line is kept.
+"""
 
 import posixpath
 import re
@@ -38,18 +41,21 @@ _SCHEME_AND_LOGIN = re.compile(r"^(\w+://)?([^/#@]*@(?!sha256:))?")
 
 
 class Program(Struct, frozen=True, gc=False):
+    """The script, module or executable that a process runs."""
+
     name: str = ""
     script: bool = False  # the name is a script's or module's, not an executable's
     worker: bool = False  # started by Python's multiprocessing, so its parent has the name
 
     @property
     def generic(self) -> bool:
-        """It only starts, or waits on, the real work."""
+        """Whether it only starts, or waits on, the real work."""
         name = self.name
         return name in SHELLS or name in LAUNCHERS or name in _WRAPPERS or bool(PYTHON.fullmatch(name))
 
 
 def program_of(arguments: Sequence[str], executable: str = "") -> Program:
+    """Find the program in a command line."""
     if len(arguments) == 1 and arguments[0] != executable:
         arguments = arguments[0].split()  # a process title is one string, and may quote arguments
     if not arguments:
@@ -82,6 +88,7 @@ def _python_program(python: str, arguments: Sequence[str]) -> Program:
 
 
 def package_of(proc: Procfs, pid: int, command: str, environ: dict[str, str]) -> Fact | None:
+    """Find a process's package, as far as the process shows: its image, or else its Python environment."""
     for name in IMAGE_VARIABLES:
         if image := environ.get(name):
             return Fact(_SCHEME_AND_LOGIN.sub("", image).replace("#", "/"), name, SCHEDULER)

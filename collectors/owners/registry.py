@@ -1,4 +1,4 @@
-"""The live jobs of this host and the processes that speak for them."""
+"""Keeps track of this host's live jobs and of the processes that belong to each."""
 
 import threading
 import time
@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from ..procfs import Procfs, Stat, list_folder
 from .claims import Claim, Place, whole_number
-from .host import Host, Look
-from .jobs import Job, Witness
+from .host import Host, HostReader
+from .jobs import Job, ProcessKey
 from .schedulers.table import BATCH, claim_of, locate
 from .variables import RANKS
 
 RECHECK_AFTER = 30.0  # seconds
-MAX_SIGHTINGS = 2048
+MAX_RECORDS = 2048
 # They hold a GPU for others, or only watch it. A process's name is cut at 15 characters.
 _SERVICES = frozenset(
     {"nvidia-cuda-mps", "nvidia-persiste", "nv-hostengine", "nv-fabricmanage", "dcgm-exporter"}
@@ -25,7 +25,9 @@ PROCESSES_PER_TICK = 500
 MAX_TICKS_BETWEEN = 10
 
 
-class Census:
+class CgroupMembers:
+    """Which processes are in which job's cgroup. Only new pids are read."""
+
     def __init__(self, proc: Procfs) -> None:
         self.members: dict[Place, dict[int, int]] = {}  # by pid, a number shared by one step's processes
         self.ticks_between = 1
@@ -34,8 +36,8 @@ class Census:
         self._young: set[str] = set()
         self._places: dict[int, Place] = {}
 
-    def take(self) -> set[Place]:
-        """The places that have gained a process."""
+    def refresh(self) -> set[Place]:
+        """List the processes again, and return the places that have gained one."""
         names = set(list_folder(self._proc.path))
         new = names - self._names
         for name in self._names - names:
@@ -62,8 +64,8 @@ class Census:
                 del self.members[place]
 
 
-class Sighting(Struct):
-    """What one process said when it was last read."""
+class ProcessRecord(Struct):
+    """What one process showed when it was last read."""
 
     stat: Stat
     uid: int | None
@@ -71,115 +73,125 @@ class Sighting(Struct):
     rank: int | None
     rank_variable: str
     claim: Claim
-    whole: bool  # every read had returned
+    complete: bool  # every read had returned
     is_service: bool
     expires: float
-    heard_by: Job | None = None
-    heard_on_gpu: bool = False
+    added_to: Job | None = None
+    added_on_gpu: bool = False
 
 
 class Registry:
-    """`lock` guards the jobs, and is never held while waiting for a read."""
+    """The live jobs, and the record of each process that was read.
+
+    `lock` guards the jobs, and is never held while waiting for a read.
+    """
 
     def __init__(self, host: Host) -> None:
         self.lock = threading.RLock()
         self.jobs: dict[Place, Job] = {}
-        self.census = Census(host.proc)
+        self.cgroup_members = CgroupMembers(host.proc)
         self._proc = host.proc
-        self._sightings: dict[int, Sighting] = {}
+        self._records: dict[int, ProcessRecord] = {}
 
-    def alive(self, witness: Witness) -> bool:
-        stat = self._proc.stat(witness[0])
-        return stat is not None and stat.start == witness[1] and not stat.exited
+    def alive(self, key: ProcessKey) -> bool:
+        """Whether this very process still runs."""
+        stat = self._proc.stat(key[0])
+        return stat is not None and stat.start == key[1] and not stat.exited
 
-    def sight(self, pid: int, look: Look) -> Sighting | None:
+    def read_process(self, pid: int, reader: HostReader) -> ProcessRecord | None:
+        """Return a process's record, reading it again only if it may have changed. None if it is gone."""
         if not (stat := self._proc.stat(pid)):
             return None
-        known = self._sightings.get(pid)
+        known = self._records.get(pid)
         if known and known.stat.start == stat.start:
             # An exiting process has lost its environment, but may hold its GPU for seconds more.
             exiting = stat.exited or (known.stat.image and not stat.image)
             same_program = stat.image == known.stat.image if stat.image else stat.comm == known.stat.comm
             if exiting or (same_program and self._still_true(pid, known)):
                 return known
-        sighting = self._read(pid, stat, look)
+        record = self._read(pid, stat, reader)
         with self.lock:
-            if sighting and (pid in self._sightings or len(self._sightings) < MAX_SIGHTINGS):
-                self._sightings[pid] = sighting
-        return sighting
+            if record and (pid in self._records or len(self._records) < MAX_RECORDS):
+                self._records[pid] = record
+        return record
 
-    def _still_true(self, pid: int, known: Sighting) -> bool:
+    def _still_true(self, pid: int, known: ProcessRecord) -> bool:
         if time.monotonic() < known.expires:
             return True
         # The API server may yet add to a pod's names. Any other process changes only by moving.
-        settled = known.whole and known.claim.place.scheduler != "kubernetes"
+        settled = known.complete and known.claim.place.scheduler != "kubernetes"
         if settled := settled and self._proc.cgroups(pid) == known.cgroups:
             known.expires = time.monotonic() + RECHECK_AFTER
         return settled
 
-    def _read(self, pid: int, stat: Stat, look: Look) -> Sighting | None:
-        misses = look.misses
-        process = look.process(pid, stat)
-        claim = claim_of(process, look)
+    def _read(self, pid: int, stat: Stat, reader: HostReader) -> ProcessRecord | None:
+        misses = reader.misses
+        process = reader.process(pid, stat)
+        claim = claim_of(process, reader)
         if not (after := self._proc.stat(pid)) or after.start != stat.start:
             return None  # what was read may be half missing, or another process's
-        whole = look.misses == misses
+        complete = reader.misses == misses
         ranks = ((whole_number(process.environ.get(name)), name) for name in RANKS)
         rank, rank_variable = next((pair for pair in ranks if pair[0] is not None), (None, ""))
         is_service = stat.comm[:15] in _SERVICES or process.program.name.startswith("warpwatch.collectors.")
-        expires = time.monotonic() + RECHECK_AFTER if whole else 0.0
-        return Sighting(
-            stat, process.uid, process.cgroups, rank, rank_variable, claim, whole, is_service, expires
+        expires = time.monotonic() + RECHECK_AFTER if complete else 0.0
+        return ProcessRecord(
+            stat, process.uid, process.cgroups, rank, rank_variable, claim, complete, is_service, expires
         )
 
-    def enrol(self, pid: int, sighting: Sighting, on_gpu: bool) -> Job:
-        place = sighting.claim.place
+    def add_to_job(self, pid: int, record: ProcessRecord, on_gpu: bool) -> Job:
+        """Add a process and its claim to its job, and return the job."""
+        place = record.claim.place
         with self.lock:
             job = self.jobs.get(place) or self.jobs.setdefault(place, Job(place))
-            if sighting.heard_by is not job or (on_gpu and not sighting.heard_on_gpu):
-                witness = (pid, sighting.stat.start)
-                job.witnesses[witness] = None
-                job.hear(sighting.claim, witness, on_gpu, sighting.whole, self.alive)
-                sighting.heard_by, sighting.heard_on_gpu = job, on_gpu
+            if record.added_to is not job or (on_gpu and not record.added_on_gpu):
+                key = (pid, record.stat.start)
+                job.processes[key] = None
+                job.add_claim(record.claim, key, on_gpu, record.complete, self.alive)
+                record.added_to, record.added_on_gpu = job, on_gpu
             return job
 
-    def interview(self, place: Place, look: Look) -> bool:
-        """Hear the oldest few processes of each step of a job. False if one has yet to answer."""
+    def read_job(self, place: Place, reader: HostReader) -> bool:
+        """Add the oldest few processes of each of a job's steps. Returns False if a read has yet to return."""
         job = self.jobs.get(place)
         limit = 256 if not place.job else 3 if job and job.named else 8
         asked: Counter[int] = Counter()
-        misses = look.misses
-        for pid, step in sorted(self.census.members.get(place, {}).items()):
-            if asked[step] < limit and (sighting := self.sight(pid, look)) and not sighting.stat.exited:
+        misses = reader.misses
+        for pid, step in sorted(self.cgroup_members.members.get(place, {}).items()):
+            if asked[step] < limit and (record := self.read_process(pid, reader)) and not record.stat.exited:
                 asked[step] += 1
-                if place.job or sighting.claim.place.scheduler in BATCH:
-                    self.enrol(pid, sighting, on_gpu=False)
-        return look.misses == misses
+                if place.job or record.claim.place.scheduler in BATCH:
+                    self.add_to_job(pid, record, on_gpu=False)
+        return reader.misses == misses
 
-    def has_witness(self, job: Job) -> bool:
+    def has_live_process(self, job: Job) -> bool:
+        """Whether any known process of the job still runs. Forgets the ended ones that it meets."""
         with self.lock:
-            for witness in list(job.witnesses):
-                if self.alive(witness):
+            for key in list(job.processes):
+                if self.alive(key):
                     return True
-                del job.witnesses[witness]
-                self._sightings.pop(witness[0], None)
+                del job.processes[key]
+                self._records.pop(key[0], None)
             return False
 
     def all_jobs(self) -> list[Job]:
+        """List the known jobs."""
         with self.lock:
             return list(self.jobs.values())
 
     def drop_ended(self, jobs: list[Job]) -> None:
+        """Forget those of these jobs that have no process left."""
         with self.lock:
             for job in jobs:
-                if not self.has_witness(job):
+                if not self.has_live_process(job):
                     del self.jobs[job.place]
 
-    def forget_the_dead(self) -> None:
+    def forget_ended_processes(self) -> None:
+        """Forget every process that has ended."""
         with self.lock:
             live = {
-                (pid, s.stat.start) for pid, s in self._sightings.items() if self.alive((pid, s.stat.start))
+                (pid, s.stat.start) for pid, s in self._records.items() if self.alive((pid, s.stat.start))
             }
-            self._sightings = {pid: s for pid, s in self._sightings.items() if (pid, s.stat.start) in live}
+            self._records = {pid: s for pid, s in self._records.items() if (pid, s.stat.start) in live}
             for job in self.jobs.values():
-                job.witnesses = {w: None for w in job.witnesses if w in live or self.alive(w)}
+                job.processes = {w: None for w in job.processes if w in live or self.alive(w)}

@@ -1,4 +1,4 @@
-"""One GPU's second, split between those who hold it."""
+"""Splits one GPU's time between those who hold it."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,7 @@ class Tenant(Struct):
 
 
 def split(tenants: Sequence[Tenant], allocations: Sequence[Allocation], busy: bool) -> list[Holder]:
+    """Return a GPU's holders with shares that sum to one, or none if nobody holds it."""
     running = {tenant.job for tenant in tenants if tenant.job}
     allocated = [held.job for held in allocations if not _displaced(held, running, allocations)]
     groups: dict[Owner, list[Tenant]] = {}

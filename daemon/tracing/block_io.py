@@ -1,4 +1,4 @@
-"""Block events on the disks that a job has open."""
+"""Captures the block events of the disks that a job has open."""
 
 import tempfile
 import threading
@@ -30,6 +30,7 @@ def capture_block_io(
     scratch: Path,
     file: IO[bytes],
 ) -> Outcome:
+    """Record the job's disks from `start_at`, and write the gzipped events to `file`."""
     with as_capture_failure():
         tracefs.instances_folder(host_root)  # before any waiting, if this host cannot trace at all
     pids = job_pids(

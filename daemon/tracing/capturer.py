@@ -28,6 +28,8 @@ TURN_S = 60.0
 
 
 class Capturer:
+    """Makes captures, one at a time for each process."""
+
     def __init__(
         self,
         settings: Settings,
@@ -45,7 +47,7 @@ class Capturer:
         self.stop = threading.Event()
 
     def capture(self, order: Order, job_pids: Sequence[int], start_at: float, file: IO[bytes]) -> Outcome:
-        """`job_pids` are those of the same trace on this host."""
+        """Capture what the order asks for into `file`. `job_pids` are those of the same trace on this host."""
         with self._turn(order.pid):
             if order.pid is None:
                 job = [self._identify(pid, order) for pid in job_pids]

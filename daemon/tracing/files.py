@@ -18,6 +18,7 @@ _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
 
 
 def write_gzip(file: IO[bytes], chunks: Iterable[bytes]) -> None:
+    """Compress the chunks into `file`, up to the size limit."""
     packer = isal_zlib.compressobj(level=1, wbits=31)
     for chunk in chunks:
         file.write(packer.compress(chunk))
@@ -29,7 +30,7 @@ def write_gzip(file: IO[bytes], chunks: Iterable[bytes]) -> None:
 def with_additions(
     trace: Iterator[bytes], base_ns: int, window: dict[str, int], events: Iterable[Event]
 ) -> Iterator[bytes]:
-    """Kineto's file with our key and events put in ahead of its own events, none of which is parsed."""
+    """Yield Kineto's file with our key and events put in ahead of its own events, which are not parsed."""
     head = b""
     while not (found := _EVENTS_BEGIN.search(head)):
         if len(head) > MAX_HEAD_BYTES or not (chunk := next(trace, b"")):

@@ -14,6 +14,8 @@ ANSWER_S = 10.0
 
 
 class Probes:
+    """Keeps the connected probes, and calls on one to open a connection for a trace."""
+
     def __init__(self, changed: threading.Event) -> None:
         self._changed = changed
         self._news = threading.Condition()
@@ -21,6 +23,7 @@ class Probes:
         self._invited: dict[tuple[int, str], socket.socket | None] = {}
 
     def on_hello(self, peer: Peer, _: Message) -> None:
+        """Register a probe that has connected."""
         with self._news:
             if peer.pid and self._peers.get(peer.pid) is not peer:  # 0 is outside our pid namespace
                 self._peers[peer.pid] = peer
@@ -28,6 +31,7 @@ class Probes:
                 self._changed.set()
 
     def on_capture(self, peer: Peer, message: Message) -> None:
+        """Take over the connection that a probe opened in answer to `call`."""
         invitation = (peer.pid, str(message.get("id")))
         with self._news:
             if invitation not in self._invited or self._invited[invitation]:
@@ -36,11 +40,13 @@ class Probes:
             self._news.notify_all()
 
     def pids(self) -> set[int]:
+        """Return the processes whose probes are connected."""
         with self._news:
             self._peers = {pid: peer for pid, peer in self._peers.items() if peer.connected}
             return set(self._peers)
 
     def wait_for(self, pid: int, timeout_s: float) -> bool:
+        """Wait for a process's probe to connect, and return whether it has."""
         with self._news:
             return self._news.wait_for(lambda: pid in self.pids(), timeout_s)
 

@@ -15,7 +15,10 @@ _SOURCE = Path(probe.__file__).parent
 
 
 def publish_probe(socket_path: Path) -> None:
-    """Each version has a folder of its own, which running jobs go on using after an upgrade."""
+    """Copy the probe into the socket's folder.
+
+    Each version has a folder of its own, which running jobs go on using after an upgrade.
+    """
     folder = socket_path.parent
     if folder.stat().st_mode & stat.S_IWOTH:
         raise PermissionError(f"anyone may write to {folder}")

@@ -25,17 +25,20 @@ from .probes import Probes
 from .publish import publish_probe
 from .targets import TargetFinder
 
-LOOK_EVERY_S = 2.0
+SCAN_EVERY_S = 2.0
 RESEND_EVERY_S = 900.0
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = 8.0  # so that an order is still taken in time
-LAST_WORD_S = 1.0
+LAST_REPORT_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 class Tracing:
-    """Give `handlers` to the local socket, and call `observe` each tick. The rest runs on threads of its own."""
+    """The daemon's side of tracing: reports targets, takes orders and uploads captures.
+
+    Give `handlers` to the local socket, and call `observe` each tick. The rest runs on threads of its own.
+    """
 
     def __init__(
         self, settings: Settings, attribution: Attribution, monitor: GpuMonitor, client: Client
@@ -47,7 +50,7 @@ class Tracing:
         self._capturer = Capturer(settings, attribution, monitor, self._probes, self._finder)
         self._closing = self._capturer.stop
         self._working: set[tuple[str, int]] = set()
-        self._told: list[Target] | None = None
+        self._reported: list[Target] | None = None
         self._threads: list[threading.Thread] = []
         self.handlers: dict[str, Handler] = {
             "hello": self._probes.on_hello,
@@ -55,17 +58,18 @@ class Tracing:
         }
 
     def observe(self, samples: Sequence[GpuSample], holders: Mapping[str, list[Holder]]) -> None:
+        """Take in one tick. The first one starts the threads."""
         if self._finder.observe(samples, holders):
             self._changed.set()
         if not self._threads:  # by now this daemon holds the socket, and with it the folder
             self._prepare_host()
-            self._threads = [_start(self._tell_targets), _start(self._take_orders)]
+            self._threads = [_start(self._report_targets), _start(self._take_orders)]
 
     def close(self) -> None:
         self._closing.set()
         self._changed.set()
         for thread in self._threads[:1]:
-            thread.join(LAST_WORD_S)
+            thread.join(LAST_REPORT_S)
 
     def _prepare_host(self) -> None:
         tracefs.remove_leftovers(self._settings.host_root)
@@ -74,34 +78,34 @@ class Tracing:
         except OSError as error:
             log.warning("the probe was not copied beside the socket (%s); `warpwatch run` still works", error)
 
-    def _tell_targets(self) -> None:
+    def _report_targets(self) -> None:
         seen, resend_at, backoff = None, 0.0, Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         while not self._closing.is_set():
             changed, probed = self._changed.is_set(), self._probes.pids()
             self._changed.clear()
             if time.monotonic() > resend_at:
-                self._told, resend_at = None, time.monotonic() + RESEND_EVERY_S * random.uniform(0.5, 1)
-            if changed or probed != seen or self._told is None or not self._finder.has_gpus:
+                self._reported, resend_at = None, time.monotonic() + RESEND_EVERY_S * random.uniform(0.5, 1)
+            if changed or probed != seen or self._reported is None or not self._finder.has_gpus:
                 seen = probed
-                self._attempt(backoff, lambda probed=probed: self._tell(self._finder.find(probed)))
-            if self._told is not None:
-                self._changed.wait(LOOK_EVERY_S)
+                self._attempt(backoff, lambda probed=probed: self._report(self._finder.find(probed)))
+            if self._reported is not None:
+                self._changed.wait(SCAN_EVERY_S)
         with suppress(WarpwatchError):
             self._client.post(
-                "/daemon/targets", bool, Targets(self._settings.host, [], leaving=True), LAST_WORD_S
+                "/daemon/targets", bool, Targets(self._settings.host, [], leaving=True), LAST_REPORT_S
             )
 
-    def _tell(self, targets: list[Target]) -> None:
-        if targets != self._told:
-            self._told = None
+    def _report(self, targets: list[Target]) -> None:
+        if targets != self._reported:
+            self._reported = None
             self._client.post("/daemon/targets", bool, Targets(self._settings.host, targets), SILENCE_S)
-            self._told = targets
+            self._reported = targets
 
     def _take_orders(self) -> None:
         backoff = Backoff(FIRST_RETRY_S, LONGEST_RETRY_S)
         while not self._closing.is_set():
             if not self._attempt(backoff, self._poll):
-                self._told = None  # the server may come back with another database
+                self._reported = None  # the server may come back with another database
 
     def _attempt(self, backoff: Backoff, action: Callable[[], None]) -> bool:
         """Run `action`, and wait before returning False if it fails."""
@@ -137,11 +141,15 @@ class Tracing:
             try:
                 with tempfile.TemporaryFile(dir=self._settings.home) as file:
                     outcome = self._capturer.capture(order, job_pids, start_at, file)
-                    self._persist(lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S))
-                    self._persist(lambda: self._upload(f"{path}/file", file))
+                    self._send_with_retries(
+                        lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S)
+                    )
+                    self._send_with_retries(lambda: self._upload(f"{path}/file", file))
             except Exception as error:
                 outcome = failed_outcome(error)
-                self._persist(lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S))
+                self._send_with_retries(
+                    lambda: self._client.post(f"{path}/outcome", bool, outcome, SILENCE_S)
+                )
         except WarpwatchError as error:
             log.warning("trace %s could not be delivered: %s", order.trace, error)
         finally:
@@ -152,7 +160,7 @@ class Tracing:
         chunks = iter(lambda: file.read(1 << 18), b"")
         self._client.request("PUT", path, content=chunks, content_type="application/gzip")
 
-    def _persist(self, send: Callable[[], object]) -> None:
+    def _send_with_retries(self, send: Callable[[], object]) -> None:
         """Outlast a server's restart."""
         deadline = time.monotonic() + SILENCE_S
         while True:

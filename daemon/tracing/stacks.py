@@ -1,4 +1,4 @@
-"""Python stacks from py-spy, for a job that has no probe."""
+"""Captures Python stacks with py-spy, for a job that has no probe."""
 
 import math
 import os
@@ -36,6 +36,7 @@ class _Frame(msgspec.Struct, gc=False):
 
 
 def capture_stacks(pid: int, options: TraceOptions, scratch: Path, file: IO[bytes]) -> Outcome:
+    """Sample a process's stacks, and write them to `file` as a gzipped Chrome trace."""
     seconds = math.ceil((options.duration_ms or 1000) / 1000)  # py-spy counts whole seconds
     with tempfile.NamedTemporaryFile(dir=scratch) as output:
         _run_py_spy(pid, seconds, output.name)

@@ -1,4 +1,4 @@
-"""Jobs so young that they may still be importing torch, or be yet to take a GPU."""
+"""Says how long to wait for a job so young that it may still be importing torch, or be yet to take a GPU."""
 
 import os
 import time
@@ -10,7 +10,7 @@ STARTING_S = 30.0
 
 
 def time_to_connect(proc: Procfs, pid: int, published: Path) -> float:
-    """How long the process's probe may still take, if its Python path has one."""
+    """Return how long the process's probe may still take to connect, or 0 if it has none."""
     environ = proc.environ(pid, ("PYTHONPATH", "WARPWATCH_PROBE")) or {}
     folders = [folder.rstrip("/") for folder in environ.get("PYTHONPATH", "").split(os.pathsep)]
     has_probe = any(f == str(published) or f.endswith(("/probe/boot", "/warpwatch")) for f in folders)
@@ -18,7 +18,7 @@ def time_to_connect(proc: Procfs, pid: int, published: Path) -> float:
 
 
 def time_to_appear(proc: Procfs, workflow: str) -> float:
-    """How long a job that was started here under that name may still take to become a target."""
+    """Return how long a job that was started here under that name may still take to become a target."""
     young = {pid: left for pid in proc.pids() if pid != os.getpid() and (left := _start_up_left(proc, pid))}
     named = {"WARPWATCH_WORKFLOW": workflow}
     return max((left for pid, left in young.items() if proc.environ(pid, named) == named), default=0)

@@ -1,4 +1,4 @@
-"""Which of this host's processes a trace of their job would capture."""
+"""Finds the processes of this host that a trace of their job would capture."""
 
 import os
 import time
@@ -29,7 +29,7 @@ class _Holding(NamedTuple):
 
 
 class TargetFinder:
-    """`observe` runs on the sampling thread, and does no I/O."""
+    """Follows which process holds which GPU, and lists the processes that can be traced."""
 
     def __init__(self, settings: Settings, attribution: Attribution) -> None:
         self._cluster, self._attribution = settings.cluster, attribution
@@ -40,7 +40,10 @@ class TargetFinder:
         self.has_gpus: bool | None = None
 
     def observe(self, samples: Sequence[GpuSample], holders: Mapping[str, list[Holder]]) -> bool:
-        """Whether the targets may have changed."""
+        """Take in one tick, and return whether the targets may have changed.
+
+        It runs on the sampling thread, and does no I/O.
+        """
         holdings: dict[int, _Holding] = {}
         recent = {}
         for sample in samples:
@@ -59,6 +62,7 @@ class TargetFinder:
         return changed
 
     def find(self, probed: set[int]) -> list[Target]:
+        """List the processes on GPUs or, on a host without GPUs, those that run torch or a probe."""
         holdings = self._holdings
         pids = holdings if self.has_gpus is not False else probed | self._torch.scan()
         found = (self._target(pid, pid in probed, holdings.get(pid)) for pid in sorted(pids)[:MAX_TARGETS])
@@ -76,14 +80,16 @@ class TargetFinder:
         )
 
     def placed(self, owner: Owner) -> Owner:
+        """Return the owner as the server knows it: with this host's cluster, and with clean names."""
         return clean_owner(owner if owner.cluster else replace(owner, cluster=self._cluster))
 
     def unshared_gpus(self, pid: int) -> list[str]:
+        """List the process's GPUs that no other job holds."""
         holding = self._holdings.get(pid)
         return holding.unshared if holding else []
 
     def recent_mean(self, pid: int, metric: str) -> float | None:
-        """Of the busiest GPU that the process has had to itself, over the last samples."""
+        """Return a metric's recent mean, on the busiest GPU that the process has had to itself."""
         series = (
             [getattr(r, metric) for r in list(readings)]
             for key, readings in self._recent.items()
@@ -105,7 +111,10 @@ def _without_launchers(targets: list[Target]) -> list[Target]:
 
 
 class TorchProcesses:
-    """Looks at a process ever more rarely, since most import torch at their start or never."""
+    """Finds the processes that run torch, with or without the probe, on a host without GPUs.
+
+    Looks at a process ever more rarely, since most import torch at their start or never.
+    """
 
     def __init__(self, proc: Procfs) -> None:
         self._proc = proc
@@ -113,6 +122,7 @@ class TorchProcesses:
         self._due: dict[int, tuple[float, float]] = {}  # when to look again, and the wait before that
 
     def scan(self) -> set[int]:
+        """Return their pids, without forked workers."""
         now, pids = time.monotonic(), set(self._proc.pids()) - {os.getpid()}
         self._due = {pid: self._due.get(pid, (now, FIRST_RECHECK_S)) for pid in pids}
         self._found = {pid: stat for pid, stat in self._found.items() if self._still_runs(pid, stat)}

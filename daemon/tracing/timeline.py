@@ -1,4 +1,4 @@
-"""One trace through a job's probe. Whatever the probe sends is bounded in size and time."""
+"""Captures one trace through a job's probe. Whatever the probe sends is bounded in size and time."""
 
 import socket
 import time
@@ -52,6 +52,7 @@ def capture_timeline(
     fast_samples: Callable[[], AbstractContextManager[Series]],
     file: IO[bytes],
 ) -> Outcome:
+    """Have the probe record a trace, and write it to `file` with annotations and counter tracks added."""
     max_s = MAX_DURATION_MS / 1000 if options.steps or options.duration_ms else DEFAULT_MAX_S
     order = {"type": "order", "start_at": start_at, "max_s": max_s, "steps": options.steps}
     order |= {"duration_s": options.duration_ms and options.duration_ms / 1000}

@@ -19,8 +19,8 @@ ANSWER_S = 20.0
 T = TypeVar("T")
 
 
-class Order(msgspec.Struct):
-    """Keep a case running until the next order, or else time a load."""
+class KernelRequest(msgspec.Struct):
+    """Asks the runner to keep a case running until the next request, or else to time a load."""
 
     case: Case | None = None
     load: str = ""
@@ -28,10 +28,13 @@ class Order(msgspec.Struct):
 
 
 def installed() -> bool:
+    """Whether cuda-bindings is installed."""
     return bool(importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"))
 
 
 class Launcher:
+    """Runs the kernels on one GPU, in another process."""
+
     def __init__(self, uuid: str) -> None:
         env = os.environ | {"CUDA_VISIBLE_DEVICES": uuid, "WARPWATCH_WORKFLOW": "warpwatch selftest"}
         self.process = subprocess.Popen(COMMAND, 0, None, subprocess.PIPE, subprocess.PIPE, env=env)
@@ -42,15 +45,16 @@ class Launcher:
             raise
 
     def hold(self, case: Case) -> None:
-        """Returns once the case is running."""
-        self._send(Order(case=case))
+        """Keep a case running until the next request. Returns once it runs."""
+        self._send(KernelRequest(case=case))
         self._answer(float)
 
     def begin(self, load: str, seconds: float) -> None:
-        self._send(Order(load=load, seconds=seconds))
+        """Start timing a load."""
+        self._send(KernelRequest(load=load, seconds=seconds))
 
     def finish(self) -> float:
-        """The launches a second of the load that was begun."""
+        """Wait for the load that was begun, and return its launches a second."""
         return self._answer(float)
 
     def close(self) -> None:
@@ -59,15 +63,15 @@ class Launcher:
         except subprocess.TimeoutExpired:
             self.process.kill()
 
-    def _send(self, order: Order) -> None:
+    def _send(self, request: KernelRequest) -> None:
         assert self.process.stdin
         with suppress(BrokenPipeError):  # the missing answer says so
-            self.process.stdin.write(msgspec.json.encode(order) + b"\n")
+            self.process.stdin.write(msgspec.json.encode(request) + b"\n")
 
     def _answer(self, kind: type[T]) -> T:
         assert self.process.stdout
         if not select.select([self.process.stdout], [], [], ANSWER_S)[0]:
-            self.process.kill()  # a late answer would pass for the next order's
+            self.process.kill()  # a late answer would pass for the next request's
             raise Unavailable("the calibration kernels hang", "look for an Xid in `dmesg`")
         answer = msgspec.json.decode(self.process.stdout.readline() or b'"their process ended"')
         if isinstance(answer, str):

@@ -1,4 +1,4 @@
-"""Runs the calibration kernels on the first visible GPU. Each order on stdin gets one line of JSON."""
+"""Runs the calibration kernels on the first visible GPU. Each request on stdin gets one line of JSON."""
 
 import ctypes
 import select
@@ -13,7 +13,7 @@ import msgspec
 from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue] (compiled, with no stubs)
 
 from .cases import FULL_BLOCK, WARP, Case, Geometry, full
-from .launcher import Order
+from .launcher import KernelRequest
 
 BUFFER_BYTES = 1 << 30  # far larger than any L2 cache
 STEADY_PERIOD_S = 0.05  # long, so that the gaps between launches vanish
@@ -21,6 +21,7 @@ DUTY_PERIOD_S = 0.01  # short, so that any window holds many periods
 
 
 def checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a CUDA driver function, and return its output or raise `RuntimeError`."""
     returned = function(*arguments)
     if returned[0] != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"{function.__name__} gave {returned[0].name}")
@@ -28,6 +29,8 @@ def checked(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Kernels:
+    """The calibration kernels, loaded on the GPU."""
+
     def __init__(self) -> None:
         checked(driver.cuInit, 0)
         self._device = checked(driver.cuDeviceGet, 0)
@@ -47,7 +50,7 @@ class Kernels:
         self._buffer = int(checked(driver.cuMemAlloc, BUFFER_BYTES))
 
     def hold(self, case: Case, started: Callable[[], None]) -> None:
-        """Until the next order arrives."""
+        """Keep launching a case until the next request arrives."""
         if not case.sms:
             return started()
         shared = self._all_shared if case.blocks_per_sm == 1 else 0
@@ -66,6 +69,7 @@ class Kernels:
         return None
 
     def launches_per_s(self, load: str, seconds: float) -> float:
+        """Run a load for `seconds`, and return its rate."""
         blocks = self.geometry.sm_count * full(self.geometry).blocks_per_sm
         launch, batch = {
             "compute": (_launch(self._multiply, blocks, FULL_BLOCK, 0, self._buffer, 40_000), 4),
@@ -102,6 +106,7 @@ def _say(answer: object) -> None:
 
 
 def main() -> None:
+    """Answer requests until stdin closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends with its input
     try:
         kernels = Kernels()
@@ -109,12 +114,12 @@ def main() -> None:
         return _say(str(error))
     _say(kernels.geometry)
     for line in sys.stdin.buffer:
-        order = msgspec.json.decode(line, type=Order)
+        request = msgspec.json.decode(line, type=KernelRequest)
         try:
-            if order.case:
-                kernels.hold(order.case, lambda: _say(0.0))
+            if request.case:
+                kernels.hold(request.case, lambda: _say(0.0))
             else:
-                _say(kernels.launches_per_s(order.load, order.seconds))
+                _say(kernels.launches_per_s(request.load, request.seconds))
         except RuntimeError as error:
             _say(str(error))
     return None

@@ -8,6 +8,8 @@ State = Literal["ok", "warning", "failed"]
 
 
 class Check(Struct):
+    """What one check found and, if that is a problem, what to do."""
+
     name: str
     state: State
     detail: str

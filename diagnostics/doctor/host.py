@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from ...collectors.gpu.counters import LASTING, Condition
+from ...collectors.gpu.counters import FAULT_TICKS, Condition
 from ...collectors.gpu.cupti import access, pm_process
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
@@ -22,9 +22,10 @@ _CUPTI_DRIVER = 580
 
 
 def check_host(settings: Settings) -> Iterator[Check]:
+    """Check the driver, libraries, each GPU's source, permission, PID namespace and other profilers."""
     with closing(GpuMonitor(settings, passive=True)) as monitor:
         samples = monitor.sample()
-        for _ in range(LASTING if samples else 0):  # long enough for a lasting fault to show
+        for _ in range(FAULT_TICKS if samples else 0):  # long enough for a lasting fault to show
             time.sleep(2 * SHORTEST_INTERVAL_S)  # at the limit itself, two readings can be the same one
             samples = monitor.sample()
         driver, *others = monitor.conditions()
@@ -111,7 +112,9 @@ def _pid_namespace(host_root: Path) -> Check:
 
 
 def _rivals(settings: Settings, needs_cupti: bool) -> Check:
-    running = access.Programs(settings.host_root / "proc", (*access.PROFILERS, *access.MONITORS)).running()
+    running = access.ProgramFinder(
+        settings.host_root / "proc", (*access.PROFILERS, *access.MONITORS)
+    ).running()
     detail = ", ".join(f"{name} (pid {pid})" for pid, name in sorted(running.items()))
     if not running or not needs_cupti:
         return Check(

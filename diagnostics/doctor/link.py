@@ -19,6 +19,7 @@ _LEAST_FREE_BYTES = 64 << 20
 
 
 def check_link(settings: Settings) -> Iterator[Check]:
+    """Check the settings, server, token, clock and spool."""
     yield from (Check("settings", "warning", line, "correct or unset it") for line in misspelt_variables())
     try:
         yield from _server(settings)

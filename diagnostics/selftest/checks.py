@@ -21,7 +21,10 @@ ROUNDS = (False, True, True, False) * 2  # sampling off and on, in an order that
 
 
 def check_accuracy(rig: Rig, source: Source, report: Report, output: Path | None) -> None:
-    """The first source to be read also stands for plain NVML, whose utilisation comes with every sample."""
+    """Read every case through one source, and add the results to the report.
+
+    The first source to be read also stands for plain NVML, whose utilisation comes with every sample.
+    """
     geometry, ticks = rig.kernels.geometry, []
     judged = {source} if report.accuracy else {source, "nvml"}
     with rig.sampling(source) as sampler, ExitStack() as finish:
@@ -39,6 +42,7 @@ def check_accuracy(rig: Rig, source: Source, report: Report, output: Path | None
 
 
 def measure(rig: Rig, sampler: Sampler, case: Case, ticks: list[Tick]) -> Figures:
+    """Run one case, let the readings settle and return them. Its ticks are added to `ticks`."""
     rig.kernels.hold(case)
     # An exporter has to finish an interval of its own first.
     settle_s = rig.pace.settle_s * (2.5 if SOURCES[rig.sample_of(sampler.latest).source].lags else 1)
@@ -50,7 +54,7 @@ def measure(rig: Rig, sampler: Sampler, case: Case, ticks: list[Tick]) -> Figure
 
 
 def check_overhead(rig: Rig, source: Source, report: Report) -> None:
-    """Called again, it adds pairs to the loads that were inconclusive."""
+    """Time each load with sampling off and on. Called again, it adds pairs to the inconclusive loads."""
     earlier = {row.load: row for row in report.overhead if row.source == source}
     loads = [load for load in LOADS if load not in earlier or earlier[load].verdict == "inconclusive"]
     runs: dict[tuple[str, bool], list[Run]] = {(load, on): [] for load in loads for on in (False, True)}

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ...collectors.gpu.counters import Refusal
 from ...collectors.gpu.cupti import pm_process
-from ...collectors.gpu.cupti.pm_messages import Answer, Target
+from ...collectors.gpu.cupti.pm_messages import Answer, SamplerSetup
 from ...collectors.gpu.cupti.pm_process import Child
 from ..calibration.cases import Figures, half
 from .checks import measure
@@ -38,15 +38,16 @@ for tick in range(200):
 
 
 class Questions:
-    """All are asked while half the SMs hold 16 warps each, in another process."""
+    """Runs the experiments, each while half the SMs hold 16 warps each in another process."""
 
     def __init__(self, rig: Rig, output: Path | None) -> None:
         self._rig, self._case = rig, half(rig.kernels.geometry)
         image = str(output.absolute() / "counter-image.bin") if output else ""
-        self._target = Target(max_warps=rig.gpu.max_warps, save_image=image)
+        self._setup = SamplerSetup(max_warps=rig.gpu.max_warps, save_image=image)
         self._arguments: list[str] = []  # the library, and the target, that were last seen to work
 
     def all(self, kill: bool) -> dict[str, Callable[[], str]]:
+        """Return each question with the experiment that answers it."""
         return {
             "Which libcupti works with this driver?": self.library,
             "Does PM sampling see another process, and is cuInit enough?": self.context,
@@ -61,10 +62,11 @@ class Questions:
         }
 
     def library(self) -> str:
+        """Try each installed libcupti until one gives values."""
         lines = []
         for folder in pm_process.library_folders():
             with self._child(str(folder)) as child:
-                answer = self._read(child, replace(self._target, context="if_needed"))
+                answer = self._read(child, replace(self._setup, context="if_needed"))
             version = next(
                 (p.stem.partition("-")[2] for p in folder.parents[2].glob("nvidia_cuda_cupti-*")), folder
             )
@@ -75,58 +77,65 @@ class Questions:
         return "; ".join(lines) or "none is installed"
 
     def context(self) -> str:
+        """Sample without a CUDA context, then with one."""
         lines, rig = [], self._rig
         for context, label in (("never", "cuInit alone"), ("always", "with a context")):
             with self._child() as child:
-                verdict = self._judge(self._read(child, replace(self._target, context=context)))
+                verdict = self._judge(self._read(child, replace(self._setup, context=context)))
                 listed = len(rig.sample_of(rig.glance()).processes or ()) > 1
             lines.append(f"{label}: {verdict}{' (listed as a GPU process)' * listed}")
             if context == "never" and verdict != "right":
-                self._target = replace(self._target, context="always")
+                self._setup = replace(self._setup, context="always")
         return "; ".join(lines)
 
     def warps(self) -> str:
+        """Read both warp counters at 1, 10 and 100 ms."""
         lines = []
         with self._child() as child:
             for milliseconds in (1, 10, 100):
-                target = replace(self._target, interval_s=milliseconds / 1000, save_image="")
+                setup = replace(self._setup, interval_s=milliseconds / 1000, save_image="")
                 plain, realtime = (
-                    self._judge(self._read(child, replace(target, metric_set=name)))
+                    self._judge(self._read(child, replace(setup, metric_set=name)))
                     for name in ("core", "realtime_core")
                 )
                 lines.append(f"{milliseconds} ms: plain {plain}, realtime {realtime}")
         return "; ".join(lines)
 
     def second_sampler(self) -> str:
+        """Run two samplers at once."""
         with self._child() as first, self._child() as second:
             self._working(first)
-            got = self._judge(self._read(second, self._target))
-            return f"{got}; the first then reads {self._judge(self._read(first, self._target))}"
+            got = self._judge(self._read(second, self._setup))
+            return f"{got}; the first then reads {self._judge(self._read(first, self._setup))}"
 
     def perfmon(self) -> str:
+        """Sample with no capability but CAP_PERFMON."""
         if os.geteuid() or not shutil.which(_ONLY_PERFMON[0]):
             return "not tried: needs root and setpriv"
         with self._child(wrapper=_ONLY_PERFMON) as child:
-            return self._judge(self._read(child, self._target))
+            return self._judge(self._read(child, self._setup))
 
     def unprivileged_gpm(self) -> str:
+        """Read GPM as a user other than root."""
         virtual = " hypervisor" in Path("/proc/cpuinfo").read_text()
         with self._gpm_reader(os.geteuid() or _NOBODY) as answer:
             return f"{answer} ({'in a virtual machine' if virtual else 'on bare metal'})"
 
     def rival_reader(self) -> str:
+        """Read GPM while another process does too."""
         with self._rig.sampling("gpm") as sampler, self._gpm_reader(os.geteuid()):
             figures = measure(self._rig, sampler, self._case, [])
         return f"beside a reader at 5 Hz it reads {self._judge_figures(figures)}"
 
     def kill(self) -> str:
+        """Kill a sampler, then time the GPU and sample it again."""
         before = self._speed()
         with self._child() as child:
             self._working(child)
             child.process.kill()
         after = self._speed()
         with self._child() as child:
-            again = self._judge(self._read(child, self._target))
+            again = self._judge(self._read(child, self._setup))
         return f"compute runs at {after / before:.1%} of its earlier speed; a new sampler reads {again}"
 
     def _speed(self) -> float:
@@ -159,33 +168,33 @@ class Questions:
             finally:
                 reader.terminate()
 
-    def _read(self, child: Child, target: Target) -> Answer:
+    def _read(self, child: Child, setup: SamplerSetup) -> Answer:
         """The first request starts the sampler, and the second collects."""
-        answer = self._ask(child, target)
+        answer = self._ask(child, setup)
         if answer.refusal:
             return answer
-        time.sleep(max(self._rig.pace.window_s / 2, 3 * target.interval_s))
-        return self._ask(child, target)
+        time.sleep(max(self._rig.pace.window_s / 2, 3 * setup.interval_s))
+        return self._ask(child, setup)
 
-    def _ask(self, child: Child, target: Target) -> Answer:
+    def _ask(self, child: Child, setup: SamplerSetup) -> Answer:
         """A failure is an answer too, so that the next alternative is still tried."""
         self._rig.check_time()
         if not child.awaited:
-            child.ask({self._rig.gpu.uuid: target})
+            child.ask({self._rig.gpu.uuid: setup})
             for answer in child.listen(self._rig.patience_s):
                 return answer
         refusal = Refusal("gpu_error", f"the sampler {'crashed' if child.ended else 'hung'}")
         return Answer(uuid=self._rig.gpu.uuid, refusal=refusal)
 
     def _working(self, child: Child) -> None:
-        if refusal := self._read(child, self._target).refusal:
+        if refusal := self._read(child, self._setup).refusal:
             raise NoCounters(refusal.reason, refusal.remedy)
 
     def _judge(self, answer: Answer) -> str:
         if answer.refusal:
             return f"refused ({answer.refusal.detail})"
         active, fill = answer.values.get("sm_active"), answer.values.get("sm_occupancy")
-        return self._judge_figures(Figures.of(None, active, fill, self._target.max_warps))
+        return self._judge_figures(Figures.of(None, active, fill, self._setup.max_warps))
 
     def _judge_figures(self, figures: Figures) -> str:
         geometry = self._rig.kernels.geometry

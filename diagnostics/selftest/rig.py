@@ -22,11 +22,13 @@ _IDLE_UTIL, _IDLE_MIB = 0.05, 256  # the smallest CUDA context takes more
 
 
 class Pace(Struct, frozen=True):
+    """How long each part of the self-test takes."""
+
     settle_s: float = 1.0  # NVML's utilisation looks back up to a second
     window_s: float = 1.0
     load_s: float = 0.5
     start_s: float = 20.0
-    total_s: float = 105.0  # no step starts after this, so that the whole stays under two minutes
+    total_s: float = 105.0  # no check starts after this, so that the whole stays under two minutes
     repeat_s: float = 80.0  # nor does a repeat of an inconclusive timing after this
 
 
@@ -42,6 +44,8 @@ class Intruded(WarpwatchError):
 
 
 class Rig:
+    """Picks a GPU that nobody uses, starts the kernels on it and watches that it stays ours."""
+
     def __init__(self, settings: Settings, wanted: str | None) -> None:
         self.settings, self.pace = settings, PACE
         self._started = time.monotonic()
@@ -64,6 +68,7 @@ class Rig:
 
     @property
     def elapsed_s(self) -> float:
+        """The time since the self-test began."""
         return time.monotonic() - self._started
 
     @property
@@ -73,7 +78,7 @@ class Rig:
 
     @contextmanager
     def sampling(self, source: Source) -> Iterator[Sampler]:
-        """A sampler of this GPU's counters alone, once they give values."""
+        """Open a sampler of this GPU's counters alone, and wait until they give values."""
         with closing(Sampler(replace(self.settings, source=source))) as sampler:
             sampler.monitor.pause(HOUR, self._others)
             patience_s = self.patience_s
@@ -90,11 +95,12 @@ class Rig:
             yield sampler
 
     def tick(self, sampler: Sampler, after_s: float = 0.0) -> Tick:
+        """Wait `after_s`, take a tick and check that nobody else has come."""
         time.sleep(after_s)
         return self.check_alone(sampler.tick())
 
     def glance(self) -> Tick:
-        """One tick that takes no counters."""
+        """Take one tick without counters."""
         with closing(Sampler(replace(self.settings, source="nvml"))) as sampler:
             return sampler.tick()
 
@@ -105,17 +111,20 @@ class Rig:
         return [pid for pid in pids if not (found := stat(pid)) or found.parent != os.getpid()]
 
     def sample_of(self, tick: Tick) -> GpuSample:
+        """Return the tested GPU's sample."""
         for sample in tick.samples:
             if sample.gpu.uuid == self.gpu.uuid:
                 return sample
         raise Unavailable(f"the driver no longer lists GPU {self.gpu.index}", "look for an Xid in `dmesg`")
 
     def check_alone(self, tick: Tick) -> Tick:
+        """Return the tick, or raise `Intruded` if it shows someone else's process on the GPU."""
         if others := self._strangers(tick):
             raise Intruded(f"pid {min(others)} began to use GPU {self.gpu.index}, so the self-test stopped")
         return tick
 
     def check_time(self) -> None:
+        """Raise `Unavailable` once the self-test's time is up."""
         if self.elapsed_s > self.pace.total_s:
             raise Unavailable("no time was left")
 

@@ -1,4 +1,4 @@
-"""The self-test's steps in order. One that fails never hides the rest."""
+"""Runs the self-test's checks in order. One that fails never hides the rest."""
 
 import platform
 from collections.abc import Callable
@@ -18,6 +18,7 @@ _REPEATS = 2
 
 
 def run(rig: Rig, output: Path | None, kill: bool, announce: Callable[[str], None]) -> Report:
+    """Run the whole self-test, calling `announce` before each part."""
     geometry = rig.kernels.geometry
     report = Report(
         setup={

@@ -15,6 +15,8 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 
 
 class Accuracy(Struct, kw_only=True):
+    """What one source read during one case, beside the right answer."""
+
     source: str
     case: str
     expected: Figures
@@ -23,12 +25,16 @@ class Accuracy(Struct, kw_only=True):
 
 
 class Run(Struct):
+    """One timed run of a load."""
+
     launches_per_s: float
     sm_clock_mhz: float | None = None
     power_w: float | None = None
 
 
 class Overhead(Struct, kw_only=True):
+    """How much one source slows one load."""
+
     source: str
     load: str
     off: list[Run]
@@ -38,11 +44,15 @@ class Overhead(Struct, kw_only=True):
 
 
 class Finding(Struct):
+    """The answer to one of the self-test's questions."""
+
     question: str
     answer: str
 
 
 class Report(Struct, kw_only=True):
+    """All that the self-test found, as saved in `report.json`."""
+
     format: int = 1
     setup: dict[str, str | int] = field(default_factory=dict)
     accuracy: list[Accuracy] = []
@@ -55,6 +65,7 @@ class Report(Struct, kw_only=True):
     seconds: float = 0.0
 
     def add_runs(self, source: str, load: str, off: list[Run], on: list[Run]) -> None:
+        """Add pairs of runs to a load's earlier ones, and judge it again."""
         for at, row in enumerate(self.overhead):
             if (row.source, row.load) == (source, load):
                 self.overhead[at] = compare_runs(source, load, row.off + off, row.on + on)
@@ -62,9 +73,11 @@ class Report(Struct, kw_only=True):
         self.overhead.append(compare_runs(source, load, off, on))
 
     def inconclusive(self, source: str) -> bool:
+        """Whether any of the source's loads needs more runs."""
         return any(row.source == source and row.verdict == "inconclusive" for row in self.overhead)
 
     def conclude(self) -> None:
+        """List the failures, and set `passed`."""
         self.failures = [
             *self.errors,
             *(
@@ -87,7 +100,10 @@ class Report(Struct, kw_only=True):
 
 
 def wrong_figures(expected: Figures, measured: Figures, max_warps: int, counters: bool = True) -> list[str]:
-    """A figure with no right answer, such as an idle GPU's occupancy, is not judged. A missing one is wrong."""
+    """Name the figures that are out of tolerance.
+
+    A figure with no right answer, such as an idle GPU's occupancy, is not judged. A missing one is wrong.
+    """
     limits = {
         "sm_efficiency": TOLERANCE,
         "achieved_occupancy": TOLERANCE,
@@ -104,7 +120,7 @@ def wrong_figures(expected: Figures, measured: Figures, max_warps: int, counters
 
 
 def compare_runs(source: str, load: str, off: list[Run], on: list[Run]) -> Overhead:
-    """The median over pairs. Past the limit, it is inconclusive if some pair was within it."""
+    """Judge the median slowdown over pairs of runs. Past the limit, it is inconclusive if some pair was within it."""
     pairs = [
         without.launches_per_s / beside.launches_per_s - 1 for without, beside in zip(off, on, strict=True)
     ]

@@ -23,7 +23,7 @@ def one_minute(monkeypatch):
 
 def identify(pid):
     owner = Owner(workflow="ads\x1b", job="1")
-    return Identity(pid=pid, owner=owner, uid=0, rank=2, cgroup="", evidence={}, details={}, whole=True)
+    return Identity(pid=pid, owner=owner, uid=0, rank=2, cgroup="", evidence={}, details={}, complete=True)
 
 
 def send(counters, *tables, uid=os.geteuid()):  # noqa: B008

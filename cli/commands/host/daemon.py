@@ -1,4 +1,4 @@
-"""`warpwatch daemon`"""
+"""`warpwatch daemon`: samples this host's GPUs for a server."""
 
 import logging
 from typing import Annotated

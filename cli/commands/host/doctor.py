@@ -1,4 +1,4 @@
-"""`warpwatch doctor`"""
+"""`warpwatch doctor`: checks this host's set-up."""
 
 from typer import Exit
 

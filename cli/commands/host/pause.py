@@ -1,4 +1,4 @@
-"""`warpwatch pause`"""
+"""`warpwatch pause`: has this host's daemon let go of the GPUs."""
 
 from typing import Annotated
 

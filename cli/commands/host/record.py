@@ -1,4 +1,4 @@
-"""`warpwatch record`"""
+"""`warpwatch record`: writes this host's samples to a file."""
 
 import threading
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""`warpwatch selftest`"""
+"""`warpwatch selftest`: checks the sources of counters on a real GPU, and prints the report."""
 
 import statistics
 import textwrap

@@ -42,7 +42,7 @@ def whois(
             for name, value in answer.items()
         ]
         print_table(["FIELD", "VALUE", "EVIDENCE"], rows)
-    if not identity.whole:
+    if not identity.complete:
         warn("Some names may be missing: the process, the user directory or the API server did not answer.")
     environ = settings.host_root / f"proc/{pid}/environ"
     if environ.exists() and not os.access(environ, os.R_OK):
@@ -55,6 +55,7 @@ def whois(
 
 
 def answer_of(identity: Identity) -> tuple[dict[str, str | int | None], dict[str, str]]:
+    """Return the fields that `whois` shows, and the evidence for each."""
     owner, evidence = identity.owner, dict(identity.evidence)
     answer: dict[str, str | int | None] = {"pid": identity.pid}
     answer |= {name: getattr(owner, name) or None for name in _FIELDS}

@@ -1,4 +1,4 @@
-"""Finds running programs that want the GPUs' performance counters for themselves."""
+"""Finds what may keep this process from the performance counters: a missing right, or another program."""
 
 import re
 from collections.abc import Collection
@@ -15,6 +15,7 @@ REMEDY = "grant CAP_PERFMON or CAP_SYS_ADMIN, or load the driver with NVreg_Rest
 
 
 def may_profile(proc: Path = Path("/proc")) -> bool:
+    """Whether the driver lets this process read the counters that CUPTI uses."""
     if re.search(r"^RmProfilingAdminOnly:\s*0\b", read_text(proc / "driver/nvidia/params"), re.MULTILINE):
         return True
     held = re.search(r"^CapEff:\s*([0-9a-f]+)", read_text(proc / "self/status"), re.MULTILINE)
@@ -23,7 +24,9 @@ def may_profile(proc: Path = Path("/proc")) -> bool:
     return bool(held and int(held[1], 16) & _CAPABILITIES and first_namespace)
 
 
-class Programs:
+class ProgramFinder:
+    """Finds running programs by name: by default, profilers that want the counters for themselves."""
+
     def __init__(self, proc: Path, names: Collection[str] = PROFILERS) -> None:
         self._proc, self._names = str(proc), {name.encode() for name in names}
         self._seen: set[str] = set()
@@ -31,7 +34,7 @@ class Programs:
         self._scans = 0
 
     def running(self) -> dict[int, str]:
-        """Names by pid. A process is read at its first two scans, since it may not have run `exec` yet."""
+        """Return their names by pid. A process is read at its first two scans, in case it has yet to `exec`."""
         pids = set(list_folder(self._proc))
         self._scans += 1
         unread = pids - self._settled if self._scans % _FULL_SCAN_EVERY else pids

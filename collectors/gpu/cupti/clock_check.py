@@ -2,8 +2,8 @@
 
 import math
 
-from ..card import Raw
-from ..counters import LASTING, Refusal
+from ..card import RawSample
+from ..counters import FAULT_TICKS, Refusal
 
 _BUSY = 0.5
 _MARGIN = 1.05  # boost clocks wander by less, and base clocks are further down
@@ -11,7 +11,10 @@ _COMPARING = Refusal("starting", "comparing the clock with sampling off")
 
 
 class ClockCheck:
-    """If a busy GPU runs slowly for no stated reason, sampling stops for a few ticks to see if that helps."""
+    """Compares one GPU's clock with sampling on and off.
+
+    If a busy GPU runs slowly for no stated reason, sampling stops for a few ticks to see if that helps.
+    """
 
     def __init__(self) -> None:
         self.refusal: Refusal | None = None
@@ -19,7 +22,8 @@ class ClockCheck:
         self._sampled_mhz: list[float] = []
         self._ticks_off = 0
 
-    def observe(self, raw: Raw, sampled: bool) -> None:
+    def observe(self, raw: RawSample, sampled: bool) -> None:
+        """Take in one tick. `refusal` is then set for as long as CUPTI must stay off this GPU."""
         if self._settled:
             return None
         mhz = raw.values.get("sm_clock_mhz", 0)
@@ -27,7 +31,7 @@ class ClockCheck:
         if self.refusal:
             return self._compare(mhz, steady)
         self._sampled_mhz = [*self._sampled_mhz, mhz] if steady and sampled else []
-        if len(self._sampled_mhz) == LASTING:
+        if len(self._sampled_mhz) == FAULT_TICKS:
             self._settled = max(self._sampled_mhz) * _MARGIN >= (raw.top_clock_mhz or math.inf)
             self.refusal, self._ticks_off = None if self._settled else _COMPARING, 0
         return None
@@ -38,5 +42,5 @@ class ClockCheck:
         if mhz > held * _MARGIN:
             reason = f"it slows this GPU from {mhz:.0f} to {held:.0f} MHz"
             self.refusal, self._settled = Refusal("unsupported", reason, "use dcgm-exporter"), True
-        elif self._ticks_off == LASTING:
+        elif self._ticks_off == FAULT_TICKS:
             self.refusal, self._settled, self._sampled_mhz = None, steady, []

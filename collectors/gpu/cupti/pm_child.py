@@ -13,7 +13,7 @@ from typing import Protocol
 import msgspec
 
 from ..counters import Mean, Refusal, drop_impossible
-from .pm_messages import Answer, Decoded, Point, Refused, Target
+from .pm_messages import Answer, Decoded, Point, Refused, SamplerSetup
 from .pm_metrics import to_values
 from .pm_process import library_folders
 
@@ -23,31 +23,34 @@ _REPEATS_NS = 10 * 10**9  # a sample from further back means that the clock was 
 _LONGEST_SAMPLE = 20  # intervals; an idle GPU's clock stretches a cycle-triggered one
 
 
-class Sampler(Protocol):
+class PmSampler(Protocol):
+    """What the child needs of one GPU's sampler. Tests supply a simulated one."""
+
     metric_set: str
 
     def read(self) -> Iterable[Decoded]: ...
     def close(self) -> None: ...
 
 
-Opener = Callable[[str, Target, bool], Sampler]  # uuid, target, with a context
+Opener = Callable[[str, SamplerSetup, bool], PmSampler]  # uuid, target, with a context
 
 
-class Stream:
+class GpuSampling:
     """One GPU's samples, folded until the daemon asks for them."""
 
-    def __init__(self, open_sampler: Opener, uuid: str, target: Target) -> None:
-        self.target, self._uuid, self._open_sampler = target, uuid, open_sampler
+    def __init__(self, open_sampler: Opener, uuid: str, setup: SamplerSetup) -> None:
+        self.setup, self._uuid, self._open_sampler = setup, uuid, open_sampler
         self._mean, self._series, self._dropped = Mean(), list[Point](), set[str]()
-        self._sampler: Sampler | None = None
+        self._sampler: PmSampler | None = None
         self.refusal: Refusal | None = None
-        self._may_add_context = target.context == "if_needed"
+        self._may_add_context = setup.context == "if_needed"
         # A later generation follows one whose counters stayed at zero.
-        self._has_context = target.context == "always" or (self._may_add_context and target.generation > 0)
+        self._has_context = setup.context == "always" or (self._may_add_context and setup.generation > 0)
         self._open()
         self._try_with_context()
 
     def drain(self) -> None:
+        """Fold in the new samples, and rebuild a sampler that has failed or fallen silent."""
         try:
             for decoded in self._sampler.read() if self._sampler else ():
                 self._add(*decoded)
@@ -65,6 +68,7 @@ class Stream:
             self._open()
 
     def answer(self) -> Answer:
+        """Return the means since the last answer."""
         self.drain()
         mean, series, dropped = self._mean, self._series, self._dropped
         self._mean, self._series, self._dropped = Mean(), [], set()
@@ -85,7 +89,7 @@ class Stream:
     def _open(self) -> None:
         self._ended_at: int | None = None
         try:
-            self._sampler, self.refusal = self._open_sampler(self._uuid, self.target, self._has_context), None
+            self._sampler, self.refusal = self._open_sampler(self._uuid, self.setup, self._has_context), None
         except Refused as refused:
             self.refusal = refused.refusal
         self._heard_at = time.monotonic()
@@ -104,18 +108,18 @@ class Stream:
             return
         seconds = (end_ns - start_ns) / 1e9
         repeated = self._ended_at - _REPEATS_NS < end_ns <= self._ended_at
-        if repeated or not 0 < seconds <= _LONGEST_SAMPLE * self.target.interval_s:
+        if repeated or not 0 < seconds <= _LONGEST_SAMPLE * self.setup.interval_s:
             return
         self._ended_at = end_ns
-        values = to_values(self._sampler.metric_set, numbers, self.target.max_warps)
+        values = to_values(self._sampler.metric_set, numbers, self.setup.max_warps)
         dropped = drop_impossible(values)
         self._dropped.update(dropped)
         if "sm_active" in dropped or "sm_occupancy" in dropped:
             values = {}
         self._mean.add(values, seconds)
-        if values and self.target.series:
+        if values and self.setup.series:
             self._series.append(
-                (start_ns, values["sm_active"], values["sm_occupancy"] * self.target.max_warps)
+                (start_ns, values["sm_active"], values["sm_occupancy"] * self.setup.max_warps)
             )
 
 
@@ -124,37 +128,37 @@ def serve(open_sampler: Opener) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not reach the daemon as an answer
-    streams: dict[str, Stream] = {}
+    samplings: dict[str, GpuSampling] = {}
     try:
         with suppress(BrokenPipeError), answers:
-            while (targets := _next_request(streams.values())) is not None:
-                for uuid in [u for u, s in streams.items() if targets.get(u) != s.target]:
-                    streams.pop(uuid).close()
-                for uuid, target in targets.items():
-                    if uuid not in streams:
-                        _drain(streams.values())  # opening is slow, and the others' buffers fill meanwhile
-                        streams[uuid] = Stream(open_sampler, uuid, target)
-                    answers.write(msgspec.json.encode(streams[uuid].answer()) + b"\n")
+            while (setups := _next_request(samplings.values())) is not None:
+                for uuid in [u for u, s in samplings.items() if setups.get(u) != s.setup]:
+                    samplings.pop(uuid).close()
+                for uuid, setup in setups.items():
+                    if uuid not in samplings:
+                        _drain(samplings.values())  # opening is slow, and the others' buffers fill meanwhile
+                        samplings[uuid] = GpuSampling(open_sampler, uuid, setup)
+                    answers.write(msgspec.json.encode(samplings[uuid].answer()) + b"\n")
                     answers.flush()
-                    if streams[uuid].refusal:
-                        del streams[uuid]
+                    if samplings[uuid].refusal:
+                        del samplings[uuid]
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        for stream in streams.values():
-            stream.close()
+        for sampling in samplings.values():
+            sampling.close()
 
 
-def _drain(streams: Iterable[Stream]) -> None:
-    for stream in streams:
-        stream.drain()
+def _drain(samplings: Iterable[GpuSampling]) -> None:
+    for sampling in samplings:
+        sampling.drain()
 
 
-def _next_request(streams: Collection[Stream]) -> dict[str, Target] | None:
-    wait_s = _FAST_DRAIN_S if any(stream.target.fast for stream in streams) else _SLOW_DRAIN_S
+def _next_request(samplings: Collection[GpuSampling]) -> dict[str, SamplerSetup] | None:
+    wait_s = _FAST_DRAIN_S if any(sampling.setup.fast for sampling in samplings) else _SLOW_DRAIN_S
     while not select.select([sys.stdin], [], [], wait_s)[0]:
-        _drain(streams)
+        _drain(samplings)
     line = sys.stdin.buffer.readline()
-    return msgspec.json.decode(line, type=dict[str, Target]) if line else None
+    return msgspec.json.decode(line, type=dict[str, SamplerSetup]) if line else None
 
 
 def _real_opener() -> Opener:
@@ -165,11 +169,11 @@ def _real_opener() -> Opener:
     except (ImportError, OSError, IndexError) as error:
         reason = f"cannot be loaded ({error})"
 
-        def refuse(*_: object) -> Sampler:
+        def refuse(*_: object) -> PmSampler:
             raise Refused(reason, "reinstall warpwatch's `cupti` extra", cause="unsupported")
 
         return refuse
-    return pm_sampler.Sampler
+    return pm_sampler.PmSampler
 
 
 if __name__ == "__main__":

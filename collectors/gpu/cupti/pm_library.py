@@ -14,7 +14,7 @@ _HOST_PARAMS_BEFORE_13_3 = 48
 
 
 def load(folder: Path) -> None:
-    """By full path and in this order, or another CUDA install's libnvperf may answer instead."""
+    """Load the libraries by full path and in order, or another CUDA install's libnvperf may answer instead."""
     for name in _LIBRARIES:
         ctypes.CDLL(str(folder / name), ctypes.RTLD_GLOBAL)
 
@@ -34,11 +34,13 @@ def call(function: str, **fields: Any) -> Any:
 
 
 def invoke(function: str, params: Any) -> None:
+    """Call a function with a parameter struct that is already filled in."""
     bound: Callable[[int], None] = getattr(cupti, function)
     bound(params.ptr)
 
 
 def status(error: cupti.cuptiError) -> int:
+    """Return an error's `CUptiResult` number."""
     return vars(error)["status"]
 
 
@@ -62,6 +64,7 @@ class Config:
             raise
 
     def evaluate(self, data: ctypes.Array, index: int) -> list[float]:
+        """Return each metric's value in one sample of a counter image."""
         self._host_call(
             "evaluate_to_gpu_values",
             p_counter_data_image=data,
@@ -81,7 +84,7 @@ class Config:
 
 
 def single_pass(chip: str, only: str = "", availability: ctypes.Array | int = 0) -> Config | None:
-    """The first metric set that this chip can count all at once."""
+    """Compile the first metric set that this chip can count all at once."""
     for name in [only] if only else SETS:
         try:
             config = Config(chip, name, availability)

@@ -1,7 +1,7 @@
 """What the daemon and its CUPTI child say to each other, as lines of JSON.
 
-The daemon sends `dict[uuid, Target]`. The child stops sampling every other GPU, then sends one `Answer`
-for each target, in order.
+The daemon sends `dict[uuid, SamplerSetup]`. The child stops sampling every other GPU, then sends one `Answer`
+for each of these, in order.
 """
 
 from typing import Literal
@@ -17,8 +17,8 @@ Decoded = tuple[int, int, list[float]]  # start_ns, end_ns, and a number for eac
 Context = Literal["never", "if_needed", "always"]
 
 
-class Target(Struct, frozen=True, kw_only=True):
-    """A change to any field starts that GPU's sampler afresh."""
+class SamplerSetup(Struct, frozen=True, kw_only=True):
+    """How to sample one GPU. A change to any field starts its sampler afresh."""
 
     max_warps: int
     interval_s: float = 0.02  # 64 warps for this long at 3 GHz still fit a 32-bit counter
@@ -30,6 +30,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
     @property
     def fast(self) -> bool:
+        """Whether it samples more often than usual, as for a trace."""
         return self.interval_s < 0.02
 
 

@@ -27,7 +27,7 @@ SETS = {
 
 
 def to_values(metric_set: str, numbers: Sequence[float], max_warps: int) -> Values:
-    """One sample, with everything per elapsed cycle. Empty if no cycle elapsed."""
+    """Turn one sample's numbers into values per elapsed cycle. Empty if no cycle elapsed."""
     counts: Values = {}
     for kind, number in zip(SETS[metric_set].values(), numbers, strict=True):
         counts[kind] = counts.get(kind, 0.0) + number

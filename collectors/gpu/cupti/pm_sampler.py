@@ -15,7 +15,7 @@ from cupti import cupti
 from ....core.records import Cause
 from . import access
 from .pm_library import call, single_pass, status
-from .pm_messages import Decoded, Refused, Target
+from .pm_messages import Decoded, Refused, SamplerSetup
 
 # A decode drops the samples that its image cannot hold, and the buffer may be GPU memory that a job needs.
 _SLOW_SIZES, _FAST_SIZES = (256, 16 << 20), (1024, 32 << 20)  # the image's samples, the buffer's bytes
@@ -63,6 +63,7 @@ def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
 
 
 def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a CUDA driver function, and return its first output or raise `Refused`."""
     result, *outputs = function(*arguments)
     if result:
         raise Refused(f"{function.__name__} gave {result.name}", "check `nvidia-smi`")
@@ -70,7 +71,7 @@ def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def find_device(uuid: str) -> tuple[int, Any]:
-    """CUPTI counts in CUDA's ordinals, which differ from NVML's indices."""
+    """Find a GPU's CUDA ordinal and device. CUPTI counts in those, which differ from NVML's indices."""
     cuda(driver.cuInit, 0)
     for ordinal in range(cuda(driver.cuDeviceGetCount)):
         device = cuda(driver.cuDeviceGet, ordinal)
@@ -79,18 +80,20 @@ def find_device(uuid: str) -> tuple[int, Any]:
     raise Refused("CUDA does not list this GPU", cause="unsupported")
 
 
-class Sampler:
-    def __init__(self, uuid: str, target: Target, context: bool) -> None:
-        self._save_to = target.save_image
+class PmSampler:
+    """Samples one GPU from its creation until `close`."""
+
+    def __init__(self, uuid: str, setup: SamplerSetup, context: bool) -> None:
+        self._save_to = setup.save_image
         with _refusing(), ExitStack() as undo:
             self._undo = undo
             ordinal, device = find_device(uuid)
             self._context = self._retain_context(device) if context else None
-            self._start(ordinal, target)
+            self._start(ordinal, setup)
             self._undo = undo.pop_all()
 
     def read(self) -> Iterator[Decoded]:
-        """Everything that the GPU has recorded since the last call."""
+        """Yield everything that the GPU has recorded since the last call."""
         with _refusing():
             self._enter_context()
             count = self._decode()
@@ -103,7 +106,10 @@ class Sampler:
             self._clear_image()
 
     def close(self) -> None:
-        """The profiler itself stays initialised, since other GPUs share it and a second end crashes."""
+        """Stop sampling, and release the GPU.
+
+        The profiler itself stays initialised, since other GPUs share it and a second end crashes.
+        """
         _quietly(self._enter_context)
         self._undo.close()
 
@@ -132,19 +138,19 @@ class Sampler:
         if self._context is not None:
             cuda(driver.cuCtxSetCurrent, self._context)
 
-    def _start(self, ordinal: int, target: Target) -> None:
+    def _start(self, ordinal: int, setup: SamplerSetup) -> None:
         self._enter_context()
         call("profiler_initialize")
         chip = call("device_get_chip_name", device_index=ordinal).p_chip_name
         self._availability = _availability(ordinal)
-        config = single_pass(chip, target.metric_set, self._availability)
+        config = single_pass(chip, setup.metric_set, self._availability)
         if not config:
             raise Refused(f"no metric set fits one pass on {chip}", cause="unsupported")
         self._config, self.metric_set = config, config.metric_set
         self._undo.callback(_quietly, config.close)
         self._object = call("pm_sampling_enable", device_index=ordinal).p_pm_sampling_object
         self._undo.callback(_quietly, self._call, "disable")
-        samples, buffer_bytes = _FAST_SIZES if target.fast else _SLOW_SIZES
+        samples, buffer_bytes = _FAST_SIZES if setup.fast else _SLOW_SIZES
         self._call(
             "set_config",
             p_config=config.image,
@@ -152,7 +158,7 @@ class Sampler:
             hardware_buffer_size=buffer_bytes,
             # The other mode overwrites samples without a word, and Turing lacks it.
             hw_buffer_append_mode=cupti.PmSamplingHardwareBufferAppendMode.KEEP_OLDEST,
-            **_trigger(chip, target.interval_s),
+            **_trigger(chip, setup.interval_s),
         )
         sized = self._call(
             "get_counter_data_size",

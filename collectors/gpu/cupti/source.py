@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ....core.process.backoff import Backoff
 from ..counters import STARTING, Mean, Refusal, Values
 from . import pm_process
-from .access import Programs
-from .pm_messages import Answer, Point, Target
+from .access import ProgramFinder
+from .pm_messages import Answer, Point, SamplerSetup
 from .pm_process import Child
 
 ANSWER_S = 0.5
@@ -26,27 +26,30 @@ NOT_INSTALLED = Refusal("unsupported", "not installed", "add warpwatch's `cupti`
 
 
 class Cupti:
+    """Runs the child while some GPU needs it, and gives way to profilers. Any thread may call it."""
+
     def __init__(self, proc: Path, interval_s: float, passive: bool = False) -> None:
         self._lock = threading.Lock()
         self._installed, self._passive = pm_process.installed(), passive
         self._interval_s = interval_s
         self._empty_ticks: Counter[str] = Counter()
-        self._profilers = Programs(proc)
+        self._profilers = ProgramFinder(proc)
         self._child: Child | None = None
         self._stopped: list[Child] = []
-        self._standing: dict[str, Target] = {}
-        self._allowed: dict[str, Target] = {}
+        self._standing: dict[str, SamplerSetup] = {}
+        self._allowed: dict[str, SamplerSetup] = {}
         self._fast: list[tuple[float, dict[str, list[Point]]]] = []
         self._means: defaultdict[str, Mean] = defaultdict(Mean)
         self._refused: dict[str, tuple[Refusal, Backoff]] = {}
-        self._yielding: Refusal | None = None
+        self._left_to_profiler: Refusal | None = None
 
     @property
     def pids(self) -> list[int]:
+        """The children that may still be listed as processes on a GPU."""
         return [child.process.pid for child in (self._child, *self._stopped) if child]
 
-    def read(self, wanted: list[str], allowed: dict[str, Target]) -> dict[str, Values | Refusal]:
-        """Means since the last call for each wanted GPU. Only `allowed` ones may be sampled at all."""
+    def read(self, wanted: list[str], allowed: dict[str, SamplerSetup]) -> dict[str, Values | Refusal]:
+        """Return the means since the last call for each wanted GPU. Only `allowed` ones may be sampled at all."""
         if self._passive or not self._installed:
             return dict.fromkeys(wanted, STARTING if self._installed else NOT_INSTALLED)
         with self._lock:
@@ -66,6 +69,7 @@ class Cupti:
 
     @contextmanager
     def fast(self, uuids: list[str], interval_s: float) -> Iterator[dict[str, list[Point]]]:
+        """Sample these GPUs every `interval_s` while the block runs, and fill the dict with their series on exit."""
         result: dict[str, list[Point]] = {}
         series: dict[str, list[Point]] = {uuid: [] for uuid in uuids if self._installed}
         with self._lock:
@@ -90,31 +94,31 @@ class Cupti:
                     return
             time.sleep(0.01)
 
-    def _targets(self) -> dict[str, Target]:
-        targets = {uuid: target for uuid, target in self._standing.items() if uuid in self._allowed}
+    def _setups(self) -> dict[str, SamplerSetup]:
+        setups = {uuid: setup for uuid, setup in self._standing.items() if uuid in self._allowed}
         for interval_s, series in sorted(self._fast, key=lambda entry: -entry[0]):
             for uuid in series.keys() & self._allowed.keys():
-                targets[uuid] = replace(self._allowed[uuid], interval_s=interval_s, series=True)
-        targets = {u: t for u, t in targets.items() if u not in self._refused or self._refused[u][1].due}
-        rivals = self._profilers.running() if targets else {}
-        self._yielding = None
+                setups[uuid] = replace(self._allowed[uuid], interval_s=interval_s, series=True)
+        setups = {u: t for u, t in setups.items() if u not in self._refused or self._refused[u][1].due}
+        rivals = self._profilers.running() if setups else {}
+        self._left_to_profiler = None
         for pid, name in rivals.items():
-            self._yielding = Refusal("counters_busy", f"left to {name} (pid {pid}) until it ends")
-        return {} if rivals else targets
+            self._left_to_profiler = Refusal("counters_busy", f"left to {name} (pid {pid}) until it ends")
+        return {} if rivals else setups
 
     def _exchange(self, seconds: float, stop_s: float = 0.0) -> None:
         self._stopped = [child for child in self._stopped if child.process.poll() is None]
         self._listen(0)
-        targets = self._targets()
-        if not targets:
+        setups = self._setups()
+        if not setups:
             return self._stop(stop_s)
         if not self._child and len(self._stopped) < 2:  # a child stuck in the driver survives even a kill
             try:
                 self._child = Child()
             except OSError as error:
-                return self._refuse(list(targets), Refusal("gpu_error", f"cannot start its process: {error}"))
+                return self._refuse(list(setups), Refusal("gpu_error", f"cannot start its process: {error}"))
         if self._child and not self._child.awaited:
-            self._child.ask(targets)
+            self._child.ask(setups)
             self._listen(seconds)
         return None
 
@@ -144,18 +148,18 @@ class Cupti:
         return None
 
     def _refuse(self, uuids: list[str], why: Refusal) -> None:
-        lasting = why.cause in ("unsupported", "no_permission")
+        permanent = why.cause in ("unsupported", "no_permission")
         for uuid in uuids:
             _, backoff = self._refused.get(uuid) or (
                 why,
-                Backoff(RETRY_S * (20 if lasting else 1), 60 * RETRY_S),
+                Backoff(RETRY_S * (20 if permanent else 1), 60 * RETRY_S),
             )
             backoff.fail()
             self._refused[uuid] = (why, backoff)
 
     def _why_not(self, uuid: str) -> Refusal:
-        if self._yielding:
-            return self._yielding
+        if self._left_to_profiler:
+            return self._left_to_profiler
         if uuid in self._refused:
             return self._refused[uuid][0]
         return _SILENT if self._empty_ticks[uuid] * self._interval_s > pm_process.HUNG_S else STARTING

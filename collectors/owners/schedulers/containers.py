@@ -10,7 +10,7 @@ import msgspec
 
 from ...procfs import read_bytes
 from ..claims import AUTHORITY, Claim
-from ..host import Look
+from ..host import HostReader
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ _GENERATED_NAME = re.compile(
 
 
 def read_json(path: Path, kind: type[T]) -> T | None:
+    """Read a state file, or return None if it is missing or not valid."""
     try:
         # A rootless store is its user's, who could leave a pipe or a device there.
         return msgspec.json.decode(read_bytes(path), type=kind) if os.path.isfile(path) else None
@@ -36,15 +37,22 @@ def read_json(path: Path, kind: type[T]) -> T | None:
         return None
 
 
-def describe_container(claim: Claim, look: Look, read: Callable[[Look, str, str], tuple[str, str]]) -> None:
-    """`read` gives a container's name and image, from its id and, if rootless, its user's home."""
+def describe_container(
+    claim: Claim, reader: HostReader, read: Callable[[HostReader, str, str], tuple[str, str]]
+) -> None:
+    """Add a container's id, name and image to the claim.
+
+    `read` gives a container's name and image, from its id and, if rootless, its user's home.
+    """
     place = claim.place
     claim.offer("job", place.job[:12], f"cgroup {place.cgroup}", AUTHORITY)
     claim.note(container_id=place.job)
-    home = "" if place.uid is None else (look.account(place.uid) or ("", ""))[1]
+    home = "" if place.uid is None else (reader.account(place.uid) or ("", ""))[1]
     if place.uid is not None and not home:
         return
-    name, image = look.slowly(("container", place), lambda: read(look, place.job, home), keep=600) or ("", "")
+    name, image = reader.read_bounded(
+        ("container", place), lambda: read(reader, place.job, home), keep=600
+    ) or ("", "")
     claim.offer("package", image, "the container's image", AUTHORITY)
     if not _GENERATED_NAME.fullmatch(name):
         claim.offer_job_name(name, "the container's name")

@@ -5,7 +5,7 @@ import re
 from msgspec import Struct, field
 
 from ..claims import Claim, Place
-from ..host import Look, Process
+from ..host import HostReader, Process
 from .containers import describe_container, read_json
 
 _PATH = re.compile(r"(.*?/docker[/-]([0-9a-f]{64})(?:\.scope)?)(?:/|$)")
@@ -26,18 +26,20 @@ class _Daemon(Struct, rename="kebab"):
 
 
 def locate(path: str) -> Place | None:
+    """Return the container that a cgroup path belongs to, if any."""
     return Place("docker", found[2], found[1]) if (found := _PATH.match(path)) else None
 
 
-def describe(claim: Claim, process: Process, look: Look) -> None:
-    describe_container(claim, look, _read)
+def describe(claim: Claim, process: Process, reader: HostReader) -> None:
+    """Add the container's name and image to the claim."""
+    describe_container(claim, reader, _read)
 
 
-def _read(look: Look, container: str, home: str) -> tuple[str, str]:
-    daemon = read_json(look.host.path("/etc/docker/daemon.json"), _Daemon) or _Daemon()
+def _read(reader: HostReader, container: str, home: str) -> tuple[str, str]:
+    daemon = read_json(reader.host.path("/etc/docker/daemon.json"), _Daemon) or _Daemon()
     store = f"{home}/.local/share/docker" if home else daemon.data_root
     found = (
-        read_json(look.host.path(f"{store}/containers/{container}/config.v2.json"), _Container)
+        read_json(reader.host.path(f"{store}/containers/{container}/config.v2.json"), _Container)
         or _Container()
     )
     labels = found.config.labels or {}

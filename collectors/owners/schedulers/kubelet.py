@@ -28,6 +28,8 @@ class _Checkpoint(Struct, rename="pascal"):
 
 
 class Kubelet:
+    """Reads the checkpoint whenever it changes. `problem` says why it could not."""
+
     def __init__(self, host: Host) -> None:
         self.problem = ""
         self._host = host
@@ -36,7 +38,7 @@ class Kubelet:
         self._pods: dict[str, set[str]] = {}
 
     def allocations(self) -> dict[str, set[str]]:
-        """Device names by pod UID. Finished pods stay listed until the kubelet next needs a device."""
+        """Return each pod's device names, by UID. Ended pods stay until the kubelet next needs a device."""
         try:
             status = os.stat(self._path)
             version = (status.st_ino, status.st_mtime_ns, status.st_size)
@@ -52,7 +54,7 @@ class Kubelet:
         return self._pods
 
     def pod_by_cgroup(self, uid: str) -> Place | None:
-        """For a pod whose processes cannot be seen."""
+        """Find a pod by its cgroup folder, for when its processes cannot be seen."""
         for hierarchy in ("", "/memory"):
             for path in _pod_cgroups(uid):
                 if os.path.isdir(f"{self._host.root}/sys/fs/cgroup{hierarchy}{path}"):

@@ -44,6 +44,7 @@ class Container(Struct):
 
     @property
     def has_gpu(self) -> bool:
+        """Whether the container asks for a GPU."""
         return bool(self.resources.claims) or any("nvidia.com/" in name for name in self.resources.limits)
 
 
@@ -52,12 +53,14 @@ class Spec(Struct):
 
 
 class Pod(Struct):
+    """The parts of a pod's manifest that name its job and image."""
+
     metadata: Metadata
     spec: Spec = field(default_factory=Spec)
 
     @property
     def gpu_image(self) -> str:
-        """Not a sidecar's."""
+        """The image of the container that has the GPU, and not a sidecar's."""
         return max(self.spec.containers, key=lambda container: container.has_gpu, default=Container()).image
 
 
@@ -66,6 +69,8 @@ class _Response(Struct):
 
 
 class PodList:
+    """This node's pods, listed again when an unknown one is asked for."""
+
     def __init__(self, settings: Settings) -> None:
         self._server = settings.kubernetes_api.rstrip("/")
         self._node = settings.kubernetes_node or settings.host
@@ -75,7 +80,7 @@ class PodList:
         self.health = Health(collector="kubernetes", state="no_data", detail="no pod has held a GPU yet")
 
     def get(self, uid: str) -> Pod | None:
-        """Blocks, so call it in the background."""
+        """Return the pod with this UID. It blocks, so call it in the background."""
         asked_at = time.monotonic()
         with self._lock:
             resting = self.health.state == "warning" and time.monotonic() - self._listed_at < RETRY_GAP

@@ -4,7 +4,7 @@ import re
 
 from ..claims import TRUSTED_PREFIX, Claim, Place, whole_number
 from ..devices import listed, uuids_in
-from ..host import Look, Process
+from ..host import HostReader, Process
 
 _PATH = re.compile(rf"({TRUSTED_PREFIX}/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)\.[\d.]+)(?:/|$)")
 _ARRAY_SUFFIX = re.compile(r"\[[\d,:-]+\](%\d+)?$")
@@ -12,15 +12,18 @@ SERVICES = ("lsfd", "lsfd-sbatchd", "lsfd-res")
 
 
 def locate(path: str) -> Place | None:
+    """Return the LSF job that a cgroup path belongs to, if any."""
     return Place("lsf", found[2], found[1]) if (found := _PATH.match(path)) else None
 
 
-def adopt(process: Process, look: Look, in_service: bool) -> str:
+def adopt(process: Process, reader: HostReader, in_service: bool) -> str:
+    """Return the job of a process that LSF started outside any job's cgroup, or ""."""
     job = _job_in(process.environ)
-    return job if job and (in_service or look.descends_from(process, "sbatchd")) else ""
+    return job if job and (in_service or reader.descends_from(process, "sbatchd")) else ""
 
 
-def describe(claim: Claim, process: Process, look: Look) -> None:
+def describe(claim: Claim, process: Process, reader: HostReader) -> None:
+    """Add the job's cluster, name, project and GPUs to the claim."""
     environ, place = process.environ, claim.place
     if place.cgroup:
         claim.offer("cluster", place.cgroup.split("/")[-2], f"cgroup {place.cgroup}")

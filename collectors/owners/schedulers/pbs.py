@@ -5,7 +5,7 @@ import re
 from ...procfs import read_text
 from ..claims import TRUSTED_PREFIX, Claim, Place
 from ..devices import uuids_in
-from ..host import Look, Process
+from ..host import HostReader, Process
 
 _ID = r"\d+(?:\[\d+\])?(?:\.[\w.-]+)?"
 _PATH = re.compile(rf"({TRUSTED_PREFIX}/(?:[^/]+\.service/jobid|pbspro|pbs_jobs)/({_ID}))(?:/|$)")
@@ -14,17 +14,22 @@ SERVICES = ("pbs", "pbs_mom")
 
 
 def locate(path: str) -> Place | None:
+    """Return the PBS job that a cgroup path belongs to, if any."""
     return Place("pbs", found[2], found[1]) if (found := _PATH.match(path)) else None
 
 
-def adopt(process: Process, look: Look, in_service: bool) -> str:
+def adopt(process: Process, reader: HostReader, in_service: bool) -> str:
+    """Return the job of a process that PBS started outside any job's cgroup, or ""."""
     job = process.environ.get("PBS_JOBID", "")
-    return job if re.fullmatch(_ID, job) and (in_service or look.descends_from(process, "pbs_mom")) else ""
+    return job if re.fullmatch(_ID, job) and (in_service or reader.descends_from(process, "pbs_mom")) else ""
 
 
-def describe(claim: Claim, process: Process, look: Look) -> None:
+def describe(claim: Claim, process: Process, reader: HostReader) -> None:
+    """Add the job's cluster, name, account and GPUs to the claim."""
     environ = process.environ
-    config = look.slowly(("file", "pbs.conf"), lambda: read_text(look.host.path("/etc/pbs.conf")), keep=600)
+    config = reader.read_bounded(
+        ("file", "pbs.conf"), lambda: read_text(reader.host.path("/etc/pbs.conf")), keep=600
+    )
     if server := _SERVER.search(config or ""):
         claim.offer("cluster", server[1], "PBS_SERVER in /etc/pbs.conf")
     number, dot, _ = claim.place.job.partition(".")

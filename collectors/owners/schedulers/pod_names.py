@@ -40,6 +40,7 @@ _JOB_LABELS = (
 
 
 def names_from_pod(pod: str, ray_cluster: str = "", runs_ray: bool = False) -> tuple[str, str]:
+    """Work out the job and the workflow from a pod's name alone."""
     if ray_cluster and pod.startswith(ray_cluster):
         return ray_cluster, _recurring(ray_cluster)
     for pattern in (*_POD_OF_JOB, _RAY_WORKER) if runs_ray else _POD_OF_JOB:
@@ -50,7 +51,7 @@ def names_from_pod(pod: str, ray_cluster: str = "", runs_ray: bool = False) -> t
 
 
 def names_from_api(pod: Metadata) -> tuple[str, str, str]:
-    """The job, the workflow and the evidence."""
+    """Work out the job, the workflow and the evidence from a pod's labels and owner."""
     for label in _JOB_LABELS:
         if job := pod.labels.get(label):
             return job, _recurring(job), f"the pod's label {label}"

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ..claims import Claim, Place
-from ..host import Look, Process
+from ..host import HostReader, Process
 from .containers import describe_container, read_json
 
 _PATH = re.compile(r"(.*?/libpod-(?:payload-)?([0-9a-f]{64})(?:\.scope)?)(?:/|$)")
@@ -23,16 +23,18 @@ class _Metadata(Struct, rename="kebab"):
 
 
 def locate(path: str) -> Place | None:
+    """Return the container that a cgroup path belongs to, if any."""
     return Place("podman", found[2], found[1]) if (found := _PATH.match(path)) else None
 
 
-def describe(claim: Claim, process: Process, look: Look) -> None:
-    describe_container(claim, look, _read)
+def describe(claim: Claim, process: Process, reader: HostReader) -> None:
+    """Add the container's name and image to the claim."""
+    describe_container(claim, reader, _read)
 
 
-def _read(look: Look, container: str, home: str) -> tuple[str, str]:
+def _read(reader: HostReader, container: str, home: str) -> tuple[str, str]:
     store = (
-        look.host.path(f"{home}/.local/share" if home else "/var/lib")
+        reader.host.path(f"{home}/.local/share" if home else "/var/lib")
         / "containers/storage/overlay-containers"
     )
     for name in ("containers.json", "volatile-containers.json"):

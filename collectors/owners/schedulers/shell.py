@@ -5,7 +5,7 @@ import os
 
 from ...procfs import Stat
 from ..claims import whole_number
-from ..host import Look, Process
+from ..host import HostReader, Process
 from ..programs import LAUNCHERS, SHELLS
 
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -13,13 +13,14 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 def short_id(*parts: object) -> str:
+    """Hash the parts to 12 hexadecimal digits."""
     return hashlib.blake2b(repr(parts).encode(), digest_size=6).hexdigest()
 
 
-def launch_id(process: Process, look: Look) -> tuple[str, str]:
-    """The id and the evidence."""
-    host, environ = look.host, process.environ
-    pid, stat = _first_process(process, look)
+def launch_id(process: Process, reader: HostReader) -> tuple[str, str]:
+    """Return the id of the launch that a process belongs to, and the evidence."""
+    host, environ = reader.host, process.environ
+    pid, stat = _first_process(process, reader)
     world, local = whole_number(environ.get("WORLD_SIZE")), whole_number(environ.get("LOCAL_WORLD_SIZE"))
     if world and local and world > local and "MASTER_ADDR" in environ:
         # Hosts share nothing but the rendezvous, which a later launch may use again: hence the day.
@@ -30,17 +31,17 @@ def launch_id(process: Process, look: Look) -> tuple[str, str]:
     return launch, f"the launch of process {pid}"
 
 
-def _first_process(process: Process, look: Look) -> tuple[int, Stat]:
+def _first_process(process: Process, reader: HostReader) -> tuple[int, Stat]:
     first = process.pid, process.stat
-    memory = look.memory(*first)
-    for pid, stat, uid in look.ancestors(process.stat):
+    invocation = reader.invocation(*first)
+    for pid, stat, uid in reader.ancestors(process.stat):
         if uid != process.uid:
             break
-        parent = look.memory(pid, stat)
+        parent = reader.invocation(pid, stat)
         name = parent.program.name
         forked = name == process.program.name and not parent.program.generic
-        is_rank = memory.environ is not None and "LOCAL_RANK" in memory.environ and name not in SHELLS
-        if not (forked or is_rank or memory.program.worker or name in LAUNCHERS):
+        is_rank = invocation.environ is not None and "LOCAL_RANK" in invocation.environ and name not in SHELLS
+        if not (forked or is_rank or invocation.program.worker or name in LAUNCHERS):
             break
-        first, memory = (pid, stat), parent
+        first, invocation = (pid, stat), parent
     return first

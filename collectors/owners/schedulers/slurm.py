@@ -4,7 +4,7 @@ import re
 
 from ..claims import AUTHORITY, PLACEHOLDER, SCRIPT, TRUSTED_PREFIX, Claim, Place, whole_number
 from ..devices import listed, uuids_in
-from ..host import Look, Process
+from ..host import HostReader, Process
 from .slurm_config import slurm_config
 
 _V1 = re.compile(rf"({TRUSTED_PREFIX}/slurm(?:_[^/]+)?/uid_(\d{{1,10}})/job_(\d+))(?:/|$)")
@@ -18,6 +18,7 @@ OWN_PROGRAMS = ("slurmstepd", "sleep")  # what Slurm itself keeps in a job's cgr
 
 
 def locate(path: str) -> Place | None:
+    """Return the Slurm job that a cgroup path belongs to, if any."""
     if found := _V1.match(path):
         return Place("slurm", found[3], found[1], int(found[2]))
     if found := _V2.match(path):
@@ -25,21 +26,25 @@ def locate(path: str) -> Place | None:
     return None
 
 
-def adopt(process: Process, look: Look, in_service: bool) -> str:
-    """The job of a process outside any job's cgroup. A variable alone proves nothing."""
+def adopt(process: Process, reader: HostReader, in_service: bool) -> str:
+    """Return the job of a process that Slurm started outside any job's cgroup, or "".
+
+    A variable alone proves nothing.
+    """
     claimed = process.environ.get("SLURM_JOB_ID", "")
     if not claimed and not in_service:
         return ""
-    return _number_in_title(process, look) or (claimed if in_service and claimed.isdecimal() else "")
+    return _number_in_title(process, reader) or (claimed if in_service and claimed.isdecimal() else "")
 
 
-def describe(claim: Claim, process: Process, look: Look) -> None:
+def describe(claim: Claim, process: Process, reader: HostReader) -> None:
+    """Add the job's cluster, name, account, alias and GPUs to the claim."""
     environ, job = process.environ, claim.place.job
     step = next((found[1] for path in process.cgroups if (found := _STEP.search(path))), "")
     claim.note(step=step)
-    claim.offer("cluster", slurm_config(look).cluster, "ClusterName in slurm.conf")
+    claim.offer("cluster", slurm_config(reader).cluster, "ClusterName in slurm.conf")
     if not job.isdecimal():
-        job = _number_of_sluid(claim, process, look)
+        job = _number_of_sluid(claim, process, reader)
     group = _het_group(environ, job)
     if group is None and environ.get("SLURM_JOB_ID") != job:
         return  # the variables are another job's
@@ -54,20 +59,20 @@ def describe(claim: Claim, process: Process, look: Look) -> None:
     _add_gpus(claim, environ, step)
 
 
-def _number_in_title(process: Process, look: Look) -> str:
+def _number_in_title(process: Process, reader: HostReader) -> str:
     """slurmstepd runs as root, so no user can edit its title."""
-    for pid, stat, uid in ((process.pid, process.stat, process.uid), *look.ancestors(process.stat)):
-        if uid == 0 and (found := _TITLE.match(look.memory(pid, stat).step_title)):
+    for pid, stat, uid in ((process.pid, process.stat, process.uid), *reader.ancestors(process.stat)):
+        if uid == 0 and (found := _TITLE.match(reader.invocation(pid, stat).step_title)):
             return found[1]
     return ""
 
 
-def _number_of_sluid(claim: Claim, process: Process, look: Look) -> str:
+def _number_of_sluid(claim: Claim, process: Process, reader: HostReader) -> str:
     sluid = claim.place.job
     claim.note(sluid=sluid)
     claim.facts.pop("job")
     claim.offer("job", sluid, f"cgroup {claim.place.cgroup}", SCRIPT)
-    if number := _number_in_title(process, look):
+    if number := _number_in_title(process, reader):
         claim.offer("job", number, "the title of its slurmstepd", AUTHORITY)
     elif process.environ.get("SLURM_JOB_SLUID") == sluid:
         number = str(whole_number(process.environ.get("SLURM_JOB_ID")) or "")

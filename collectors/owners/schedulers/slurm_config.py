@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from ...procfs import read_text
-from ..host import Host, Look
+from ..host import Host, HostReader
 
 _FOLDERS = (
     *("/run/slurm/conf", "/var/spool/slurmd/conf-cache", "/var/spool/slurm/d/conf-cache"),  # configless
@@ -20,15 +20,22 @@ MAX_INCLUDE_DEPTH = 4
 
 
 class SlurmConfig(Struct, frozen=True):
+    """What attribution needs from `slurm.conf` and `gres.conf`."""
+
     cluster: str = ""
     minors: tuple[int, ...] = ()  # by Slurm's GPU number; empty where that follows NVML's order
 
 
-def slurm_config(look: Look) -> SlurmConfig:
-    return look.slowly(("file", "slurm.conf"), lambda: read_config(look.host), keep=600) or SlurmConfig()
+def slurm_config(reader: HostReader) -> SlurmConfig:
+    """Return the configuration as last read, or an empty one while it is still being read."""
+    return (
+        reader.read_bounded(("file", "slurm.conf"), lambda: read_config(reader.host), keep=600)
+        or SlurmConfig()
+    )
 
 
 def read_config(host: Host) -> SlurmConfig:
+    """Read the files that slurmd was started with, or else those in the usual folders."""
     for path in (*_named_by_slurmd(host), *(host.path(folder) / "slurm.conf" for folder in _FOLDERS)):
         settings, devices = list(_lines(host, path)), list(_lines(host, path.with_name("gres.conf")))
         if settings or devices:
@@ -74,7 +81,7 @@ def _minors(lines: list[dict[str, str]], hostname: str) -> tuple[int, ...]:
 
 
 def expand(hostlist: str) -> Iterator[str]:
-    """`a[08-10],b` is a08, a09, a10 and b."""
+    """Expand a Slurm host list: `a[08-10],b` is a08, a09, a10 and b."""
     for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
         if not (found := _RANGE.fullmatch(item)):
             yield item

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.nvml import LOST, NO_DRIVER, NO_PERMISSION, UNKNOWN, VERSION_MISMATCH
 from tests.support.waiting import wait_for
-from warpwatch.collectors.gpu.counters import LASTING
+from warpwatch.collectors.gpu.counters import FAULT_TICKS
 from warpwatch.core.records import Reading
 
 WORKING = {"gpu_util": 1, "sm_active": 0.5, "sm_occupancy": 0.25}
@@ -57,8 +57,8 @@ def test_counters_stuck_at_zero_are_suspect_and_reopened(nvml, monitor):
     nvml[0].set(sm_active=0, sm_occupancy=0)
     nvml[1].set(sm_active=1 / 132, sm_occupancy=1 / 132 / 64)  # one thread is slow, and true
     nvml[2].set(gpu_util=0, sm_active=0, sm_occupancy=0)
-    ticks = [monitor.tick() for _ in range(LASTING + 2)]
-    assert [tick[0].cause for tick in ticks] == [*["suspect"] * LASTING, "starting", "suspect"]
+    ticks = [monitor.tick() for _ in range(FAULT_TICKS + 2)]
+    assert [tick[0].cause for tick in ticks] == [*["suspect"] * FAULT_TICKS, "starting", "suspect"]
     assert {tuple(s.reading.sm_active for s in tick) for tick in ticks} == {(None, 1 / 132, 0)}
     assert monitor.state("sensors").detail.startswith("GPU 0: counters are suspect")
     nvml[0].set(**WORKING)

@@ -14,9 +14,9 @@ from msgspec.structs import asdict
 
 from tests.support.nvml import NO_FUNCTION, NO_PERMISSION, UNKNOWN, UNSUPPORTED, build
 from tests.support.waiting import wait_for
-from warpwatch.collectors.gpu import nvml as readings
 from warpwatch.collectors.gpu.counters import drop_impossible
 from warpwatch.collectors.gpu.layout import max_warps
+from warpwatch.collectors.gpu.nvml import _TEMPERATURE
 from warpwatch.core.records import Gpu, GpuProcess
 
 BUSY = {
@@ -120,7 +120,7 @@ def test_temperature_outlives_its_deprecated_function(nvml, gpu_monitor, monkeyp
     def removed(*_):
         raise pynvml.NVMLError(NO_FUNCTION)
 
-    monkeypatch.setattr(readings, "_TEMPERATURE", (removed, *readings._TEMPERATURE[1:]))
+    monkeypatch.setattr("warpwatch.collectors.gpu.nvml._TEMPERATURE", (removed, *_TEMPERATURE[1:]))
     assert gpu_monitor().first[0].reading.temperature_c == 35
 
 

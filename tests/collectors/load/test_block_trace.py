@@ -153,10 +153,15 @@ def test_it_says_what_is_missing(tmp_path):
 
 
 def test_without_rights_it_names_the_drop_in(tracing_root):
-    script = (
-        "import os, pathlib; from warpwatch.collectors.load.block_trace import missing; os.setuid(65534); "
-    )
-    script += "print(missing(pathlib.Path('.')))"
+    script = """if True:
+        import os, pathlib
+        from warpwatch.collectors.load.tracefs import Unavailable, instances_folder
+        os.setuid(65534)
+        try:
+            instances_folder(pathlib.Path("."))
+        except Unavailable as error:
+            print(error.remedy)
+    """
     tracing_root.chmod(0o755)
     assert b"block-io.conf" in subprocess.check_output([sys.executable, "-c", script], cwd=tracing_root)
 

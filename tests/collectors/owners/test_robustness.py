@@ -12,7 +12,6 @@ import pytest
 
 from tests.support.fake_host import samples, shares
 from tests.support.waiting import wait_for
-from warpwatch.collectors.owners import attribution as module
 from warpwatch.collectors.owners import host, registry
 from warpwatch.collectors.owners.attribution import Attribution
 from warpwatch.collectors.owners.schedulers.table import locate
@@ -61,8 +60,8 @@ def test_a_job_changes_only_if_its_process_is_moved(fake_host, attribution_for, 
 
 
 def test_a_stuck_process_holds_up_nobody(fake_host, attribution_for, monkeypatch):
-    monkeypatch.setattr(module, "PATIENCE", 0.05)
-    monkeypatch.setattr(module, "STUCK_AFTER", 0.0)
+    monkeypatch.setattr("warpwatch.collectors.owners.attribution.PATIENCE", 0.05)
+    monkeypatch.setattr("warpwatch.collectors.owners.attribution.STUCK_AFTER", 0.0)
     attribution = attribution_for()
     running = samples({"GPU-0": [fake_host.slurm_job(100, 7)], "GPU-1": [fake_host.slurm_job(101, 8)]})
     environ = fake_host.path("/proc/100/environ")
@@ -108,7 +107,7 @@ def test_a_real_process_is_read_again_after_exec_but_not_while_it_exits():
 def test_a_fault_leaves_time_unattributed_and_heals(fake_host, attribution_for, monkeypatch):
     attribution, running = attribution_for(), samples({"GPU-0": [fake_host.slurm_job(100, 7)]})
     with monkeypatch.context() as broken:
-        broken.setattr(module, "split", lambda *_: 1 / 0)
+        broken.setattr("warpwatch.collectors.owners.attribution.split", lambda *_: 1 / 0)
         assert shares(attribution.holders(running), "workflow") == {"GPU-0": {"(unattributed)": 1}}
         assert attribution.health()[0].state == "failed"
     assert shares(attribution.holders(running)) == {"GPU-0": {"7": 1}}

@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import closing, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ from warpwatch.collectors.procfs import Procfs
 from warpwatch.core.records import Gpu, GpuSample, Holder, Owner, Reading
 from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.tracing import TraceOptions
+from warpwatch.daemon.tracing.block_io import capture_block_io
 from warpwatch.daemon.tracing.failure import CaptureFailed
 from warpwatch.daemon.tracing.files import with_additions
 from warpwatch.daemon.tracing.targets import TargetFinder, TorchProcesses
@@ -98,3 +100,10 @@ sys.stdin.read()"""
         child = int(job.stdout.readline())
         assert scanner.scan() & {job.pid, child} == {job.pid}
     wait_for(lambda: job.pid not in scanner.scan())
+
+
+def test_a_block_capture_on_a_host_without_tracefs_keeps_the_remedy_apart(tmp_path):
+    with pytest.raises(CaptureFailed) as caught:
+        capture_block_io(tmp_path, [], TraceOptions(), 0, threading.Event(), tmp_path, io.BytesIO())
+    assert caught.value.reason == "tracefs is not mounted"
+    assert caught.value.remedy.startswith("run `mount -t tracefs")

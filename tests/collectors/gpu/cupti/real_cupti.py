@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from cupti import cupti
 
 from warpwatch.collectors.gpu.cupti import pm_library, pm_process, pm_sampler
-from warpwatch.collectors.gpu.cupti.pm_messages import Refused, Target
+from warpwatch.collectors.gpu.cupti.pm_messages import Refused, SamplerSetup
 
 UUID = "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
 real_invoke = pm_library.invoke
@@ -63,7 +63,7 @@ def walk(chip, fail="", context=False, compute_mode=0):
 
     pm_library.invoke, pm_sampler.cuda = invoke, cuda
     try:
-        sampler = pm_sampler.Sampler(UUID, Target(max_warps=64), context)
+        sampler = pm_sampler.PmSampler(UUID, SamplerSetup(max_warps=64), context)
     except Refused as refused:
         return {"calls": calls, "cause": refused.refusal.cause, "detail": refused.refusal.detail}
     samples = [(start, end, numbers[0]) for _ in range(3) for start, end, numbers in sampler.read()]

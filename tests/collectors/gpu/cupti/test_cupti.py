@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from tests.support.nvml import UNKNOWN
 from tests.support.waiting import wait_for
 from warpwatch.collectors.gpu.cupti import pm_child, pm_process, source
-from warpwatch.collectors.gpu.cupti.access import Programs, may_profile
-from warpwatch.collectors.gpu.cupti.pm_child import Stream
-from warpwatch.collectors.gpu.cupti.pm_messages import Target
+from warpwatch.collectors.gpu.cupti.access import ProgramFinder, may_profile
+from warpwatch.collectors.gpu.cupti.pm_child import GpuSampling
+from warpwatch.collectors.gpu.cupti.pm_messages import SamplerSetup
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_it_lets_go_while_a_profiler_runs(nvml, pm, start, tmp_path):
 
 def test_a_profiler_is_found_after_a_late_exec_and_not_as_a_zombie(tmp_path):
     (tmp_path / "7").mkdir()
-    programs = Programs(tmp_path)
+    programs = ProgramFinder(tmp_path)
     for stat, found in [
         ("(bash) S", {}),
         ("(nsys) R", {7: "nsys"}),
@@ -242,7 +242,7 @@ class Recorded:
 
 def fold(samples):
     first = (0, 10**18, [1, 1, 64])
-    return Stream(lambda *_: Recorded([first, *samples]), "GPU", Target(max_warps=64)).answer()
+    return GpuSampling(lambda *_: Recorded([first, *samples]), "GPU", SamplerSetup(max_warps=64)).answer()
 
 
 @given(st.lists(st.tuples(st.integers(1, 10**8), st.floats(0, 1), st.floats(0, 1)), min_size=1))
@@ -265,8 +265,10 @@ def test_samples_still_count_after_the_clock_is_set_back():
 @pytest.mark.parametrize(("context", "second"), [("never", False), ("if_needed", True)])
 def test_a_silent_sampler_is_rebuilt(monkeypatch, context, second):
     opened = []
-    stream = Stream(
-        lambda *asked: opened.append(asked[2]) or Recorded([]), "GPU", Target(max_warps=64, context=context)
+    stream = GpuSampling(
+        lambda *asked: opened.append(asked[2]) or Recorded([]),
+        "GPU",
+        SamplerSetup(max_warps=64, context=context),
     )
     monkeypatch.setattr(pm_child, "SILENT_S", 0)
     stream.drain()
