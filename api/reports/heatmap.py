@@ -1,21 +1,21 @@
-"""One figure for each GPU or host over time, which shows the ranks that idle while others work."""
+"""Maps one figure for each GPU or host over time, to show the ranks that idle while others work."""
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
-import msgspec
-import sqlalchemy as sa
 from msgspec import Struct
 
 from ...core.answers.usage import Dated
-from ...core.figures.metrics import RANKED
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
-from ...core.wire.batch import HostStatus, Origin
+from ...core.wire.batch import Origin
+from ..store.db.database import Connection
 from ..store.rollups.periods import Period, read_horizon
-from ..store.usage.sums import Selection, select_jobs, totals_by, usage_rows
-from ..store.usage.tables import hosts, jobs, labelsets
-from .workflows import running_part, series_step
+from ..store.usage.gpus import metric_by_step
+from ..store.usage.hosts import read_hosts
+from ..store.usage.jobs import first_to_last_seen, job_origins
+from ..store.usage.sums import Selection, totals_by
+from .selections import plan_series, require_known
 
 MOST_ROWS = 128
 MOST_COLUMNS = 96
@@ -27,7 +27,7 @@ LEAST_BUSIEST = 0.1  # below which the whole job is idle, and no rank stands out
 
 Shown = Literal["sm_efficiency", "warp_fill", "gpu_util", "tensor_active", "dram_active"]
 Level = Literal["gpu", "host"]
-_COLUMNS = {"sm_efficiency": "sm_active", "warp_fill": "sm_occupancy"}
+_METRIC_OF = {"sm_efficiency": "sm_active", "warp_fill": "sm_occupancy"}
 _STEPS = (*(n * MINUTE for n in (1, 2, 5, 10, 15, 30)), *(n * HOUR for n in (1, 2, 4, 8, 12)), DAY, WEEK)
 
 
@@ -50,6 +50,20 @@ class Heatmap(Dated, kw_only=True):
     origins: list[Origin]
 
 
+class _Place(Struct, frozen=True, order=True, gc=False):
+    """What a row of the map stands for."""
+
+    host: str
+    gpu: str  # empty in a map of hosts
+
+
+class _Window(NamedTuple):
+    """The period that a map covers, and the step of its columns."""
+
+    period: Period
+    step: int
+
+
 class _Mean:
     def __init__(self) -> None:
         self.sum = self.measured_us = 0
@@ -65,29 +79,27 @@ class _Mean:
 
 
 def heatmap(
-    connection: sa.Connection, selection: Selection, period: Period, figure: Shown, by: Level
+    connection: Connection, selection: Selection, period: Period, figure: Shown, by: Level
 ) -> Heatmap:
-    """GPUs are kept apart only in minute rows, so by `gpu` the map covers the end of the period."""
-    window, step = (_gpu_window if by == "gpu" else _host_window)(connection, selection, period)
-    stored = usage_rows(connection, selection, window, ["t", "job", *{"host", by}], width=RANKED, step=step)
-    keys = [stored.c[name] for name in ("t", "job", "host", by)]
-    sums = (
-        sa.cast(sa.func.sum(stored.c[name]), sa.BigInteger)
-        for name in (_COLUMNS.get(figure, figure), "gpu_us")
-    )
-    cells: dict[tuple, dict[int, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
-    in_jobs: dict[int, dict[tuple, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
-    query: sa.Select[*tuple[Any, ...]] = sa.select(*keys, *sums).group_by(*keys, stored.c.measured)
-    for t, job, host, unit, amount, gpu_us in connection.execute(query).all():
-        cells[host, unit][t].add(amount, gpu_us)
-        in_jobs[job][host, unit].add(amount, gpu_us)
+    """Map one figure over time, with a row for each of the selection's GPUs or hosts.
+
+    GPUs are kept apart only in minute rows, so by `gpu` the map covers the end of the period.
+    """
+    by_gpu, metric = by == "gpu", _METRIC_OF.get(figure, figure)
+    window, step = (_gpu_window if by_gpu else _host_window)(connection, selection, period)
+    cells: dict[_Place, dict[int, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
+    in_jobs: dict[int, dict[_Place, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
+    for found in metric_by_step(connection, selection, window, metric, step=step, by_gpu=by_gpu):
+        place = _Place(found.host, found.gpu)
+        cells[place][found.t].add(found.amount, found.gpu_us)
+        in_jobs[found.job][place].add(found.amount, found.gpu_us)
     seen = {t for row in cells.values() for t in row}
     times = range(min(seen), max(seen) + step, step) if seen else range(0)
     lagging = {place for places in in_jobs.values() for place in _lagging(places)}
     kept = sorted(cells, key=lambda place: (place not in lagging, -len(cells[place]), place))[:MOST_ROWS]
     rows = [
-        _row(host, unit if by == "gpu" else None, cells[host, unit], times, (host, unit) in lagging)
-        for host, unit in kept
+        _row(place.host, place.gpu if by_gpu else None, cells[place], times, place in lagging)
+        for place in kept
     ]
     return Heatmap(
         **window.dates(),
@@ -97,44 +109,39 @@ def heatmap(
         times=list(map(to_datetime, times)),
         total=len(cells),
         rows=_in_order(connection, rows),
-        origins=sorted(connection.scalars(_sightings(selection, window, labelsets.c.origin).distinct())),
+        origins=job_origins(connection, selection, window),
     )
 
 
-def _sightings(selection: Selection, period: Period, column: sa.ColumnElement) -> sa.Select:
-    within = jobs.c.last_seen > period.start, jobs.c.first_seen < period.end
-    return select_jobs(column).where(*selection.on_jobs(), *within)
-
-
-def _gpu_window(connection: sa.Connection, selection: Selection, period: Period) -> tuple[Period, int]:
-    """As much of the selection's last day as can be read quickly."""
-    running_part(connection, selection, period)  # refuses a name that is not known
-    last = connection.scalar(_sightings(selection, period, sa.func.max(jobs.c.last_seen))) or period.start
-    end = min(period.end, last)
+def _gpu_window(connection: Connection, selection: Selection, period: Period) -> _Window:
+    """Choose as much of the selection's last day as can be read quickly."""
+    require_known(connection, selection)
+    seen = first_to_last_seen(connection, selection, overlapping=period) or Period(period.start, period.start)
+    end = min(period.end, seen.end)
     start = min(end, max(period.start, end - DAY, read_horizon(connection).minutes))
     whole_hours = Period(start - start % HOUR, end + -end % HOUR)
     room = MOST_GPU_MINUTES / 60
-    for (hour,), totals in sorted(totals_by(connection, selection, whole_hours, ["t"], step=HOUR).items())[
-        ::-1
-    ]:
+    hours = totals_by(connection, selection, whole_hours, ["t"], step=HOUR)
+    for (hour,), totals in sorted(hours.items(), reverse=True):
         if totals.gpu_hours > room:
             hour_end = min(end, hour + HOUR)
             fits = hour_end - int((hour_end - hour) * room / totals.gpu_hours) // MINUTE * MINUTE
             start = max(start, min(fits, end - LEAST_WINDOW_S))
             break
         room -= totals.gpu_hours
-    first = connection.scalar(_sightings(selection, period, sa.func.min(jobs.c.first_seen))) or start
-    return Period(start, end), _step(end - max(start, first), MINUTE)
+    return _Window(Period(start, end), _step(end - max(start, seen.start), MINUTE))
 
 
-def _host_window(connection: sa.Connection, selection: Selection, period: Period) -> tuple[Period, int]:
-    finest, active = series_step(connection, selection, period)
-    gpu_hours = sum(totals.gpu_hours for totals in totals_by(connection, selection, active, []).values())
+def _host_window(connection: Connection, selection: Selection, period: Period) -> _Window:
+    """Choose all the time in which the selection ran, in longer steps if there is much to read."""
+    plan = plan_series(connection, selection, period)
+    finest, covered = plan.step, plan.covered
+    gpu_hours = sum(totals.gpu_hours for totals in totals_by(connection, selection, covered, []).values())
     if gpu_hours > MOST_HOST_HOURS:
         finest = max(finest, DAY)
     elif gpu_hours > MOST_GPU_MINUTES / 60:
         finest = max(finest, HOUR)
-    return active, _step(active.end - active.start, finest)
+    return _Window(covered, _step(covered.end - covered.start, finest))
 
 
 def _step(length: int, finest: int) -> int:
@@ -142,7 +149,7 @@ def _step(length: int, finest: int) -> int:
     return next(fitting, -(-length // (WEEK * MOST_COLUMNS)) * WEEK)
 
 
-def _lagging(places: dict[tuple, _Mean]) -> list[tuple]:
+def _lagging(places: dict[_Place, _Mean]) -> list[_Place]:
     means = {place: mean.value for place, mean in places.items() if mean.value is not None}
     busiest = max(means.values(), default=0)
     return [place for place, mean in means.items() if busiest >= LEAST_BUSIEST and mean < LAGGING * busiest]
@@ -156,14 +163,10 @@ def _row(host: str, gpu: str | None, cells: dict[int, _Mean], times: range, lagg
     return HeatRow(host=host, gpu=gpu, mean=whole.value, lagging=lagging, values=values)
 
 
-def _in_order(connection: sa.Connection, rows: list[HeatRow]) -> list[HeatRow]:
-    named = hosts.c.host.in_({row.host for row in rows if row.gpu})
-    indexes = {
-        (host, gpu.uuid): gpu.index
-        for host, status in connection.execute(sa.select(hosts.c.host, hosts.c.status).where(named))
-        if status
-        for gpu in msgspec.json.decode(status, type=HostStatus).gpus
-    }
+def _in_order(connection: Connection, rows: list[HeatRow]) -> list[HeatRow]:
+    """Give each GPU its index, and sort by host and index."""
+    hosts = read_hosts(connection, {row.host for row in rows if row.gpu})
+    indexes = {(name, gpu.uuid): gpu.index for name, host in hosts.items() for gpu in host.status.gpus}
     for row in rows:
         row.index = indexes.get((row.host, row.gpu or ""))
     return sorted(rows, key=lambda row: (row.host, row.index or 0, len(row.gpu or ""), row.gpu or ""))

@@ -1,11 +1,10 @@
-"""The names that filters can take, and the origins of what is stored."""
+"""Lists the names that filters can take, and picks the one name that a row shows."""
 
-import sqlalchemy as sa
 from msgspec import Struct
 
 from ...core.wire.batch import Origin
-from ..store.usage.sums import Selection
-from ..store.usage.tables import labelsets
+from ..store.db.database import Connection
+from ..store.usage.names import label_values, stored_origins
 
 MOST_NAMES = 300
 
@@ -21,17 +20,13 @@ class Names(Struct):
     origins: list[Origin]
 
 
-def list_names(connection: sa.Connection) -> Names:
-    def names(column: sa.Column) -> list[str]:
-        return list(
-            connection.scalars(
-                sa.select(column).distinct().where(column != "").order_by(column).limit(MOST_NAMES)
-            )
-        )
-
-    filters = {key: names(labelsets.c[key]) for key in Names.__struct_fields__[:-1]}
-    return Names(**filters, origins=stored_origins(connection, Selection()))
+def list_names(connection: Connection) -> Names:
+    """List the teams, users, packages, GPU models, clusters and origins in the store."""
+    labels = (field for field in Names.__struct_fields__ if field != "origins")
+    values = {label: label_values(connection, label, MOST_NAMES) for label in labels}
+    return Names(**values, origins=stored_origins(connection))
 
 
-def stored_origins(connection: sa.Connection, selection: Selection) -> list[Origin]:
-    return sorted(connection.scalars(sa.select(labelsets.c.origin).distinct().where(*selection.on_labels())))
+def sole_name(names: set[str]) -> str | None:
+    """Return the only name, or None if it is empty or there are several."""
+    return (next(iter(names)) or None) if len(names) == 1 else None

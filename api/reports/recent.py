@@ -1,21 +1,37 @@
-"""The fleet as it is now, for monitoring: its last complete minute, and the hosts that need attention."""
+"""Describes the fleet as it is now, for monitoring: its last complete minute, and hosts that need attention."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
-import sqlalchemy as sa
-
-from ...core.figures.metrics import NAMES, RANKED, Totals
-from ...core.figures.verdicts import IDLE
+from ...core.answers.usage import HostState
+from ...core.figures.metrics import Totals
 from ...core.times import DAY, MINUTE
-from ..store.usage.hosts import MISSED_FLUSHES, host_state
-from ..store.usage.tables import gpu_minutes, hosts, labelsets, xids
+from ...core.wire.batch import Origin
+from ..store.db.database import Connection
+from ..store.usage.gpus import minute_parts
+from ..store.usage.hosts import (
+    HostContact,
+    LastXid,
+    count_by_state,
+    hosts_in_states,
+    last_of_each_xid,
+    longest_flush_s,
+)
 
 LONGEST_WAIT_S = 30 * MINUTE
-_NEEDS_ATTENTION = ("silent", "failed", "warning")
+_NEEDS_ATTENTION: tuple[HostState, ...] = ("silent", "failed", "warning")
+
+
+class UseKey(NamedTuple):
+    cluster: str
+    model: str
+    workflow: str
+    team: str
+    origin: Origin
 
 
 class Use(Totals):
-    """`unused_us` is the time of the GPUs that ran next to nothing in the minute."""
+    """One minute's totals. `unused_us` is the time of the GPUs that ran next to nothing in the minute."""
 
     __slots__ = ("unused_us",)
 
@@ -28,54 +44,34 @@ class Use(Totals):
         self.unused_us += other.unused_us if isinstance(other, Use) else 0
 
 
-def last_complete_minute(connection: sa.Connection, now: float) -> int:
-    """A daemon's batch leaves up to two flush intervals after its first sample."""
-    patience = sa.func.max(hosts.c.silent_after - hosts.c.last_seen)
-    longest = connection.scalar(sa.select(patience).where(hosts.c.silent_after >= int(now))) or 0
-    return int(now - min(2 * longest / MISSED_FLUSHES, LONGEST_WAIT_S)) // MINUTE * MINUTE - MINUTE
+def last_complete_minute(connection: Connection, now: float) -> int:
+    """Return the start of the latest minute that every reporting host should have sent."""
+    # A daemon's batch leaves up to two flush intervals after its first sample.
+    wait_s = min(2 * longest_flush_s(connection, now), LONGEST_WAIT_S)
+    return int(now - wait_s) // MINUTE * MINUTE - MINUTE
 
 
-def use_in_minute(connection: sa.Connection, minute: int) -> dict[tuple[str, ...], Use]:
-    """By cluster, model, workflow, team and origin."""
-    rows, amounts = gpu_minutes.c, ("gpu_us", *NAMES[:RANKED])
-    unused = sa.case((rows.gpu_util * round(1 / IDLE) < rows.gpu_us, rows.gpu_us), else_=0)
-    sums = (sa.cast(sa.func.sum(column), sa.BigInteger) for column in (unused, *(rows[n] for n in amounts)))
-    summed = (
-        sa.select(rows.labels, *(total.label(f"sum{place}") for place, total in enumerate(sums)))
-        .where(rows.t == minute)
-        .group_by(rows.labels, rows.measured)
-        .subquery()
-    )
-    names = labelsets.c["cluster", "model", "workflow", "team", "origin"]
-    query = sa.select(*names, labelsets.c.max_warps, *summed.c[1:])
-    groups: dict[tuple[str, ...], Use] = defaultdict(Use)
-    for row in connection.execute(
-        query.join_from(summed, labelsets, summed.c.labels == labelsets.c.id)
-    ).all():
-        max_warps, unused_us, gpu_us, *metrics = row[len(names) :]
-        use = groups[row[: len(names)]]
-        use.add(gpu_us, metrics, max_warps)
-        use.unused_us += unused_us
+def use_in_minute(connection: Connection, minute: int) -> dict[UseKey, Use]:
+    """Sum the fleet's use in one minute, by cluster, model, workflow, team and origin."""
+    groups: dict[UseKey, Use] = defaultdict(Use)
+    for part in minute_parts(connection, minute):
+        use = groups[UseKey(part.cluster, part.model, part.workflow, part.team, part.origin)]
+        use.add(part.gpu_us, part.sums, part.max_warps)
+        use.unused_us += part.unused_us
     return groups
 
 
-def host_counts(connection: sa.Connection, now: float) -> dict[str, int]:
-    states = sa.select(host_state(now).label("state")).select_from(hosts).subquery()
-    query = sa.select(states.c.state, sa.func.count()).group_by(states.c.state)
-    return dict.fromkeys(("ok", *_NEEDS_ATTENTION), 0) | {row[0]: row[1] for row in connection.execute(query)}
+def host_counts(connection: Connection, now: float) -> dict[HostState, int]:
+    """Count the hosts in each state. `ok` and the states that need attention are there even at 0."""
+    always: tuple[HostState, ...] = ("ok", *_NEEDS_ATTENTION)
+    return dict.fromkeys(always, 0) | count_by_state(connection, now)
 
 
-def troubled_hosts(connection: sa.Connection, now: float, limit: int) -> list[sa.Row]:
-    """(host, cluster, state, origin, last seen). Silent ones come first, the most recently lost on top."""
-    state = host_state(now)
-    query = sa.select(hosts.c.host, hosts.c.cluster, state, hosts.c.origin, hosts.c.last_seen)
-    order = (state != "silent", hosts.c.last_seen.desc(), hosts.c.host)
-    return list(connection.execute(query.where(state.in_(_NEEDS_ATTENTION)).order_by(*order).limit(limit)))
+def troubled_hosts(connection: Connection, now: float, limit: int) -> list[HostContact]:
+    """List the hosts that need attention. Silent ones come first, the most recently lost on top."""
+    return hosts_in_states(connection, now, _NEEDS_ATTENTION, limit)
 
 
-def latest_xids(connection: sa.Connection, now: float, limit: int) -> list[sa.Row]:
-    """(host, GPU, code, origin, when it last happened) in the last day, newest first."""
-    keys, latest = (*xids.c["host", "gpu", "code"], hosts.c.origin), sa.func.max(xids.c.t)
-    query = sa.select(*keys, latest).join_from(xids, hosts, xids.c.host == hosts.c.host)
-    query = query.where(xids.c.t > int(now) - DAY).group_by(*keys)
-    return list(connection.execute(query.order_by(latest.desc()).limit(limit)))
+def latest_xids(connection: Connection, now: float, limit: int) -> list[LastXid]:
+    """List the last day's Xids, newest first, with each GPU and code once."""
+    return last_of_each_xid(connection, after=int(now) - DAY, limit=limit)
