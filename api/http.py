@@ -1,17 +1,18 @@
 """What routes share: JSON in and out through msgspec, its OpenAPI description, and common parameters."""
 
-import difflib
+from collections.abc import Callable, Coroutine
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.dependencies.utils import get_flat_params
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
 
 from ..core.errors import HTTP_STATUS, BadInput, TooLarge
 from ..core.process.client import API
-from ..core.settings import Settings
-from ..core.text import MAX_NAME
-from .store.db.database import Store
+from ..core.text import MAX_NAME, did_you_mean
+from .problems import Problem
 from .store.usage.sums import Selection
 
 MAX_BODY_BYTES = 1 << 20
@@ -22,22 +23,41 @@ DOCUMENTED: dict[Any, int] = {}  # the types that routes name, and their numbers
 T = TypeVar("T")
 
 
-class Problem(msgspec.Struct):
-    detail: str  # one line: the cause and the remedy
+class _StrictRoute(APIRoute):
+    """Refuses a query parameter that it does not take.
+
+    A misspelt filter would otherwise give a wrong answer that looks right. Pages, which have no bearer
+    token, send their whole address.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def checked(request: Request) -> Response:
+            if request.query_params and "authorization" in request.headers:
+                known = self._query_parameters
+                for name in request.query_params.keys() - known:
+                    remedy = did_you_mean(name[:MAX_NAME], known) or "see /docs"
+                    raise BadInput(f"{name[:MAX_NAME]!r} is not a parameter of this route", remedy)
+            return await handle(request)
+
+        return checked
+
+    @cached_property
+    def _query_parameters(self) -> set[str]:
+        """Read the names from the description of this route alone, since the whole takes far longer."""
+        (operations,) = get_openapi(title="route", version="1", routes=[self])["paths"].values()
+        return {
+            parameter["name"]
+            for operation in operations.values()
+            for parameter in operation.get("parameters", ())
+            if parameter["in"] == "query"
+        }
 
 
 def new_router(tag: str) -> APIRouter:
-    return APIRouter(prefix=API, tags=[tag], dependencies=[Depends(_refuse_unknown_parameters)])
-
-
-async def _refuse_unknown_parameters(request: Request) -> None:
-    """A misspelt filter would otherwise give a wrong answer that looks right. Pages send their whole address."""
-    if request.query_params and "authorization" in request.headers:
-        known = [field.alias for field in get_flat_params(request.scope["route"].dependant)]
-        for name in request.query_params.keys() - known:
-            close = difflib.get_close_matches(name, known, n=1)
-            remedy = f"did you mean {close[0]}?" if close else "see /docs"
-            raise BadInput(f"{name[:MAX_NAME]!r} is not a parameter of this route: {remedy}")
+    """Make a router for routes of the API, which the reference lists under `tag`."""
+    return APIRouter(prefix=API, tags=[tag], route_class=_StrictRoute)
 
 
 def respond(value: object, status: int = 200) -> Response:
@@ -89,14 +109,6 @@ def name_query(description: str) -> Any:
     return Query(description=description, **NAME_RULES)
 
 
-async def _store(request: Request) -> Store:
-    return request.app.state.store
-
-
-async def _settings(request: Request) -> Settings:
-    return request.app.state.settings
-
-
 async def _selection(
     workflow: Annotated[str | None, name_query("Only this workflow")] = None,
     team: Annotated[str | None, name_query("Only this team")] = None,
@@ -119,8 +131,6 @@ async def _selection(
     )
 
 
-TheStore = Annotated[Store, Depends(_store)]
-TheSettings = Annotated[Settings, Depends(_settings)]
 Selected = Annotated[Selection, Depends(_selection)]
 Since = Annotated[
     str, Query(description="A time ago (7d), a date or time (UTC by default), or `all`", max_length=64)

@@ -8,16 +8,20 @@ import ssl
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from types import ModuleType
 
 import uvicorn
+from fastapi import APIRouter
 
 from ..core.errors import BadInput, Unavailable
 from ..core.process.client import is_loopback
 from ..core.process.home import Address
 from ..core.settings import Settings
 from .app import create_app
+from .chores.runner import Chore
+from .chores.schedule import PER_SERVER_CHORES
+from .services import Services
 from .store.db.database import Store, database_url
+from .writer import Writer
 
 KEEP_ALIVE_S = 75  # longer than a flush, so that a daemon needs one TLS handshake
 SHUTDOWN_S = 2
@@ -38,22 +42,31 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(
-    settings: Settings, extra: Sequence[ModuleType] = (), *, lasting: bool = True, create: bool = True
+    settings: Settings,
+    pages: Sequence[APIRouter] = (),
+    *,
+    chores: Sequence[Chore] = PER_SERVER_CHORES,
+    writer: Writer | None = None,
+    quiet: bool = False,
+    create: bool = True,
 ) -> Iterator[Address]:
-    """Serve until the block ends. The address is the one to use on this host."""
+    """Serve the API and `pages` until the block ends. The address is the one to use on this host.
+
+    `writer` replaces the one that stores uploads. Without `create`, a missing database is an error.
+    """
     fingerprint = _check_transport(settings)
     settings.make_home()
     with (
         closing(_listen(settings)) as listener,
         closing(Store(database_url(settings), create=create)) as store,
     ):
-        app = create_app(settings, store, extra, lasting=lasting)
+        services = Services(settings, store, writer)
         config = uvicorn.Config(
-            app,
+            create_app(services, pages, chores),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             log_config=None,
-            log_level="warning" if lasting else "critical",
+            log_level="critical" if quiet else "warning",
             access_log=False,  # a sign-in link holds a secret
             server_header=False,
             ws="none",
@@ -68,13 +81,13 @@ def serving(
         thread.start()
         server.settled.wait()
         if not server.started:
-            raise Unavailable("the server did not start: its log says why")
+            raise Unavailable("the server did not start", "its log says why")
         try:
             host = _ANY_ADDRESS.get(settings.bind, settings.bind)
             authority = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
             yield Address(f"{'https' if fingerprint else 'http'}://{authority}", fingerprint)
         finally:
-            app.state.stopping = True  # long polls end now
+            services.stopping.set()
             server.should_exit = True
             thread.join(SHUTDOWN_S + 5)
 
@@ -84,8 +97,9 @@ def _check_transport(settings: Settings) -> str:
     if settings.tls_cert is None:
         if settings.tls_key or not (is_loopback(settings.bind) or settings.allow_plain_http):
             raise BadInput(
-                f"plain HTTP on {settings.bind} would expose tokens: give --tls-cert and --tls-key, "
-                "or --allow-plain-http if a proxy or private network protects it"
+                f"plain HTTP on {settings.bind} would expose tokens",
+                "give --tls-cert and --tls-key, "
+                "or --allow-plain-http if a proxy or private network protects it",
             )
         return ""
     try:
@@ -96,7 +110,7 @@ def _check_transport(settings: Settings) -> str:
     except OSError as error:
         files = f"{settings.tls_cert} and {settings.tls_key or 'its key'}"
         raise BadInput(
-            f"cannot use {files} for TLS ({error.strerror}): give a PEM certificate and its key"
+            f"cannot use {files} for TLS ({error.strerror})", "give a PEM certificate and its key"
         ) from error
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first)).hexdigest()
 
@@ -111,7 +125,8 @@ def _listen(settings: Settings) -> socket.socket:
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise Unavailable(
-            f"cannot listen on {settings.bind} port {settings.port} ({cause}): choose another with --port or --bind"
+            f"cannot listen on {settings.bind} port {settings.port} ({cause})",
+            "choose another with --port or --bind",
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted connections inherit it
     return listener

@@ -3,11 +3,10 @@
 import asyncio
 import time
 
-from sqlalchemy import exc
-
 from ..core.errors import Unavailable
 from ..core.wire.batch import Receipt, Upload
 from .store.db.database import Store
+from .store.db.failures import is_outage
 from .store.ingest import ingest
 
 GATHER_S = 0.2
@@ -26,7 +25,7 @@ class Writer:
 
     async def write(self, upload: Upload) -> Receipt:
         if self._waiting_rows > MOST_WAITING_ROWS:
-            raise Unavailable("the database is behind: the daemon keeps the batch and tries again")
+            raise Unavailable("the database is behind", "the daemon keeps the batch and tries again")
         done: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         self._waiting.append((upload, done))
         self._waiting_rows += _size(upload)
@@ -59,7 +58,7 @@ class Writer:
         try:
             return list(ingest(self._store, uploads))
         except Exception as error:
-            if len(uploads) == 1 or isinstance(error, exc.OperationalError):
+            if len(uploads) == 1 or is_outage(error):
                 return [error] * len(uploads)
         # One upload must not fail the others.
         half = len(uploads) // 2

@@ -20,10 +20,9 @@ from urllib.parse import urlsplit
 
 from benchmarks.measure import WARPWATCH, cpu_seconds, median_seconds, pss_mib, report, run
 from benchmarks.trace_peer import TUNED, seconds_to_file
-from warpwatch.api.reports import kernels
-from warpwatch.api.store.access import tokens
+from warpwatch.api import tokens
 from warpwatch.api.store.db.database import Store, database_url
-from warpwatch.api.store.traces import captures, targets
+from warpwatch.api.store.traces import captures, kernels, targets
 from warpwatch.core.process.home import running_server
 from warpwatch.core.records import Owner
 from warpwatch.core.report import Kernel
@@ -210,7 +209,7 @@ def fleet():
 
 
 def _store_trace(connection, workflow):
-    key, parts = captures.Key(captures.new_trace_id(), 0), [captures.NewCapture("timeline")]
+    key, parts = captures.CaptureKey(captures.new_trace_id(), 0), [captures.NewCapture("timeline")]
     captures.create_trace(
         connection,
         key.trace,
@@ -220,7 +219,7 @@ def _store_trace(connection, workflow):
         requested_by="x",
         origin="upload",
     )
-    captures.advance(connection, key, "done", gpu_ns=5 * 10**8)
+    captures.set_state(connection, key, "done", gpu_ns=5 * 10**8)
     names = (f"kernel{n}" for n in random.Random(workflow).sample(range(20_000), 200))
     found = [
         Kernel(name=name, short_name=name, total_us=random.uniform(1, 4000), count=9, occupancy=0.5)

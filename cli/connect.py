@@ -24,16 +24,17 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
         return
     if not create and not settings.database and not settings.default_database.exists():
         raise Unavailable(
-            f"no server runs from {settings.home} and it has no database: start one with `warpwatch up`, or reach "
-            f"the system service with WARPWATCH_SERVER=http://127.0.0.1:{settings.port} and WARPWATCH_TOKEN "
-            f"(the first token is in {SERVICE_HOME}/admin.token)"
+            f"no server runs from {settings.home} and it has no database",
+            "start one with `warpwatch up`, or reach the system service with "
+            f"WARPWATCH_SERVER=http://127.0.0.1:{settings.port} and WARPWATCH_TOKEN "
+            f"(the first token is in {SERVICE_HOME}/admin.token)",
         )
     # Imported late: with a running server, a command needs none of this.
     from ..api.server import serving
 
     private = replace(settings, bind="127.0.0.1", port=0, tls_cert=None, tls_key=None)
     try:
-        with serving(private, lasting=False, create=create) as address:
+        with serving(private, chores=(), quiet=True, create=create) as address:
             yield address.client(admin_token(settings))
     finally:
         give_back(settings.home)

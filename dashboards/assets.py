@@ -70,12 +70,12 @@ def _send(request: Request, name: str, version: str) -> Response:
 @router.get("/open/{version}/{name}")
 def open_asset(request: Request, version: str, name: str) -> Response:
     if name not in _OPEN:
-        raise NotFound("there is no such file: reload the page")
+        raise NotFound("there is no such file", "reload the page")
     return _send(request, name, version)
 
 
 @router.get("/static/{version}/{name}")
 def asset(_: Viewer, request: Request, version: str, name: str) -> Response:
     if name not in _files():
-        raise NotFound("there is no such file: reload the page")
+        raise NotFound("there is no such file", "reload the page")
     return _send(request, name, version)

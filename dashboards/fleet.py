@@ -7,11 +7,12 @@ from fastapi import Request, Response
 from msgspec.structs import replace
 
 from ..api.auth import Viewer
-from ..api.http import Selected, Since, TheStore, Until
+from ..api.http import Selected, Since, Until
 from ..api.reports.names import list_names
 from ..api.reports.periods import read_period
 from ..api.reports.ranking import RankingOptions, rank, ranking_of, sum_groups
 from ..api.routes.workflows import Ranked
+from ..api.services import TheServices
 from ..api.store.traces.targets import live_workflows
 from ..api.store.usage.sums import Selection
 from ..core import display
@@ -36,14 +37,14 @@ class Stage(NamedTuple):
 def fleet(
     caller: Viewer,
     request: Request,
-    store: TheStore,
+    services: TheServices,
     selection: Selected,
     options: Ranked,
     since: Since = "7d",
     until: Until = None,
     format: Format = "html",
 ) -> Response:
-    with store.read() as connection:
+    with services.store.read() as connection:
         period = read_period(connection, since, until)
         if format == "csv":
             whole = rank(connection, selection, period, replace(options, limit=MOST_CSV_ROWS, offset=0))

@@ -8,18 +8,14 @@ from urllib.parse import urlencode
 import jinja2
 import msgspec
 from fastapi import APIRouter, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from sqlalchemy import exc
 
-from ..api.app import explain
 from ..api.auth import csrf_token, session_secret
+from ..api.problems import EXPECTED_ERRORS, explain
 from ..core import display
-from ..core.errors import WarpwatchError
 from ..core.export import write_csv
 from ..core.report import TITLES
-from ..core.text import printable
 from ..core.wire.access import Caller
 from . import glossary
 from .assets import asset_url, plotly_style_ids
@@ -40,7 +36,6 @@ HEADERS = {
 }
 MOST_CSV_ROWS = 30_000
 Format = Literal["html", "csv"]
-_REFUSALS = (WarpwatchError, RequestValidationError, exc.DBAPIError, exc.TimeoutError)
 
 
 def _sentence(text: str) -> str:
@@ -133,12 +128,12 @@ async def _answer(request: Request, handle: Callable[[Request], Awaitable[Respon
         )
     try:
         return await handle(request)
-    except _REFUSALS as error:
-        status, detail = explain(error)
+    except EXPECTED_ERRORS as error:
+        status, problem = explain(error)
     if status == 401 and "authorization" not in request.headers:
         wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
         return RedirectResponse(url("/signin", next=None if wanted == "/" else wanted), 303)
-    return render(request, "error", None, status, detail=printable(detail), code=status)
+    return render(request, "error", None, status, detail=problem.detail, code=status)
 
 
 def page_router() -> APIRouter:

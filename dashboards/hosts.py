@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import Request, Response
 
 from ..api.auth import Viewer
-from ..api.http import Limit, Offset, TheStore, name_query
+from ..api.http import Limit, Offset, name_query
 from ..api.reports.hosts import list_hosts
+from ..api.services import TheServices
 from ..core.answers.usage import Host, HostState
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
@@ -17,7 +18,7 @@ router = page_router()
 def hosts(
     caller: Viewer,
     request: Request,
-    store: TheStore,
+    services: TheServices,
     host: Annotated[str | None, name_query("Only this host")] = None,
     cluster: Annotated[str | None, name_query("Only this cluster")] = None,
     state: HostState | None = None,
@@ -27,7 +28,7 @@ def hosts(
 ) -> Response:
     if format == "csv":
         limit, offset = MOST_CSV_ROWS, 0
-    with store.read() as connection:
+    with services.store.read() as connection:
         found = list_hosts(connection, host=host, cluster=cluster, state=state, limit=limit, offset=offset)
     if format == "csv":
         return csv_download("hosts", Host, found.rows, "host")

@@ -3,10 +3,11 @@
 from fastapi import Request, Response
 
 from ..api.auth import Viewer
-from ..api.http import Limit, Offset, Selected, Since, TheStore, Until
+from ..api.http import Limit, Offset, Selected, Since, Until
 from ..api.reports.kernels import rank_kernels
 from ..api.reports.names import list_names
 from ..api.reports.periods import read_period
+from ..api.services import TheServices
 from ..core.wire.tracing import FleetKernel
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
@@ -17,7 +18,7 @@ router = page_router()
 def kernels(
     caller: Viewer,
     request: Request,
-    store: TheStore,
+    services: TheServices,
     selection: Selected,
     since: Since = "7d",
     until: Until = None,
@@ -25,7 +26,7 @@ def kernels(
     offset: Offset = 0,
     format: Format = "html",
 ) -> Response:
-    with store.read() as connection:
+    with services.store.read() as connection:
         period = read_period(connection, since, until)
         if format == "csv":
             return csv_download(

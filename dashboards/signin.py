@@ -1,18 +1,18 @@
 """Signing in, by the printed link or with a token, and signing out."""
 
-import asyncio
 import re
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
-from ..api.app import explain
-from ..api.auth import Gate, address_of, check_csrf, check_role, cookie_name, session_secret
-from ..api.http import TheStore, read_bytes
+from ..api.access import check_role
+from ..api.auth import address_of, check_csrf, cookie_name, session_secret
+from ..api.http import read_bytes
+from ..api.problems import explain
+from ..api.services import Services, TheServices
 from ..api.store.access import sessions
 from ..api.store.access.tokens import digest_of
-from ..api.store.db.database import Store
 from ..core.errors import Forbidden, Unauthorized
 from .frame import page_router, render
 
@@ -22,43 +22,42 @@ _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 @router.get("/signin")
 async def sign_in_page(
-    request: Request, store: TheStore, code: str | None = None, next: str = "/"
+    request: Request, services: TheServices, code: str | None = None, next: str = "/"
 ) -> Response:
     if code is None:
         return render(request, "signin", None, next=next, problem=None)
-    gate: Gate = request.app.state.gate
     try:
-        gate.admit_link(code, address_of(request))
+        services.authenticator.check_link(code, address_of(request))
     except Unauthorized as error:
         return _refused(request, error, next)
-    return await _begin(request, store, gate.admin_digest, next)
+    return await _begin(request, services, services.authenticator.admin_digest, next)
 
 
 @router.post("/signin")
-async def sign_in(request: Request, store: TheStore) -> Response:
+async def sign_in(request: Request, services: TheServices) -> Response:
     _check_own_form(request)
     form = await _read_form(request)
     token, wanted = form.get("token", "").strip(), form.get("next", "/")
     try:
-        check_role(await request.app.state.gate.admit(token, address_of(request)), "viewer", "user")
+        check_role(await services.authenticator.check_token(token, address_of(request)), "viewer", "user")
     except (Unauthorized, Forbidden) as error:
         return _refused(request, error, wanted)
-    return await _begin(request, store, digest_of(token), wanted)
+    return await _begin(request, services, digest_of(token), wanted)
 
 
 @router.post("/signout")
-async def sign_out(request: Request, store: TheStore) -> Response:
+async def sign_out(request: Request, services: TheServices) -> Response:
     response = RedirectResponse("/signin", 303)
     if secret := session_secret(request):
         check_csrf(request, (await _read_form(request)).get("csrf", ""))
-        await asyncio.to_thread(_end, store, secret)
+        await services.database.write(sessions.end_session, secret)
         response.delete_cookie(cookie_name(request))
     return response
 
 
 def _refused(request: Request, error: Exception, wanted: str) -> Response:
     status, problem = explain(error)
-    return render(request, "signin", None, status, next=wanted, problem=problem)
+    return render(request, "signin", None, status, next=wanted, problem=problem.detail)
 
 
 def _check_own_form(request: Request) -> None:
@@ -70,28 +69,18 @@ def _check_own_form(request: Request) -> None:
         else not origin or origin.partition("://")[2] == request.headers.get("host")
     )
     if not own:
-        raise Forbidden("the form was sent from another site: open this server's own sign-in page")
+        raise Forbidden("the form was sent from another site", "open this server's own sign-in page")
 
 
 async def _read_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl((await read_bytes(request)).decode(errors="replace")))
 
 
-async def _begin(request: Request, store: Store, token_digest: str, wanted: str) -> Response:
-    secret = await asyncio.to_thread(_open, store, token_digest)
+async def _begin(request: Request, services: Services, token_digest: str, wanted: str) -> Response:
+    secret = await services.database.write(sessions.open_session, token_digest)
     response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     response.set_cookie(
         cookie_name(request), secret, sessions.LIFETIME_S, secure=secure, httponly=True, samesite="lax"
     )
     return response
-
-
-def _open(store: Store, token_digest: str) -> str:
-    with store.write() as connection:
-        return sessions.open_session(connection, token_digest)
-
-
-def _end(store: Store, secret: str) -> None:
-    with store.write() as connection:
-        sessions.end_session(connection, secret)

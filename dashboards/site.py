@@ -1,9 +1,15 @@
-"""Every page, as one router for `api.app.create_app`."""
-
-from fastapi import APIRouter
+"""Lists the routers of all pages, for `api.server.serving`."""
 
 from . import assets, fleet, hosts, kernels, perfetto, reference, signin, traces, workflow
 
-router = APIRouter()
-for module in (assets, signin, fleet, workflow, traces, perfetto, kernels, hosts, reference):
-    router.include_router(module.router)
+ROUTERS = (
+    assets.router,
+    signin.router,
+    fleet.router,
+    workflow.router,
+    traces.router,
+    perfetto.router,
+    kernels.router,
+    hosts.router,
+    reference.router,
+)

@@ -5,9 +5,10 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from ..api.auth import User, Viewer
-from ..api.http import Limit, Offset, TheStore, name_query
+from ..api.http import Limit, Offset, name_query
 from ..api.reports.traces import list_traces, read_trace
 from ..api.routes.traces import Id
+from ..api.services import TheServices
 from ..api.store.rollups.periods import Period
 from ..core.wire.tracing import TraceSummary
 from . import io_charts, perfetto
@@ -21,13 +22,13 @@ router = page_router()
 def traces(
     caller: Viewer,
     request: Request,
-    store: TheStore,
+    services: TheServices,
     workflow: Annotated[str | None, name_query("Only this workflow")] = None,
     job: Annotated[str | None, name_query("Only this job")] = None,
     limit: Limit = 50,
     offset: Offset = 0,
 ) -> Response:
-    with store.read() as connection:
+    with services.store.read() as connection:
         found = list_traces(
             connection, caller, Period(), workflow=workflow, job=job, limit=limit, offset=offset
         )
@@ -37,9 +38,13 @@ def traces(
 
 @router.get("/traces/{id}")
 def trace(
-    caller: User, request: Request, store: TheStore, id: Id, gpu: Annotated[int | None, Query(ge=0)] = None
+    caller: User,
+    request: Request,
+    services: TheServices,
+    id: Id,
+    gpu: Annotated[int | None, Query(ge=0)] = None,
 ) -> Response:
-    with store.read() as connection:
+    with services.store.read() as connection:
         found = read_trace(connection, caller, id)
     view = TraceView(found, found.report, gpu) if found.report else None
     values = {
@@ -52,8 +57,8 @@ def trace(
 
 
 @router.get("/traces/{id}/perfetto")
-def in_perfetto(caller: User, request: Request, store: TheStore, id: Id, capture: int = 0) -> Response:
-    with store.read() as connection:
+def in_perfetto(caller: User, request: Request, services: TheServices, id: Id, capture: int = 0) -> Response:
+    with services.store.read() as connection:
         found = read_trace(connection, caller, id, reports=False)
     perfetto.require()
     return render(request, "perfetto", caller, origins=[origin_of(found)], trace=found, number=capture)

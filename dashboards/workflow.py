@@ -2,18 +2,20 @@
 
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 from fastapi import Depends, Query, Request, Response
 from msgspec import Struct
 
+from ..api.access import may_read_traces_of
 from ..api.auth import Viewer
-from ..api.http import Offset, Selected, Since, TheStore, Until
+from ..api.http import Offset, Selected, Since, Until
 from ..api.reports.caches import describe_caches
 from ..api.reports.heatmap import Level, Shown, heatmap
 from ..api.reports.jobs import list_jobs
 from ..api.reports.periods import read_period
-from ..api.reports.traces import list_traces, may_read
+from ..api.reports.traces import list_traces
 from ..api.reports.workflows import compare, describe_workflow
+from ..api.services import TheServices
+from ..api.store.db.database import Connection
 from ..api.store.rollups.periods import Period
 from ..api.store.traces.targets import live_jobs
 from ..api.store.usage.sums import Selection
@@ -63,14 +65,14 @@ Viewed = Annotated[_View, Depends(_view)]
 def workflow(
     caller: Viewer,
     request: Request,
-    store: TheStore,
+    services: TheServices,
     selection: Selected,
     view: Viewed,
     format: Format = "html",
 ) -> Response:
     if not selection.workflow:
-        raise BadInput("the address names no workflow: pick one from the ranking")
-    with store.read() as connection:
+        raise BadInput("the address names no workflow", "pick one from the ranking")
+    with services.store.read() as connection:
         period = read_period(connection, view.since, view.until)
         if format == "csv":
             return csv_download(
@@ -80,16 +82,18 @@ def workflow(
 
 
 @router.get("/job")
-def job(caller: Viewer, request: Request, store: TheStore, selection: Selected, view: Viewed) -> Response:
+def job(
+    caller: Viewer, request: Request, services: TheServices, selection: Selected, view: Viewed
+) -> Response:
     if not selection.job:
-        raise BadInput("the address names no job: pick one from a workflow's page")
-    with store.read() as connection:
+        raise BadInput("the address names no job", "pick one from a workflow's page")
+    with services.store.read() as connection:
         period = read_period(connection, view.since, view.until)
         return render(request, "job", caller, **_gather(connection, caller, selection, period, view))
 
 
 def _gather(
-    connection: sa.Connection, caller: Caller, selection: Selection, period: Period, view: _View
+    connection: Connection, caller: Caller, selection: Selection, period: Period, view: _View
 ) -> dict[str, Any]:
     live = live_jobs(connection, selection)
     values = {
@@ -98,7 +102,7 @@ def _gather(
         "selection": selection,
         "jobs_shown": JOBS_SHOWN,
         "running": bool(live),
-        "targets": [job for job in live if may_read(caller, job.owner.user)][:TARGETS_OFFERED],
+        "targets": [job for job in live if may_read_traces_of(caller, job.owner.user)][:TARGETS_OFFERED],
         "traces": _traces(connection, caller, selection, selection.job),
         "jobs": Jobs(**period.dates(), total=0, rows=[]),
         "detail": None,
@@ -115,7 +119,7 @@ def _gather(
         raise
 
 
-def _traces(connection: sa.Connection, caller: Caller, selection: Selection, job: str | None) -> Traces:
+def _traces(connection: Connection, caller: Caller, selection: Selection, job: str | None) -> Traces:
     return list_traces(
         connection,
         caller,
@@ -127,7 +131,7 @@ def _traces(connection: sa.Connection, caller: Caller, selection: Selection, job
     )
 
 
-def _usage(connection: sa.Connection, selection: Selection, period: Period, view: _View) -> dict[str, Any]:
+def _usage(connection: Connection, selection: Selection, period: Period, view: _View) -> dict[str, Any]:
     detail = describe_workflow(connection, selection, period)
     figure = view.figure or ("gpu_util" if detail.sm_efficiency is None else "sm_efficiency")
     heat = heatmap(connection, selection, period, figure, view.rows)
@@ -147,7 +151,7 @@ def _usage(connection: sa.Connection, selection: Selection, period: Period, view
 
 
 def _compare(
-    connection: sa.Connection, selection: Selection, view: _View
+    connection: Connection, selection: Selection, view: _View
 ) -> tuple[Comparison | None, str | None]:
     if not view.at:
         return None, None

@@ -1,11 +1,11 @@
-"""Short traces of every workflow that has the probe, which feed the ranking of kernels."""
+"""Takes short traces of every workflow that has the probe, which feed the ranking of kernels."""
 
 import time
 
 from ...core.wire.tracing import TraceOptions
-from ..reports.traces import periodic_history
 from ..store.db.database import Store, lock
 from ..store.db.state import read_state, write_state
+from ..store.traces.reading import periodic_traces
 from ..store.traces.targets import LiveJob, live_jobs
 from ..store.usage.labels import read_rules
 from ..store.usage.sums import Selection
@@ -20,7 +20,7 @@ _SCHEDULE = "periodic traces"
 
 
 def queue_periodic_traces(store: Store, every_s: float) -> list[str]:
-    """One rank of the largest job of each workflow that is due, largest first."""
+    """Queue a trace of one rank of each due workflow's largest job, largest first, and return their ids."""
     with store.read() as connection:
         jobs = live_jobs(connection, Selection())
     now, largest = time.time(), dict[str, LiveJob]()
@@ -32,9 +32,11 @@ def queue_periodic_traces(store: Store, every_s: float) -> list[str]:
     with store.write() as connection:
         lock(connection, [_SCHEDULE])
         rules, rests = read_rules(connection), read_state(connection, _SCHEDULE, dict[str, list[float]]())
-        for reported, asked, cost_s in periodic_history(connection):
-            workflow = rules.workflow(reported)
-            rests[workflow] = max(rests.get(workflow, []), [asked, max(cost_s, DURATION_S) / BUDGET])
+        for trace in periodic_traces(connection):
+            workflow = rules.workflow(trace.workflow)
+            rests[workflow] = max(
+                rests.get(workflow, []), [trace.created, max(trace.cost_s, DURATION_S) / BUDGET]
+            )
         rests = {
             name: [asked, rest_s]
             for name, (asked, rest_s) in rests.items()

@@ -1,4 +1,4 @@
-"""Stored traces as callers see them."""
+"""Describes stored traces, as far as each caller may see them."""
 
 import time
 from collections import defaultdict
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-import sqlalchemy as sa
 
 from ...core.errors import Forbidden, NotFound
 from ...core.io_report import IoReport, hide_processes
@@ -26,12 +25,21 @@ from ...core.wire.tracing import (
     Traces,
     TraceSummary,
 )
+from ..access import may_read_traces_of
+from ..store.db.database import Connection
 from ..store.rollups.periods import Period
-from ..store.traces.tables import captures, traces
-from ..store.traces.targets import reported_as
+from ..store.traces.reading import (
+    StoredCapture,
+    StoredTrace,
+    TraceFilter,
+    captures_by_trace,
+    find_trace,
+    newest_traces,
+    read_outcomes,
+    read_reports,
+)
 from ..store.usage.labels import read_rules
 
-_BRIEF = [column for column in captures.c if column.name not in ("outcome", "report")]
 _LEADING_FIRST: tuple[State, ...] = ("recording", "queued", "analyzing", "done", "failed")
 _SILENCES = {
     "queued": (
@@ -56,7 +64,7 @@ class _Status(NamedTuple):
 
 
 def list_traces(
-    connection: sa.Connection,
+    connection: Connection,
     caller: Caller,
     period: Period,
     *,
@@ -66,69 +74,48 @@ def list_traces(
     limit: int = 50,
     offset: int = 0,
 ) -> Traces:
-    """Newest first. A `user` token sees only that user's."""
-    conditions = [_visible_to(caller), in_period(period)]
-    conditions += [
-        traces.c[name] == value for name, value in (("job", job), ("user", user)) if value is not None
-    ]
-    if workflow is not None:
-        conditions.append(traces.c.workflow.in_(reported_as(connection, traces, workflow)))
-    newest = traces.select().where(*conditions).order_by(traces.c.created_ms.desc(), traces.c.id)
-    rows = connection.execute(newest.limit(limit).offset(offset)).all()
-    parts = defaultdict(list)
-    of_page = (
-        sa.select(*_BRIEF).where(captures.c.trace.in_([row.id for row in rows])).order_by(captures.c.number)
-    )
-    for part in connection.execute(of_page):
-        parts[part.trace].append(part)
-    total = connection.scalar(sa.select(sa.func.count()).select_from(traces).where(*conditions)) or 0
-    rules = read_rules(connection)
+    """List the traces that the caller may read, newest first."""
+    if caller.role != "admin":
+        user = caller.subject if user is None else user
+        if not may_read_traces_of(caller, user):
+            return Traces(0, [])
+    page, total = newest_traces(connection, TraceFilter(period, workflow, job, user), limit, offset)
+    parts, rules = captures_by_trace(connection, [trace.id for trace in page]), read_rules(connection)
     return Traces(
-        total, [TraceSummary(**_summary(row, parts[row.id], rules)) for row in rows if parts[row.id]]
+        total,
+        [TraceSummary(**_summary(trace, parts[trace.id], rules)) for trace in page if trace.id in parts],
     )
 
 
-def in_period(period: Period) -> sa.ColumnElement[bool]:
-    return traces.c.created_ms.between(period.start * 1000, period.end * 1000 - 1)
-
-
-def read_trace(connection: sa.Connection, caller: Caller, trace_id: str, *, reports: bool = True) -> Trace:
-    """Reports are left out until the trace has ended, so that waiting for it stays cheap."""
-    row = connection.execute(traces.select().where(traces.c.id == trace_id)).first()
-    of_trace = captures.c.trace == trace_id
-    parts = connection.execute(
-        sa.select(*_BRIEF, captures.c.outcome).where(of_trace).order_by(captures.c.number)
-    ).all()
-    if not (row and parts):
-        raise NotFound(f"there is no trace {trace_id!r}: `warpwatch traces` lists those that are kept")
-    if not may_read(caller, row.user):
-        raise Forbidden(f"trace {trace_id} is of another user's job: ask an admin for it")
-    summary = _summary(row, parts, read_rules(connection))
-    stored = {}
-    if reports and summary["state"] == "done":
-        stored = {
-            row.number: row.report
-            for row in connection.execute(sa.select(captures.c.number, captures.c.report).where(of_trace))
-        }
-    timelines = [_capture(part, stored.get(part.number)) for part in parts if part.kind == "timeline"]
+def read_trace(connection: Connection, caller: Caller, trace_id: str, *, reports: bool = True) -> Trace:
+    """Return one trace. Its reports are left out until it is done, so that waiting for it stays cheap."""
+    trace, parts = find_trace(connection, trace_id), captures_by_trace(connection, [trace_id]).get(trace_id)
+    if not (trace and parts):
+        raise NotFound(f"there is no trace {trace_id!r}", "`warpwatch traces` lists those that are kept")
+    if not may_read_traces_of(caller, trace.user):
+        raise Forbidden(f"trace {trace_id} is of another user's job", "ask an admin for it")
+    summary = _summary(trace, parts, read_rules(connection))
+    outcomes = defaultdict(Outcome, read_outcomes(connection, trace_id))
+    stored = read_reports(connection, trace_id) if reports and summary["state"] == "done" else {}
+    timelines = [
+        _capture(part, outcomes[part.number], stored.get(part.number))
+        for part in parts
+        if part.kind == "timeline"
+    ]
     whole = _combined([capture.report for capture in timelines if capture.report])
     if whole:
         summary["verdict"] = whole.verdict
     return Trace(
         **summary,
-        options=msgspec.json.decode(row.options, type=TraceOptions),
+        options=msgspec.json.decode(trace.options, type=TraceOptions),
         report=whole,
         captures=timelines,
-        io=[_io_capture(part, stored.get(part.number), caller) for part in parts if part.kind == "io"],
+        io=[
+            _io_capture(part, outcomes[part.number], stored.get(part.number), caller)
+            for part in parts
+            if part.kind == "io"
+        ],
     )
-
-
-def may_read(caller: Caller, user: str) -> bool:
-    return caller.role == "admin" or (caller.role, caller.subject) == ("user", user)
-
-
-def _visible_to(caller: Caller) -> sa.ColumnElement[bool]:
-    return traces.c.user == caller.subject if caller.role == "user" else sa.literal(caller.role == "admin")
 
 
 def _combined(reports: list[Report]) -> Report | None:
@@ -139,14 +126,14 @@ def _combined(reports: list[Report]) -> Report | None:
     return combine(reports)
 
 
-def _status(part: sa.Row) -> _Status:
+def _status(part: StoredCapture) -> _Status:
     if part.deadline is not None and part.deadline < int(time.time()):
         reason, remedy = _SILENCES[part.state]
         return _Status("failed", reason.format(host=part.host), remedy)
     return _Status(part.state, part.reason, part.remedy)
 
 
-def _summary(row: sa.Row, parts: Sequence[sa.Row], rules: Rules) -> dict[str, Any]:
+def _summary(trace: StoredTrace, parts: Sequence[StoredCapture], rules: Rules) -> dict[str, Any]:
     statuses = [_status(part) for part in parts]
     states = {status.state for status in statuses}
     if "queued" in states and len(states) > 1:
@@ -154,21 +141,21 @@ def _summary(row: sa.Row, parts: Sequence[sa.Row], rules: Rules) -> dict[str, An
     state: State = next(state for state in _LEADING_FIRST if state in states)
     verdicts = [part.verdict for part in parts if part.verdict]
     return (statuses[0] if state == "failed" else _Status(state))._asdict() | {
-        "id": row.id,
-        "created": to_datetime(row.created_ms / 1000),
-        "requested_by": row.requested_by,
-        "origin": row.origin,
-        "workflow": rules.workflow(row.workflow) or None,
-        "job": row.job or None,
-        "user": row.user or None,
-        "cluster": row.cluster or None,
+        "id": trace.id,
+        "created": to_datetime(trace.created_ms / 1000),
+        "requested_by": trace.requested_by,
+        "origin": trace.origin,
+        "workflow": rules.workflow(trace.workflow) or None,
+        "job": trace.job or None,
+        "user": trace.user or None,
+        "cluster": trace.cluster or None,
         "processes": sum(part.kind == "timeline" for part in parts),
         "verdict": max(verdicts, key=verdicts.count, default=None),
         "bytes": sum(part.bytes or 0 for part in parts),
     }
 
 
-def _part(part: sa.Row) -> dict[str, Any]:
+def _part(part: StoredCapture) -> dict[str, Any]:
     file = f"{API}/traces/{part.trace}/captures/{part.number}/file" if part.bytes else None
     return _status(part)._asdict() | {
         "number": part.number,
@@ -178,27 +165,14 @@ def _part(part: sa.Row) -> dict[str, Any]:
     }
 
 
-def _outcome(part: sa.Row) -> Outcome:
-    return msgspec.json.decode(part.outcome or "{}", type=Outcome)
-
-
-def _capture(part: sa.Row, report: str | None) -> Capture:
+def _capture(part: StoredCapture, outcome: Outcome, report: str | None) -> Capture:
     decoded = msgspec.json.decode(report, type=Report) if report else None
-    return Capture(**_part(part), pid=part.pid, rank=part.rank, method=_outcome(part).method, report=decoded)
+    return Capture(**_part(part), pid=part.pid, rank=part.rank, method=outcome.method, report=decoded)
 
 
-def _io_capture(part: sa.Row, report: str | None, caller: Caller) -> IoCapture:
+def _io_capture(part: StoredCapture, outcome: Outcome, report: str | None, caller: Caller) -> IoCapture:
     capture = IoCapture(**_part(part), report=msgspec.json.decode(report, type=IoReport) if report else None)
     if caller.role != "admin":  # the events name every process of the host
         capture.file = None
-        capture.report = capture.report and hide_processes(capture.report, set(_outcome(part).own_pids))
+        capture.report = capture.report and hide_processes(capture.report, set(outcome.own_pids))
     return capture
-
-
-def periodic_history(connection: sa.Connection) -> list[tuple[str, float, float]]:
-    """(reported workflow, when it was asked for, seconds that it cost the job) of each periodic trace."""
-    query = sa.select(traces.c.workflow, traces.c.created_ms, captures.c.cost_ms).where(
-        traces.c.origin == "periodic"
-    )
-    rows = connection.execute(query.join(captures, captures.c.trace == traces.c.id))
-    return [(workflow, created_ms / 1000, (cost_ms or 0) / 1000) for workflow, created_ms, cost_ms in rows]

@@ -1,1 +1,1 @@
-"""One router a module. `api.app` includes every module found here."""
+"""The API's routes, one router a module. `api.app.ROUTERS` lists them."""

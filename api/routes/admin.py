@@ -4,15 +4,17 @@ import logging
 import time
 from typing import Annotated
 
-from fastapi import Path, Request, Response
+from fastapi import Path, Response
 
 from ...core.rules import Rules
 from ...core.version import VERSION
 from ...core.wire.access import Enrolment, NewToken, ServerInfo, Token, TokenRequest, Tokens
 from ...core.wire.batch import FORMAT
+from .. import tokens
 from ..auth import Admin, Anyone, Joiner, Viewer
-from ..http import NAME_RULES, Limit, Offset, TheStore, documents, json_body, new_router, respond
-from ..store.access import tokens
+from ..http import NAME_RULES, Limit, Offset, documents, json_body, new_router, respond
+from ..services import TheServices
+from ..store.access.tokens import read_tokens
 from ..store.usage import labels
 
 MAX_RULES_BYTES = 16 << 20
@@ -28,56 +30,56 @@ async def server(caller: Anyone) -> Response:
 
 
 @router.get("/tokens", **documents(Tokens))
-def list_tokens(_: Admin, store: TheStore, limit: Limit = 100, offset: Offset = 0) -> Response:
+def list_tokens(_: Admin, services: TheServices, limit: Limit = 100, offset: Offset = 0) -> Response:
     """Tokens, without their secrets."""
-    with store.read() as connection:
-        return respond(tokens.list_tokens(connection, limit, offset))
+    with services.store.read() as connection:
+        return respond(read_tokens(connection, limit, offset))
 
 
 @router.post("/tokens", **documents(NewToken, TokenRequest, 201))
 def create_token(
-    caller: Admin, store: TheStore, wanted: Annotated[TokenRequest, json_body(TokenRequest)]
+    caller: Admin, services: TheServices, wanted: Annotated[TokenRequest, json_body(TokenRequest)]
 ) -> Response:
     """Make a token. Its secret is shown this once."""
-    with store.write() as connection:
+    with services.store.write() as connection:
         token = tokens.create_token(connection, wanted)
     log.info("%r created the %s token %s", caller.name, token.role, token.id)
     return respond(token, 201)
 
 
 @router.delete("/tokens/{id:path}", **documents(Token))
-def revoke_token(
-    caller: Admin, store: TheStore, request: Request, id: Annotated[str, Path(**NAME_RULES)]
-) -> Response:
+def revoke_token(caller: Admin, services: TheServices, id: Annotated[str, Path(**NAME_RULES)]) -> Response:
     """Revoke a token by its id or name. Other servers of the database follow within a second."""
-    with store.write() as connection:
+    with services.store.write() as connection:
         token = tokens.revoke_token(connection, id)
-    request.app.state.gate.forget()
+    services.authenticator.forget_tokens()
     log.info("%r revoked the token %s", caller.name, token.id)
     return respond(token)
 
 
 @router.post("/enrolments", **documents(Token, Enrolment, 201))
-def enrol(caller: Joiner, store: TheStore, wanted: Annotated[Enrolment, json_body(Enrolment)]) -> Response:
+def enrol(
+    caller: Joiner, services: TheServices, wanted: Annotated[Enrolment, json_body(Enrolment)]
+) -> Response:
     """Register a token that speaks for one host."""
-    with store.write() as connection:
+    with services.store.write() as connection:
         token = tokens.enrol(connection, wanted)
     log.info("%r enrolled the host %r", caller.name, wanted.host)
     return respond(token, 201)
 
 
 @router.get("/rules", **documents(Rules))
-def read_rules(_: Viewer, store: TheStore) -> Response:
+def read_rules(_: Viewer, services: TheServices) -> Response:
     """The rename rules and the user-to-team map."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         return respond(labels.read_rules(connection))
 
 
 @router.put("/rules", **documents(Rules, Rules))
 def write_rules(
-    _: Admin, store: TheStore, rules: Annotated[Rules, json_body(Rules, MAX_RULES_BYTES)]
+    _: Admin, services: TheServices, rules: Annotated[Rules, json_body(Rules, MAX_RULES_BYTES)]
 ) -> Response:
     """Replace the rules. They apply to all history, and removing one undoes it."""
-    with store.write() as connection:
+    with services.store.write() as connection:
         labels.write_rules(connection, rules)
     return respond(rules)

@@ -7,9 +7,10 @@ from fastapi import Query, Response
 from ...core.answers.caches import Caches
 from ...core.wire.cache import MAX_RANK
 from ..auth import Viewer
-from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..http import Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.caches import describe_caches
 from ..reports.periods import read_period
+from ..services import TheServices
 
 router = new_router("caches")
 
@@ -17,7 +18,7 @@ router = new_router("caches")
 @router.get("/caches", **documents(Caches))
 def caches(
     _: Viewer,
-    store: TheStore,
+    services: TheServices,
     selection: Selected,
     since: Since = "7d",
     until: Until = None,
@@ -27,7 +28,7 @@ def caches(
     offset: Offset = 0,
 ) -> Response:
     """Hit rates by table and tier, stage times, sizing advice, and SM efficiency over the same minutes."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         period = read_period(connection, since, until)
         return respond(
             describe_caches(

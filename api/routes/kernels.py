@@ -4,9 +4,10 @@ from fastapi import Response
 
 from ...core.wire.tracing import Kernels
 from ..auth import Viewer
-from ..http import Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..http import Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.kernels import rank_kernels
 from ..reports.periods import read_period
+from ..services import TheServices
 
 router = new_router("traces")
 
@@ -14,7 +15,7 @@ router = new_router("traces")
 @router.get("/kernels", **documents(Kernels))
 def kernels(
     _: Viewer,
-    store: TheStore,
+    services: TheServices,
     selection: Selected,
     since: Since = "7d",
     until: Until = None,
@@ -22,7 +23,7 @@ def kernels(
     offset: Offset = 0,
 ) -> Response:
     """Kernels by estimated GPU hours: their share of a workflow's traces, times that workflow's GPU hours."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         return respond(
             rank_kernels(connection, selection, read_period(connection, since, until), limit, offset)
         )

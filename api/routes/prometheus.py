@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import sqlalchemy as sa
 from fastapi import APIRouter, Response
 
 from ...core.figures.metrics import GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY
 from ...core.times import MINUTE
 from ...core.wire.exposition import CONTENT_TYPE, Gauge, expose
 from ..auth import Viewer
-from ..http import TheStore
 from ..reports import recent
 from ..reports.recent import Use
+from ..services import TheServices
+from ..store.db.database import Connection
 
 MOST_GROUPS = 200  # by size, and as many again by unused GPUs
 MOST_HOSTS = 500
@@ -27,8 +27,8 @@ router = APIRouter()
 
 
 @router.get("/metrics", include_in_schema=False)
-def metrics(_: Viewer, store: TheStore) -> Response:
-    with store.read() as connection:
+def metrics(_: Viewer, services: TheServices) -> Response:
+    with services.store.read() as connection:
         now = time.time()
         gauges = [*_use_gauges(connection, now), *_host_gauges(connection, now)]
     return Response(expose(gauges), media_type=CONTENT_TYPE)
@@ -61,7 +61,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Use], float | None]]] = {
 }
 
 
-def _use_gauges(connection: sa.Connection, now: float) -> Iterator[Gauge]:
+def _use_gauges(connection: Connection, now: float) -> Iterator[Gauge]:
     minute = recent.last_complete_minute(connection, now)
     installed, held, workflows = defaultdict(Use), defaultdict(Use), defaultdict(Use)
     for (cluster, model, workflow, team, origin), use in recent.use_in_minute(connection, minute).items():
@@ -96,7 +96,7 @@ def _bounded(groups: Groups) -> Groups:
     return kept
 
 
-def _host_gauges(connection: sa.Connection, now: float) -> Iterator[Gauge]:
+def _host_gauges(connection: Connection, now: float) -> Iterator[Gauge]:
     yield Gauge("hosts", "Hosts in each state", ["state"], recent.host_counts(connection, now).items())
     yield Gauge(
         "host_last_seen_timestamp_seconds",

@@ -6,9 +6,10 @@ from fastapi import Query, Response
 
 from ...core.errors import NotFound
 from ..auth import User
-from ..http import TheSettings, TheStore, documents, new_router, respond
+from ..http import documents, new_router, respond
 from ..reports.traces import read_trace
-from ..store.traces.captures import Key
+from ..services import TheServices
+from ..store.traces.captures import CaptureKey
 from ..tracing.files import index_path
 from .traces import Id, Number
 
@@ -21,8 +22,7 @@ Microseconds = Annotated[
 @router.get("/traces/{id}/captures/{number}/timeline", **documents(dict))
 def timeline(
     caller: User,
-    store: TheStore,
-    settings: TheSettings,
+    services: TheServices,
     id: Id,
     number: Number,
     start_us: Microseconds = None,
@@ -32,10 +32,10 @@ def timeline(
     """A capture's lanes and counters, as columns. Events too small to draw apart are merged, with their count."""
     from ...analysis.trace.timeline import query  # late, since it imports numpy
 
-    with store.read() as connection:
+    with services.store.read() as connection:
         read_trace(connection, caller, id, reports=False)
     try:
-        return respond(query(index_path(settings, Key(id, number)), start_us, end_us, width))
+        return respond(query(index_path(services.settings, CaptureKey(id, number)), start_us, end_us, width))
     except FileNotFoundError:
         remedy = "wait for it to end, and give all servers the same WARPWATCH_TRACE_DIR"
-        raise NotFound(f"this server has no timeline of capture {number} of trace {id}: {remedy}") from None
+        raise NotFound(f"this server has no timeline of capture {number} of trace {id}", remedy) from None

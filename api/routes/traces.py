@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Query, Request, Response
+from fastapi import Path, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from ...core.errors import BadInput
@@ -13,8 +13,6 @@ from ..http import (
     Limit,
     Offset,
     Since,
-    TheSettings,
-    TheStore,
     Until,
     documents,
     json_body,
@@ -24,12 +22,11 @@ from ..http import (
 )
 from ..reports.periods import read_period
 from ..reports.traces import list_traces
-from ..store.traces.captures import Key
-from ..tracing.desk import Desk, open_desk
+from ..services import TheServices
+from ..store.traces.captures import CaptureKey
 from ..tracing.files import download
 
 router = new_router("traces")
-lifespan = open_desk
 
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 FILE_BODY: dict[str, Any] = {
@@ -37,11 +34,6 @@ FILE_BODY: dict[str, Any] = {
 }
 
 
-async def _desk(request: Request) -> Desk:
-    return request.app.state.tracing
-
-
-TheDesk = Annotated[Desk, Depends(_desk)]
 Id = Annotated[str, Path(description="The trace's id", **NAME_RULES)]
 Number = Annotated[int, Path(description="The capture's number in its trace", ge=0, lt=2**31)]
 
@@ -52,32 +44,33 @@ def declared_size(request: Request) -> int:
 
 @router.post("/traces", **documents(Trace, TraceRequest, 202))
 async def request_trace(
-    caller: User, desk: TheDesk, wanted: Annotated[TraceRequest, json_body(TraceRequest)]
+    caller: User, services: TheServices, wanted: Annotated[TraceRequest, json_body(TraceRequest)]
 ) -> Response:
     """Trace a running job. Read the trace until its state is `done` or `failed`."""
-    return respond(await desk.request(caller, wanted), 202)
+    return respond(await services.tracing.request(caller, wanted), 202)
 
 
 @router.post("/traces/upload", **documents(Trace, status=202) | FILE_BODY)
 async def upload_trace(
     caller: User,
-    desk: TheDesk,
+    services: TheServices,
     request: Request,
     workflow: Annotated[str, name_query("The workflow whose kernels it shows")] = "",
     name: Annotated[str, name_query("What the report calls the file")] = "the upload",
 ) -> Response:
     """Store and analyse a torch.profiler trace made elsewhere. The body is the file, plain or gzipped."""
     if request.headers.get("content-type", "").startswith("multipart/"):
-        raise BadInput("the body must be the file itself, not a form: use `curl --data-binary @FILE`")
+        raise BadInput("the body must be the file itself, not a form", "use `curl --data-binary @FILE`")
     return respond(
-        await desk.take_upload(caller, workflow, name, request.stream(), declared_size(request)), 202
+        await services.tracing.take_upload(caller, workflow, name, request.stream(), declared_size(request)),
+        202,
     )
 
 
 @router.get("/traces", **documents(Traces))
 def traces(
     caller: User,
-    store: TheStore,
+    services: TheServices,
     workflow: Annotated[str | None, name_query("Only this workflow")] = None,
     job: Annotated[str | None, name_query("Only this job")] = None,
     user: Annotated[str | None, name_query("Only this user's jobs")] = None,
@@ -87,7 +80,7 @@ def traces(
     offset: Offset = 0,
 ) -> Response:
     """Traces that are kept, newest first, with who asked for each."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         period, filters = (
             read_period(connection, since, until),
             {"workflow": workflow, "job": job, "user": user},
@@ -98,18 +91,18 @@ def traces(
 @router.get("/traces/{id}", **documents(Trace))
 async def trace(
     caller: User,
-    desk: TheDesk,
+    services: TheServices,
     id: Id,
     wait_s: Annotated[float, Query(description="Wait this long for the trace to end", ge=0, le=50)] = 0,
 ) -> Response:
     """A trace's state and, once it is done, its reports."""
-    return respond(await desk.wait_for(caller, id, wait_s))
+    return respond(await services.tracing.wait_for(caller, id, wait_s))
 
 
 @router.delete("/traces/{id}", **documents(Trace))
-async def delete_trace(caller: User, desk: TheDesk, id: Id) -> Response:
+async def delete_trace(caller: User, services: TheServices, id: Id) -> Response:
     """Remove a trace and its files."""
-    return respond(await desk.delete(caller, id))
+    return respond(await services.tracing.delete(caller, id))
 
 
 _A_FILE = documents(Trace)["responses"] | {
@@ -118,7 +111,7 @@ _A_FILE = documents(Trace)["responses"] | {
 
 
 @router.get("/traces/{id}/captures/{number}/file", response_class=FileResponse, responses=_A_FILE)
-def trace_file(caller: User, store: TheStore, settings: TheSettings, id: Id, number: Number) -> Response:
+def trace_file(caller: User, services: TheServices, id: Id, number: Number) -> Response:
     """One capture's file. Perfetto opens it as it is."""
-    found = download(store, settings, caller, Key(id, number))
+    found = download(services.store, services.settings, caller, CaptureKey(id, number))
     return FileResponse(found.path, filename=found.name, media_type=found.media_type)

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from ...core.answers.usage import Comparison, Grouping, Ranking, SortKey, WorkflowDetail
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict
 from ..auth import Viewer
-from ..http import NAME_RULES, Limit, Offset, Selected, Since, TheStore, Until, documents, new_router, respond
+from ..http import NAME_RULES, Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.periods import read_period
 from ..reports.ranking import RankingOptions, rank
 from ..reports.workflows import compare, describe_workflow
+from ..services import TheServices
 
 router = new_router("workflows")
 Name = Annotated[str, Path(description="The workflow's name, percent-encoded", **NAME_RULES)]
@@ -40,19 +41,29 @@ Ranked = Annotated[RankingOptions, Depends(_options)]
 
 @router.get("/workflows", **documents(Ranking))
 def ranking(
-    _: Viewer, store: TheStore, selection: Selected, options: Ranked, since: Since = "7d", until: Until = None
+    _: Viewer,
+    services: TheServices,
+    selection: Selected,
+    options: Ranked,
+    since: Since = "7d",
+    until: Until = None,
 ) -> Response:
     """Low-occupancy workflows by the GPU hours they hold."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         return respond(rank(connection, selection, read_period(connection, since, until), options))
 
 
 @router.get("/workflows/{name:path}", **documents(WorkflowDetail))
 def workflow(
-    _: Viewer, store: TheStore, name: Name, selection: Selected, since: Since = "7d", until: Until = None
+    _: Viewer,
+    services: TheServices,
+    name: Name,
+    selection: Selected,
+    since: Since = "7d",
+    until: Until = None,
 ) -> Response:
     """One workflow's figures and time series. Filters narrow it, to one job for example."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         period = read_period(connection, since, until)
         return respond(describe_workflow(connection, replace(selection, workflow=name), period))
 
@@ -60,7 +71,7 @@ def workflow(
 @router.get("/comparisons/{name:path}", **documents(Comparison))
 def comparison(
     _: Viewer,
-    store: TheStore,
+    services: TheServices,
     name: Name,
     selection: Selected,
     at: Annotated[str, Query(description="When the change was made", max_length=64)],
@@ -71,6 +82,6 @@ def comparison(
     until: Until = None,
 ) -> Response:
     """Did the fix work? A workflow from `since` to `at`, beside the same from `at` to `until`."""
-    with store.read() as connection:
+    with services.store.read() as connection:
         periods = read_period(connection, since, at), read_period(connection, after or at, until)
         return respond(compare(connection, replace(selection, workflow=name), *periods))

@@ -12,16 +12,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-import sqlalchemy as sa
 
+from ...core.errors import BadInput, TooLarge, WarpwatchError
 from ...core.io_report import IoReport
 from ...core.report import Report
 from ...core.settings import Settings
 from ...core.wire.tracing import HEARTBEAT_S, Outcome
-from ..reports.kernels import store_kernels, traced_gpu_ns
-from ..store.db.database import Store
-from ..store.traces.captures import Key, advance, fail, keep_alive
-from ..transactions import Transactions
+from ..store.db.async_store import AsyncStore
+from ..store.db.database import Connection, Store
+from ..store.traces.captures import CaptureKey, fail_capture, keep_alive, set_state
+from ..store.traces.kernels import store_kernels, traced_gpu_ns
 from . import child
 from .files import apply_limits, file_path, index_path
 from .remarks import annotate
@@ -44,22 +44,18 @@ _INHERITED = (
 log = logging.getLogger(__name__)
 
 
-class _Unanalysable(Exception):
-    """Its arguments are the reason and the remedy."""
-
-
 class Analyser:
     """Lives on the server's event loop."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
-        self._database = Transactions(store)
+        self._database = AsyncStore(store)
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._spares: list[asyncio.Task[Process]] = []
         self._tasks: set[asyncio.Task] = set()
-        self._held: list[Key] = []
+        self._held: list[CaptureKey] = []
         self._heartbeat: asyncio.Task | None = None
-        self._next_end = asyncio.Future[None]()
+        self._next_end = asyncio.Event()
 
     def expect(self, files: int) -> None:
         """Start children now, so that their imports are done when the files arrive."""
@@ -67,15 +63,15 @@ class Analyser:
             self._spares.append(spare := asyncio.create_task(_spawn()))
             self._keep(asyncio.create_task(self._retire(spare)))
 
-    def submit(self, key: Key, kind: str, label: str, outcome: Outcome) -> None:
+    def submit(self, key: CaptureKey, kind: str, label: str, outcome: Outcome) -> None:
         self._keep(asyncio.create_task(self._analyse(key, kind, label, outcome)))
 
-    def next_end(self) -> asyncio.Future[None]:
-        """Done when this server next finishes any analysis."""
+    def next_end(self) -> asyncio.Event:
+        """Return an event that is set when this server next finishes any analysis."""
         return self._next_end
 
     @contextmanager
-    def holding(self, key: Key) -> Iterator[None]:
+    def holding(self, key: CaptureKey) -> Iterator[None]:
         """Tell other servers that this capture is being worked on."""
         self._held.append(key)
         if self._heartbeat is None or self._heartbeat.done():
@@ -86,7 +82,7 @@ class Analyser:
         finally:
             self._held.remove(key)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -108,23 +104,25 @@ class Analyser:
             with suppress(Exception):  # the next beat may find the database back
                 await self._database.write(keep_alive, list(self._held))
 
-    async def _analyse(self, key: Key, kind: str, label: str, outcome: Outcome) -> None:
+    async def _analyse(self, key: CaptureKey, kind: str, label: str, outcome: Outcome) -> None:
         with self.holding(key):
             try:
                 async with self._turns:
                     report = await self._report(key, kind, label)
                 annotate(report, outcome)
                 await self._database.write(self._store_report, key, report)
-            except _Unanalysable as error:
-                await self._database.write(fail, key, *error.args)
+            except WarpwatchError as error:
+                await self._database.write(fail_capture, key, error.reason, error.remedy)
             except Exception:
                 log.exception("trace %s could not be analysed", key.trace)
-                await self._database.write(fail, key, "the server failed, as its log tells", _ELSEWHERE)
-        self._next_end.set_result(None)
-        self._next_end = asyncio.Future()
+                await self._database.write(
+                    fail_capture, key, "the server failed, as its log tells", _ELSEWHERE
+                )
+        self._next_end.set()
+        self._next_end = asyncio.Event()
         await asyncio.to_thread(apply_limits, self._store, self._settings)
 
-    async def _report(self, key: Key, kind: str, label: str) -> Report | IoReport:
+    async def _report(self, key: CaptureKey, kind: str, label: str) -> Report | IoReport:
         process = await (self._spares.pop(0) if self._spares else _spawn())
         with tempfile.TemporaryDirectory(prefix="warpwatch-") as scratch:
             task = child.Task(kind, str(file_path(self._settings, key)), label, scratch)
@@ -133,7 +131,7 @@ class Analyser:
                     process.communicate(msgspec.json.encode(task) + b"\n"), WALL_S
                 )
             except TimeoutError:
-                raise _Unanalysable(f"the analysis took more than {WALL_S} s", _ELSEWHERE) from None
+                raise TooLarge(f"the analysis took more than {WALL_S} s", _ELSEWHERE) from None
             finally:
                 await _end(process)
             if process.returncode:
@@ -143,24 +141,21 @@ class Analyser:
                     process.returncode,
                     errors[-2000:],
                 )
-                raise _Unanalysable(
-                    "the analysis crashed, or went past its limit of time or memory", _ELSEWHERE
-                )
+                raise TooLarge("the analysis crashed, or went past its limit of time or memory", _ELSEWHERE)
             result = msgspec.json.decode(output, type=child.Result)
-            if result.error:
-                reason, _, remedy = result.error.rpartition(": ")
-                raise _Unanalysable(*((reason, remedy) if reason else (remedy, "record the trace again")))
+            if result.reason:
+                raise BadInput(result.reason, result.remedy or "record the trace again")
             if kind == "io":
                 return msgspec.json.decode(result.report, type=IoReport)
             await asyncio.to_thread(_copy, Path(scratch, child.INDEX_NAME), index_path(self._settings, key))
             return msgspec.json.decode(result.report, type=Report)
 
-    def _store_report(self, connection: sa.Connection, key: Key, report: Report | IoReport) -> None:
+    def _store_report(self, connection: Connection, key: CaptureKey, report: Report | IoReport) -> None:
         values: dict[str, object] = {"report": msgspec.json.encode(report).decode()}
         if isinstance(report, Report):
             index_bytes = index_path(self._settings, key).stat().st_size
             values |= {"verdict": report.verdict, "gpu_ns": traced_gpu_ns(report), "index_bytes": index_bytes}
-        if advance(connection, key, "done", **values) and isinstance(report, Report):
+        if set_state(connection, key, "done", **values) and isinstance(report, Report):
             store_kernels(connection, key, (kernel for gpu in report.devices for kernel in gpu.top_kernels))
 
 

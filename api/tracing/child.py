@@ -27,7 +27,8 @@ class Task(msgspec.Struct):
 
 class Result(msgspec.Struct):
     report: msgspec.Raw = msgspec.Raw(b"null")
-    error: str = ""
+    reason: str = ""  # why there is no report
+    remedy: str = ""
 
 
 def _confine(scratch: str) -> None:
@@ -92,10 +93,12 @@ def main() -> None:
             timeline.save(trace, INDEX_NAME)
         result = Result(msgspec.Raw(msgspec.json.encode(report)))
     except WarpwatchError as error:
-        result = Result(error=str(error).replace(path, task.label))
+        result = Result(
+            reason=error.reason.replace(path, task.label), remedy=error.remedy.replace(path, task.label)
+        )
     except MemoryError:
         result = Result(
-            error=f"the analysis needs more than {MEMORY_BYTES >> 30} GiB: record a shorter trace"
+            reason=f"the analysis needs more than {MEMORY_BYTES >> 30} GiB", remedy="record a shorter trace"
         )
     sys.stdout.buffer.write(msgspec.json.encode(result))
     sys.stdout.flush()

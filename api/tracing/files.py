@@ -14,11 +14,11 @@ from ...core.settings import Settings
 from ...core.times import HOUR
 from ...core.wire.access import Caller
 from ...core.wire.tracing import MAX_TRACE_BYTES, IoCapture
-from ..reports.kernels import NAMES_LOCK
 from ..reports.traces import read_trace
 from ..store.db.database import Store, lock
-from ..store.traces.captures import Key
-from ..store.traces.expiry import expire_traces, forget_unused_kernels, known_trace_ids
+from ..store.traces.captures import CaptureKey
+from ..store.traces.expiry import expire_traces, known_trace_ids
+from ..store.traces.kernels import forget_unused_kernels
 
 _PREFIX = "trace-"
 
@@ -29,20 +29,20 @@ class Download(NamedTuple):
     media_type: str
 
 
-def file_path(settings: Settings, key: Key) -> Path:
+def file_path(settings: Settings, key: CaptureKey) -> Path:
     return settings.trace_path / f"{_PREFIX}{key.trace}" / str(key.number)
 
 
-def index_path(settings: Settings, key: Key) -> Path:
+def index_path(settings: Settings, key: CaptureKey) -> Path:
     """Of the index that `analysis.trace.timeline.query` reads."""
     return file_path(settings, key).with_suffix(".timeline")
 
 
-async def receive_file(settings: Settings, key: Key, body: AsyncIterator[bytes], declared: int) -> int:
+async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[bytes], declared: int) -> int:
     """Returns its size."""
     limit, path = min(MAX_TRACE_BYTES, settings.traces_mib << 20), file_path(settings, key)
     too_large = TooLarge(
-        f"the trace is larger than the limit of {display.size(limit)}: gzip it, or record less"
+        f"the trace is larger than the limit of {display.size(limit)}", "gzip it, or record less"
     )
     if declared > limit:
         raise too_large
@@ -57,19 +57,19 @@ async def receive_file(settings: Settings, key: Key, body: AsyncIterator[bytes],
                     await asyncio.to_thread(file.write, chunk)
             if not (size := draft.stat().st_size):
                 raise BadInput(
-                    "the request has no body: send the trace file, as with `curl --data-binary @FILE`"
+                    "the request has no body", "send the trace file, as with `curl --data-binary @FILE`"
                 )
             draft.chmod(0o644)  # for the unprivileged analysis; its folder keeps others out
             draft.replace(path)
     except OSError as error:
         remedy = "make room, or set WARPWATCH_TRACE_DIR"
         raise Unavailable(
-            f"the server cannot write to {settings.trace_path} ({error.strerror}): {remedy}"
+            f"the server cannot write to {settings.trace_path} ({error.strerror})", remedy
         ) from error
     return size
 
 
-def download(store: Store, settings: Settings, caller: Caller, key: Key) -> Download:
+def download(store: Store, settings: Settings, caller: Caller, key: CaptureKey) -> Download:
     with store.read() as connection:
         trace = read_trace(connection, caller, key.trace, reports=False)
     part = next(
@@ -77,7 +77,7 @@ def download(store: Store, settings: Settings, caller: Caller, key: Key) -> Down
     )
     if part is None:
         raise NotFound(
-            f"trace {key.trace} has no file {key.number}: `warpwatch traces show {key.trace}` says why"
+            f"trace {key.trace} has no file {key.number}", f"`warpwatch traces show {key.trace}` says why"
         )
     if part.file is None:
         raise Forbidden("block events name other users' processes, so only an admin may download them")
@@ -86,13 +86,15 @@ def download(store: Store, settings: Settings, caller: Caller, key: Key) -> Down
         with path.open("rb") as file:
             gzipped = file.read(2) == b"\x1f\x8b"
     except OSError as error:
-        raise NotFound("this server lacks the file: give all servers the same WARPWATCH_TRACE_DIR") from error
+        raise NotFound(
+            "this server lacks the file", "give all servers the same WARPWATCH_TRACE_DIR"
+        ) from error
     name = f"{key.trace}-{key.number}{'.io.txt' if isinstance(part, IoCapture) else '.json'}{'.gz' * gzipped}"
     return Download(path, name, "application/gzip" if gzipped else "application/json")
 
 
 def remove_files(settings: Settings, trace_id: str) -> None:
-    shutil.rmtree(file_path(settings, Key(trace_id, 0)).parent, ignore_errors=True)
+    shutil.rmtree(file_path(settings, CaptureKey(trace_id, 0)).parent, ignore_errors=True)
 
 
 def apply_limits(store: Store, settings: Settings) -> None:
@@ -107,7 +109,6 @@ def sweep(store: Store, settings: Settings) -> None:
     """Apply the limits, and clear up after servers that died."""
     apply_limits(store, settings)
     with store.write() as connection:
-        lock(connection, [NAMES_LOCK])
         forget_unused_kernels(connection)
         known = known_trace_ids(connection)
     # A folder without a record may belong to a database that is yet to be restored, so it gets its full time.

@@ -1,20 +1,34 @@
 """From what a caller asked for to the processes that will be captured."""
 
-import difflib
 import logging
 from collections.abc import Sequence
 
 import msgspec
-import sqlalchemy as sa
 
 from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
+from ...core.text import did_you_mean
 from ...core.wire.access import Caller
 from ...core.wire.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
-from ..store.traces.captures import Key, NewCapture, create_trace, new_trace_id, open_traces, store_outcome
-from ..store.traces.targets import LiveJob, Process, is_polling, live_jobs, live_workflows
-from ..store.usage.sums import Selection, select_jobs
-from ..store.usage.tables import labelsets
+from ..store.db.database import Connection
+from ..store.traces.captures import (
+    CaptureKey,
+    NewCapture,
+    count_open_traces,
+    create_trace,
+    new_trace_id,
+    store_outcome,
+)
+from ..store.traces.targets import (
+    LiveJob,
+    Process,
+    has_run,
+    is_polling,
+    job_origins,
+    live_jobs,
+    live_workflows,
+)
+from ..store.usage.sums import Selection
 
 MAX_OPEN_TRACES = 32  # for each token
 # Time for every daemon to hear of a trace, through any server, before its ranks start together.
@@ -25,7 +39,7 @@ COUNTERS_LEAD_S = 1.0  # more, for each host to start sampling its GPUs
 log = logging.getLogger(__name__)
 
 
-def queue_trace(connection: sa.Connection, caller: Caller, request: TraceRequest) -> str:
+def queue_trace(connection: Connection, caller: Caller, request: TraceRequest) -> str:
     """Returns the new trace's id."""
     _check(caller, request)
     _check_room(connection, caller)
@@ -38,7 +52,7 @@ def queue_trace(connection: sa.Connection, caller: Caller, request: TraceRequest
 
 
 def queue_job(
-    connection: sa.Connection,
+    connection: Connection,
     job: LiveJob,
     ranks: int,
     options: TraceOptions,
@@ -64,16 +78,16 @@ def queue_job(
     return trace_id
 
 
-def begin_upload(connection: sa.Connection, caller: Caller, workflow: str) -> Key:
+def begin_upload(connection: Connection, caller: Caller, workflow: str) -> CaptureKey:
     """A user's upload counts toward a workflow's kernels, so it must be one that the user runs."""
-    if caller.role != "admin" and workflow and workflow not in live_workflows(connection, caller.subject):
-        theirs = select_jobs(1).where(*Selection(workflow=workflow, user=caller.subject).on_jobs())
-        if not connection.scalar(theirs.limit(1)):
+    if caller.role != "admin" and workflow:
+        theirs = Selection(workflow=workflow, user=caller.subject)
+        if workflow not in live_workflows(connection, caller.subject) and not has_run(connection, theirs):
             raise Forbidden(
-                f"{caller.subject!r} has never run the workflow {workflow!r}: upload without naming it"
+                f"{caller.subject!r} has never run the workflow {workflow!r}", "upload without naming it"
             )
     _check_room(connection, caller)
-    key, owner = Key(new_trace_id(), 0), Owner(workflow=workflow, user=caller.subject)
+    key, owner = CaptureKey(new_trace_id(), 0), Owner(workflow=workflow, user=caller.subject)
     parts = [NewCapture("timeline")]
     create_trace(
         connection, key.trace, owner, parts, TraceOptions(), requested_by=caller.name, origin="upload"
@@ -92,22 +106,22 @@ def spread(processes: Sequence[Process], count: int) -> list[Process]:
 
 def _check(caller: Caller, request: TraceRequest) -> None:
     if caller.role not in ("admin", "user"):
-        raise Forbidden(f"a {caller.role} token may not trace: it needs the role user or admin")
+        raise Forbidden(f"a {caller.role} token may not trace", "it needs the role user or admin")
     if caller.role == "user" and request.user not in (None, caller.subject):
-        raise Forbidden(f"this token traces only the jobs of {caller.subject!r}: ask an admin for others")
+        raise Forbidden(f"this token traces only the jobs of {caller.subject!r}", "ask an admin for others")
     by_name = request.workflow is not None or request.job is not None
     if by_name == (request.pid is not None) or not (by_name or request.host):
-        raise BadInput("say what to trace: a workflow, a job, or else a host and a pid")
+        raise BadInput("say what to trace", "a workflow, a job, or else a host and a pid")
     if request.duration_ms and request.steps:
         raise BadInput("give a duration or a number of steps, not both")
 
 
-def _check_room(connection: sa.Connection, caller: Caller) -> None:
-    if open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
-        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way: wait for them to end")
+def _check_room(connection: Connection, caller: Caller) -> None:
+    if count_open_traces(connection, caller.name) >= MAX_OPEN_TRACES:
+        raise RateLimited(f"{MAX_OPEN_TRACES} of your traces are still under way", "wait for them to end")
 
 
-def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
+def _by_name(connection: Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
     job_id = None if request.job is None else str(request.job)
     jobs = live_jobs(
         connection,
@@ -119,46 +133,40 @@ def _by_name(connection: sa.Connection, request: TraceRequest, only_user: str | 
         raise Forbidden(
             f"{what} belongs to another user, and this token traces only the jobs of {only_user!r}"
         )
-    if not jobs and _is_simulated(connection, Selection(workflow=request.workflow, job=job_id)):
+    if not jobs and job_origins(connection, Selection(workflow=request.workflow, job=job_id)) == {
+        "simulated"
+    }:
         real = sorted(
             live_workflows(connection, only_user), key=lambda name: (not name.startswith("demo-"), name)
         )
         no_real = "with the `workloads` extra, `warpwatch demo` starts real jobs"
         remedy = f"trace a real one, such as {' or '.join(real[:3])}" if real else no_real
-        raise NotFound(f"{what} is simulated, so it has no process to trace: {remedy}")
+        raise NotFound(f"{what} is simulated, so it has no process to trace", remedy)
     if not allowed:
-        raise NotFound(f"no running process of {what} is known: {_advice(connection, request, only_user)}")
+        raise NotFound(f"no running process of {what} is known", _advice(connection, request, only_user))
     if len(users := sorted({job.owner.user or "?" for job in allowed})) > 1:
         raise Conflict(
-            f"{what} is run by {', '.join(users[:10])}: choose with --user{'' if job_id else ' or --job'}"
+            f"{what} is run by {', '.join(users[:10])}", f"choose with --user{'' if job_id else ' or --job'}"
         )
     if job_id and len(clusters := sorted({job.owner.cluster for job in allowed})) > 1:
-        raise Conflict(f"{what} runs on the clusters {', '.join(clusters[:10])}: choose with --cluster")
+        raise Conflict(f"{what} runs on the clusters {', '.join(clusters[:10])}", "choose with --cluster")
     return max(allowed, key=lambda job: (job.gpus, len(job.processes), job.traceable))
 
 
-def _is_simulated(connection: sa.Connection, selection: Selection) -> bool:
-    origins = select_jobs(labelsets.c.origin).where(*selection.on_jobs()).distinct()
-    return list(connection.scalars(origins)) == ["simulated"]
-
-
-def _advice(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> str:
+def _advice(connection: Connection, request: TraceRequest, only_user: str | None) -> str:
     names, wanted = live_workflows(connection, only_user), request.workflow or ""
-    close = [name for name in names if name.endswith(f"/{wanted}")] or difflib.get_close_matches(
-        wanted, names
-    )
-    if close and wanted not in names:
-        return f"did you mean {close[0]!r}?"
+    if wanted not in names and (suggestion := did_you_mean(wanted, names)):
+        return suggestion
     hint = "`warpwatch jobs` shows what can be traced" if names else PROBE_HINT
     return f"{hint}; on a host with GPUs, a process that holds none needs --pid"
 
 
-def _by_pid(connection: sa.Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
+def _by_pid(connection: Connection, request: TraceRequest, only_user: str | None) -> LiveJob:
     """A launcher's pid stands for the workers that it started."""
     host, pid = request.host or "", request.pid or 0
     if not is_polling(connection, host):
         raise NotFound(
-            f"no daemon on {host!r} is in touch with the server: `warpwatch hosts` lists those that are"
+            f"no daemon on {host!r} is in touch with the server", "`warpwatch hosts` lists those that are"
         )
     jobs = live_jobs(connection, Selection(host=host))
     for field in ("pid", "parent"):
@@ -166,7 +174,8 @@ def _by_pid(connection: sa.Connection, request: TraceRequest, only_user: str | N
             if processes := [process for process in job.processes if getattr(process, field) == pid]:
                 if only_user not in (None, job.owner.user):
                     raise Forbidden(
-                        f"process {pid} on {host} does not belong to {only_user!r}: ask an admin to trace it"
+                        f"process {pid} on {host} does not belong to {only_user!r}",
+                        "ask an admin to trace it",
                     )
                 return LiveJob(job.owner, job.reported_workflow, processes)
     # The daemon will check whose it is.

@@ -5,13 +5,12 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from fastapi import FastAPI
 from msgspec.structs import replace
 
 from ...api.store.db.database import Store, database_url
@@ -48,11 +47,12 @@ def run_demo(given: Settings, gpus: int, with_jobs: bool) -> None:
         fleet = Fleet(gpus)
         load_history(store, fleet, minutes_for=min(6 * HOUR, MINUTE_ROWS // gpus * MINUTE))
         stop = lifecycle.begin()  # until now, a signal has nothing to wait for
-        address = stack.enter_context(hosting(server, [sys.modules[__name__]], link=True))
+        writer = _OwnDataOnly(store)
+        address = stack.enter_context(hosting(server, link=True, writer=writer))
         client = address.client(admin_token(server))
         add_traces(store, client, fleet)
         daemon = Daemon(host, client, spread=0)
-        _OwnDataOnly.stream = daemon.stream
+        writer.stream = daemon.stream
         if training_too := with_jobs and find_spec("torch") is not None:
             stack.enter_context(training(host))
         threading.Thread(target=keep_moving, args=(fleet, client, stop), name="fleet", daemon=True).start()
@@ -72,11 +72,11 @@ def _emptied(folder: Path) -> Iterator[Path]:
     mark = folder / "demo.lock"
     if not mark.exists() and any(folder.iterdir()):
         raise Unavailable(
-            f"the demo empties {folder}, which holds other files: move it, or set WARPWATCH_HOME"
+            f"the demo empties {folder}, which holds other files", "move it, or set WARPWATCH_HOME"
         )
     with mark.open("a") as lock:
         if not try_lock(lock.fileno()):
-            raise Unavailable(f"a demo already runs from {folder.parent}: stop it, or set WARPWATCH_HOME")
+            raise Unavailable(f"a demo already runs from {folder.parent}", "stop it, or set WARPWATCH_HOME")
         for path in set(folder.iterdir()) - {mark}:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         yield folder
@@ -90,14 +90,10 @@ class _OwnDataOnly(Writer):
     async def write(self, upload: Upload) -> Receipt:
         for batch in upload.batches:
             if batch.origin != "simulated" and not (batch.mark and batch.mark.stream == self.stream):
-                raise Unavailable("this server is a demo and keeps nothing: stop it, and run `warpwatch up`")
+                raise Unavailable(
+                    "this server is a demo and keeps nothing", "stop it, and run `warpwatch up`"
+                )
         return await super().write(upload)
-
-
-@asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.writer = _OwnDataOnly(app.state.store)
-    yield
 
 
 def keep_moving(fleet: Fleet, client: Client, stop: threading.Event) -> None:

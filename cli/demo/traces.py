@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...api.store.db.database import Store
 from ...api.store.traces import captures
-from ...api.store.traces.captures import Key, NewCapture
+from ...api.store.traces.captures import CaptureKey, NewCapture
 from ...core.process.client import Client
 from ...core.times import MINUTE
 from ...core.wire.tracing import Outcome, TraceOptions
@@ -32,7 +32,7 @@ def add_traces(store: Store, client: Client, fleet: Fleet) -> None:
                     origin="simulated",
                 )
                 for number in range(len(files)):
-                    captures.store_outcome(connection, Key(trace, number), Outcome(notes=[NOTE]))
+                    captures.store_outcome(connection, CaptureKey(trace, number), Outcome(notes=[NOTE]))
             for number, file in enumerate(files.values()):
                 client.request(
                     "PUT",

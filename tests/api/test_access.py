@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tests.support.batches import batch, send, use
 from tests.support.waiting import wait_for
-from warpwatch.api import auth
+from warpwatch.api import access
 from warpwatch.api.server import serving
 from warpwatch.api.store.usage import tables
 from warpwatch.core.errors import BadInput, Forbidden, RateLimited, Unauthorized, Unavailable, WarpwatchError
@@ -122,8 +122,8 @@ def test_a_join_token_enrols_each_host_once(database, server, monkeypatch):
 
 
 def test_a_flood_is_limited_for_its_own_token_only(monkeypatch, request):
-    monkeypatch.setattr(auth, "REQUESTS_PER_S", 0.001)
-    monkeypatch.setattr(auth, "BURST", 3)
+    monkeypatch.setattr(access, "REQUESTS_PER_S", 0.001)
+    monkeypatch.setattr(access, "BURST", 3)
     server = request.getfixturevalue("server")
     viewer = client_as(server, "viewer")
     for _ in range(3):

@@ -12,5 +12,5 @@ def server(request):
     if "database" in request.fixturenames:
         request.getfixturevalue("database")
     settings = load_settings(port=0)
-    with serving(settings, [site]) as address:
+    with serving(settings, site.ROUTERS) as address:
         yield address.client(admin_token(settings))

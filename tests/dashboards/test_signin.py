@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.support.pages import Visitor
-from warpwatch.api.auth import LINK_CODE
+from warpwatch.api.access import LINK_CODE
 from warpwatch.api.store.access import sessions
 from warpwatch.api.store.usage import tables
 from warpwatch.core.wire.access import NewToken, Token

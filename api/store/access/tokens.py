@@ -5,15 +5,11 @@ import time
 
 import sqlalchemy as sa
 
-from ....core.errors import BadInput, Forbidden, NotFound
-from ....core.process.home import new_secret
-from ....core.times import MINUTE, to_datetime
-from ....core.wire.access import Caller, Enrolment, NewToken, Token, TokenRequest, Tokens
-from ..db.database import lock
+from ....core.times import to_datetime
+from ....core.wire.access import Caller, Token, TokenRequest, Tokens
 from ..db.state import read_state, write_state
 from ..usage.tables import hosts, tokens
 
-REENROL_AFTER_S = 10 * MINUTE
 _ID_LENGTH = 12
 _REVOCATIONS = "revocations"
 
@@ -34,80 +30,63 @@ def revocations(connection: sa.Connection) -> int:
     return read_state(connection, _REVOCATIONS, 0)
 
 
-def create_token(connection: sa.Connection, request: TokenRequest, secret: str | None = None) -> NewToken:
-    if (request.role in ("user", "host")) != bool(request.subject):
-        raise BadInput(
-            "a `user` token needs --user and a `host` token needs --host; the other roles take neither"
-        )
-    secret = secret or new_secret(request.role)
+def find_token(connection: sa.Connection, secret: str) -> Token | None:
+    """Return the token that has this secret, revoked or not."""
+    row = connection.execute(tokens.select().where(tokens.c.digest == digest_of(secret))).first()
+    return _token(row) if row else None
+
+
+def add_token(connection: sa.Connection, request: TokenRequest, secret: str) -> Token:
+    """Store a token under its secret's hash."""
     name = request.name or request.subject or request.role
     values = {"digest": digest_of(secret), "name": name, "role": request.role, "subject": request.subject}
-    row = connection.execute(
-        tokens.insert().values(**values, created=int(time.time())).returning(tokens)
-    ).one()
-    return NewToken(**_described(row), token=secret)
+    insert = tokens.insert().values(**values, created=int(time.time()))
+    return _token(connection.execute(insert.returning(tokens)).one())
 
 
-def list_tokens(connection: sa.Connection, limit: int, offset: int) -> Tokens:
+def read_tokens(connection: sa.Connection, limit: int, offset: int) -> Tokens:
     ordered = tokens.select().order_by(tokens.c.role == "host", tokens.c.created, tokens.c.digest)
     rows = connection.execute(ordered.limit(limit).offset(offset)).all()
     total = connection.scalar(sa.select(sa.func.count()).select_from(tokens)) or 0
-    return Tokens(total, [Token(**_described(row)) for row in rows])
+    return Tokens(total, list(map(_token, rows)))
 
 
-def revoke_token(connection: sa.Connection, id_or_name: str) -> Token:
+def revoke_named(connection: sa.Connection, id_or_name: str) -> list[Token]:
+    """Revoke the active tokens that have this id or name, and return them."""
     named = sa.or_(sa.func.substr(tokens.c.digest, 1, _ID_LENGTH) == id_or_name, tokens.c.name == id_or_name)
-    revoked = _revoke(connection, named)
-    if not revoked:
-        raise NotFound(
-            f"no active token has the id or name {id_or_name!r}: `warpwatch token list` shows them"
-        )
-    if len(revoked) > 1:
-        raise BadInput(
-            f"{len(revoked)} tokens are named {id_or_name!r}: give an id from `warpwatch token list`"
-        )
-    return Token(**_described(revoked[0]))
+    return _revoke(connection, named)
 
 
-def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[sa.Row]:
+def revoke_of_host(connection: sa.Connection, host: str) -> None:
+    _revoke(connection, _of_host(host))
+
+
+def host_last_active(connection: sa.Connection, host: str) -> int | None:
+    """Return when a host last enrolled or reported, or None if it has no active token."""
+    newest = sa.select(sa.func.max(tokens.c.created)).where(_of_host(host), tokens.c.revoked.is_(None))
+    issued = connection.scalar(newest)
+    seen = connection.scalar(sa.select(hosts.c.last_seen).where(hosts.c.host == host))
+    return max(issued, seen or 0) if issued else None
+
+
+def _of_host(host: str) -> sa.ColumnElement[bool]:
+    return sa.and_(tokens.c.role == "host", tokens.c.subject == host)
+
+
+def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Token]:
     update = tokens.update().where(which, tokens.c.revoked.is_(None)).values(revoked=int(time.time()))
-    revoked = list(connection.execute(update.returning(tokens)))
+    revoked = list(map(_token, connection.execute(update.returning(tokens))))
     if revoked:
         write_state(connection, _REVOCATIONS, time.time_ns())
     return revoked
 
 
-def enrol(connection: sa.Connection, request: Enrolment) -> Token:
-    """Register a host's own token. A name is given away again only once its host has gone quiet."""
-    lock(connection, [f"enrol {request.host}"])
-    of_host = sa.and_(tokens.c.role == "host", tokens.c.subject == request.host)
-    known = connection.execute(tokens.select().where(tokens.c.digest == digest_of(request.token))).first()
-    if known and (known.revoked or known.subject != request.host):
-        raise Forbidden(
-            f"the token of {request.host} was revoked: delete its host-*.token file to enrol it again"
-        )
-    if known:
-        return Token(**_described(known))
-    issued = connection.scalar(
-        sa.select(sa.func.max(tokens.c.created)).where(of_host, tokens.c.revoked.is_(None))
+def _token(row: sa.Row) -> Token:
+    return Token(
+        id=row.digest[:_ID_LENGTH],
+        name=row.name,
+        role=row.role,
+        subject=row.subject or None,
+        created=to_datetime(row.created),
+        revoked=to_datetime(row.revoked) if row.revoked else None,
     )
-    seen = connection.scalar(sa.select(hosts.c.last_seen).where(hosts.c.host == request.host))
-    if issued and max(issued, seen or 0) > time.time() - REENROL_AFTER_S:
-        raise Forbidden(
-            f"another daemon is enrolled as {request.host}: give this one its own WARPWATCH_HOST, revoke that "
-            f"token, or wait until it has been silent for {REENROL_AFTER_S // MINUTE} minutes"
-        )
-    _revoke(connection, of_host)
-    create_token(connection, TokenRequest("host", subject=request.host), request.token)
-    return enrol(connection, request)
-
-
-def _described(row: sa.Row) -> dict:
-    return {
-        "id": row.digest[:_ID_LENGTH],
-        "name": row.name,
-        "role": row.role,
-        "subject": row.subject or None,
-        "created": to_datetime(row.created),
-        "revoked": to_datetime(row.revoked) if row.revoked else None,
-    }

@@ -1,4 +1,7 @@
-"""A capture's way from queued to done. Whoever works on one keeps moving its deadline, or it has failed."""
+"""Stores new traces, and moves their captures from queued to done.
+
+Whoever works on a capture keeps putting off its deadline. One that passes it has failed.
+"""
 
 import secrets
 import time
@@ -8,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from ....core.errors import Conflict, NotFound
 from ....core.records import Owner
 from ....core.text import printable
 from ....core.wire.batch import clean_owner
@@ -21,7 +23,7 @@ _WITH_ORDERS = sa.select(captures.c.host).where(
 )
 
 
-class Key(NamedTuple):
+class CaptureKey(NamedTuple):
     trace: str
     number: int
 
@@ -34,6 +36,14 @@ class NewCapture(NamedTuple):
     host: str = ""
     pid: int | None = None
     rank: int | None = None
+
+
+class CaptureProgress(NamedTuple):
+    kind: Kind
+    host: str
+    pid: int | None
+    outcome: Outcome
+    awaits_file: bool
 
 
 def _deadline() -> int:
@@ -59,7 +69,10 @@ def create_trace(
     origin: str,
     lead_s: float = 0.0,
 ) -> None:
-    """The captures start `lead_s` from now. An upload has no daemon to wait for, so it starts as recording."""
+    """Store a trace whose captures start `lead_s` from now.
+
+    An upload has no daemon to wait for, so it starts as recording.
+    """
     now_ms = time.time_ns() // 1_000_000
     connection.execute(
         traces.insert().values(
@@ -91,7 +104,7 @@ def _owner_columns(owner: Owner) -> dict[str, str]:
     }
 
 
-def open_traces(connection: sa.Connection, requested_by: str) -> int:
+def count_open_traces(connection: sa.Connection, requested_by: str) -> int:
     query = sa.select(sa.func.count(captures.c.trace.distinct())).join(
         traces, traces.c.id == captures.c.trace
     )
@@ -104,7 +117,7 @@ def hosts_with_orders(connection: sa.Connection) -> set[str]:
 
 def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
     mine = sa.and_(is_open(), captures.c.host == claim.host)
-    keep_alive(connection, map(Key._make, claim.working), mine, captures.c.state == "recording")
+    keep_alive(connection, map(CaptureKey._make, claim.working), mine, captures.c.state == "recording")
     take = (
         captures.update()
         .where(mine, captures.c.state == "queued")
@@ -129,7 +142,9 @@ def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
     ]
 
 
-def keep_alive(connection: sa.Connection, keys: Iterable[Key], *conditions: sa.ColumnElement[bool]) -> None:
+def keep_alive(
+    connection: sa.Connection, keys: Iterable[CaptureKey], *conditions: sa.ColumnElement[bool]
+) -> None:
     if listed := list(keys):
         named = sa.tuple_(captures.c.trace, captures.c.number).in_(listed)
         connection.execute(
@@ -137,39 +152,45 @@ def keep_alive(connection: sa.Connection, keys: Iterable[Key], *conditions: sa.C
         )
 
 
-def recording_capture(connection: sa.Connection, key: Key) -> sa.Row:
-    """Its `host`, `pid`, `kind` and `outcome`, provided that its file is still awaited."""
-    wanted = (captures.c.host, captures.c.pid, captures.c.kind, captures.c.outcome)
+def capture_progress(connection: sa.Connection, key: CaptureKey) -> CaptureProgress | None:
+    """Return where a capture is made and how far it has come, or None if there is no such capture."""
     awaited = sa.and_(is_open(), captures.c.state == "recording").label("awaited")
-    row = connection.execute(sa.select(*wanted, awaited).where(key.matches())).first()
+    query = sa.select(*captures.c["kind", "host", "pid", "outcome"], awaited).where(key.matches())
+    row = connection.execute(query).first()
     if row is None:
-        raise NotFound(f"trace {key.trace} has no capture {key.number}")
-    if not row.awaited:
-        raise Conflict(f"capture {key.number} of trace {key.trace} is not being recorded")
-    return row
+        return None
+    return CaptureProgress(row.kind, row.host, row.pid, decode_outcome(row.outcome), bool(row.awaited))
 
 
-def store_outcome(connection: sa.Connection, key: Key, outcome: Outcome) -> None:
+def decode_outcome(stored: str | None) -> Outcome:
+    return msgspec.json.decode(stored or "{}", type=Outcome)
+
+
+def store_outcome(connection: sa.Connection, key: CaptureKey, outcome: Outcome) -> None:
     if outcome.owner:  # of a pid that the server did not know
         unplaced = traces.update().where(traces.c.id == key.trace, traces.c.job == "")
         connection.execute(unplaced.values(**_owner_columns(clean_owner(outcome.owner))))
     stored = msgspec.json.encode(msgspec.structs.replace(outcome, owner=None)).decode()
-    advance(
+    set_state(
         connection, key, "recording", captures.c.state == "recording", outcome=stored, cost_ms=outcome.cost_ms
     )
     if outcome.reason:
-        fail(connection, key, outcome.reason, outcome.remedy)
+        fail_capture(connection, key, outcome.reason, outcome.remedy)
 
 
-def begin_analysis(connection: sa.Connection, key: Key, size: int) -> bool:
-    """True only once, even if a daemon sends its file again."""
-    return advance(connection, key, "analyzing", captures.c.state == "recording", bytes=size)
+def begin_analysis(connection: sa.Connection, key: CaptureKey, size: int) -> bool:
+    """Note that a capture's file has arrived. Return True only once, even if a daemon sends it again."""
+    return set_state(connection, key, "analyzing", captures.c.state == "recording", bytes=size)
 
 
-def advance(
-    connection: sa.Connection, key: Key, state: State, *conditions: sa.ColumnElement[bool], **values: Any
+def set_state(
+    connection: sa.Connection,
+    key: CaptureKey,
+    state: State,
+    *conditions: sa.ColumnElement[bool],
+    **values: Any,
 ) -> bool:
-    """False if the capture had ended already, for an end is final."""
+    """Move a capture to a state, and store `values` with it. Return False if it has ended, which is final."""
     deadline = None if state in ("done", "failed") else _deadline()
     update = (
         captures.update()
@@ -179,5 +200,5 @@ def advance(
     return bool(connection.execute(update).rowcount)
 
 
-def fail(connection: sa.Connection, key: Key, reason: str, remedy: str) -> None:
-    advance(connection, key, "failed", reason=printable(reason), remedy=printable(remedy))
+def fail_capture(connection: sa.Connection, key: CaptureKey, reason: str, remedy: str) -> None:
+    set_state(connection, key, "failed", reason=printable(reason), remedy=printable(remedy))

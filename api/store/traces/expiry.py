@@ -5,7 +5,7 @@ import time
 import sqlalchemy as sa
 
 from .captures import is_open
-from .tables import captures, kernel_names, trace_kernels, traces
+from .tables import captures, trace_kernels, traces
 
 
 def expire_traces(connection: sa.Connection, keep_s: float, most_bytes: int) -> list[str]:
@@ -32,14 +32,6 @@ def delete_traces(connection: sa.Connection, ids: list[str]) -> None:
     for start in range(0, len(ids), 5000):
         for column in (trace_kernels.c.trace, captures.c.trace, traces.c.id):
             connection.execute(column.table.delete().where(column.in_(ids[start : start + 5000])))
-
-
-def forget_unused_kernels(connection: sa.Connection) -> None:
-    connection.execute(
-        kernel_names.delete().where(
-            kernel_names.c.id.in_(sa.select(kernel_names.c.id).except_(sa.select(trace_kernels.c.kernel)))
-        )
-    )
 
 
 def known_trace_ids(connection: sa.Connection) -> set[str]:

@@ -12,7 +12,8 @@ from ....core.wire.batch import clean_owner
 from ....core.wire.tracing import POLL_S, Targets
 from ..db.upsert import REPLACE, upsert
 from ..usage.labels import read_rules
-from ..usage.sums import Selection
+from ..usage.sums import Selection, select_jobs
+from ..usage.tables import labelsets
 from .tables import target_hosts, targets
 
 REFRESH_S = 30
@@ -133,6 +134,16 @@ def live_jobs(
         if selection.team in (None, job.owner.team) and (names is None or job.owner.job in names)
     ]
     return sorted(jobs, key=lambda job: (-job.gpus, -len(job.processes), job.first_seen, job.owner.job))
+
+
+def has_run(connection: sa.Connection, selection: Selection) -> bool:
+    """Tell whether any stored job, running or not, matches the selection."""
+    return bool(connection.scalar(select_jobs(1).where(*selection.on_jobs()).limit(1)))
+
+
+def job_origins(connection: sa.Connection, selection: Selection) -> set[str]:
+    """Return where the figures of the selection's stored jobs came from, such as `live` or `simulated`."""
+    return set(connection.scalars(select_jobs(labelsets.c.origin).where(*selection.on_jobs()).distinct()))
 
 
 def reported_as(connection: sa.Connection, table: sa.Table, workflow: str) -> list[str]:

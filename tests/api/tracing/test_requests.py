@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.block_traces import request as block_request
-from tests.support.block_traces import text_of
+from tests.support.block_traces import request, text_of
 from tests.support.traces import training
 from tests.support.tracing import PlayedDaemon, ended, target
 from tests.support.waiting import wait_for
-from warpwatch.api.chores import periodic_traces as periodic
+from warpwatch.api.chores import periodic_traces
 from warpwatch.api.server import serving
 from warpwatch.api.store.traces import captures, targets
 from warpwatch.api.store.traces.expiry import delete_traces
@@ -159,10 +158,10 @@ def test_two_servers_share_requests_and_files(server, database, tmp_path):
 )
 def test_every_request_ends_whoever_dies(server, store, monkeypatch, state, reason):
     daemon = PlayedDaemon(server, "a", target(1))
-    key = captures.Key(ask(server, workflow="train").id, 0)
+    key = captures.CaptureKey(ask(server, workflow="train").id, 0)
     monkeypatch.setattr(captures, "SILENCE_S", -2)
     with store.write() as connection:
-        captures.advance(connection, key, state)
+        captures.set_state(connection, key, state)
     trace = server.get(f"/traces/{key.trace}", Trace)
     assert trace.state == trace.captures[0].state == "failed" and reason in trace.reason and trace.remedy
     assert daemon.claim(key) == []
@@ -197,7 +196,7 @@ def test_tokens_reach_only_their_own(server, tmp_path, caplog):
         with pytest.raises(Forbidden):
             attempt()
 
-    events = block_request(0, 0, name="mine", pid=1) + block_request(500, 800, name="secret", pid=2)
+    events = request(0, 0, name="mine", pid=1) + request(500, 800, name="secret", pid=2)
     (file := tmp_path / "io.txt").write_text(text_of(events))
     daemon.deliver(timeline, reason="no", remedy="retry")
     daemon.deliver(io, file, own_pids=[1])
@@ -233,8 +232,8 @@ def test_open_requests_are_limited(server, monkeypatch):
 def test_periodic_traces_keep_to_their_budget(server, store, monkeypatch):
     jobs = target(1), target(2), target(3, job="8"), target(4, "bare", "9", probe=False)
     daemon = PlayedDaemon(server, "a", *jobs)
-    assert periodic.queue_periodic_traces(store, 3600) == []  # it has only just started
-    assert len(periodic.queue_periodic_traces(store, 1e-9)) == 1
+    assert periodic_traces.queue_periodic_traces(store, 3600) == []  # it has only just started
+    assert len(periodic_traces.queue_periodic_traces(store, 1e-9)) == 1
     (order,) = daemon.claim()
     assert (order.pid, order.probe_only, order.options.duration_ms) == (1, True, 500)
     daemon.deliver(order, cost_ms=2000)
@@ -243,8 +242,8 @@ def test_periodic_traces_keep_to_their_budget(server, store, monkeypatch):
             with store.write() as connection:
                 delete_traces(connection, [order.trace])
         clock = type("Clock", (), {"time": staticmethod(lambda later_s=later_s: time.time() + later_s)})
-        monkeypatch.setattr(periodic, "time", clock)
-        assert len(periodic.queue_periodic_traces(store, 1e-9)) == due
+        monkeypatch.setattr(periodic_traces, "time", clock)
+        assert len(periodic_traces.queue_periodic_traces(store, 1e-9)) == due
 
 
 def test_of_two_equal_jobs_the_one_with_the_probe_is_traced(server):

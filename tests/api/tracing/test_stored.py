@@ -14,7 +14,7 @@ from tests.support.batches import batch, send, use
 from tests.support.traces import TraceBuilder, training
 from tests.support.tracing import upload
 from warpwatch.analysis.trace import analyze, timeline
-from warpwatch.api.store.traces.captures import Key
+from warpwatch.api.store.traces.captures import CaptureKey
 from warpwatch.api.tracing import files
 from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
 from warpwatch.core.rules import Rename, Rules
@@ -39,7 +39,7 @@ def test_upload_show_download_and_delete(server, warpwatch, tmp_path):
         warpwatch("traces", "upload", packed, "--workflow", "w", "--json").stdout, type=Trace
     )
     assert trace.report.findings == analyze(plain).findings and trace.report.traces[0].file == packed.name
-    assert timeline.query(files.index_path(load_settings(), Key(trace.id, 0))).lanes
+    assert timeline.query(files.index_path(load_settings(), CaptureKey(trace.id, 0))).lanes
     assert "CPU-bound" in warpwatch("traces", "show", trace.id).stdout
     assert warpwatch("traces").stdout.splitlines()[1].split()[-2:] == ["done", "cpu_bound"]
     saved = warpwatch("traces", "download", trace.id, "-o", tmp_path / "out").stdout.strip()

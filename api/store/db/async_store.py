@@ -1,15 +1,15 @@
-"""The store, for code that lives on the event loop."""
+"""Lets code on the event loop use the store without blocking it."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .store.db.database import Store
+from .database import Store
 
 T = TypeVar("T")
 
 
-class Transactions:
+class AsyncStore:
     """Calls `action(connection, *arguments)` on a worker thread, in a transaction of its own."""
 
     def __init__(self, store: Store) -> None:

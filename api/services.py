@@ -1,0 +1,34 @@
+"""Holds what a running server's routes, pages and chores share."""
+
+import threading
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from ..core.process.home import admin_token
+from ..core.settings import Settings
+from .access import Authenticator
+from .store.db.async_store import AsyncStore
+from .store.db.database import Store
+from .tracing.service import TraceService
+from .writer import Writer
+
+
+class Services:
+    """One server's services. A `def` route uses `store`; code on the event loop uses `database`."""
+
+    def __init__(self, settings: Settings, store: Store, writer: Writer | None = None) -> None:
+        self.settings = settings
+        self.store = store
+        self.database = AsyncStore(store)
+        self.stopping = threading.Event()  # ends long polls, which would hold up a shutdown
+        self.authenticator = Authenticator(self.database, admin_token(settings))
+        self.writer = writer or Writer(store)
+        self.tracing = TraceService(store, settings, self.stopping.is_set)
+
+
+async def _services(request: Request) -> Services:
+    return request.state.services  # from the application's lifespan
+
+
+TheServices = Annotated[Services, Depends(_services)]
