@@ -1,0 +1,25 @@
+"""What a refused request is told."""
+
+import pytest
+
+from tests.support.pages import visitor_of
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "reason", "remedy"),
+    [
+        ("traces/a:%20b", 404, "there is no trace 'a: b'", "`warpwatch traces` lists those that are kept"),
+        ("workflows?sinc=1d", 422, "'sinc' is not a parameter of this route", "did you mean 'since'?"),
+        ("workflows/x?teams=a", 422, "'teams' is not a parameter of this route", "did you mean 'team'?"),
+        ("traces/x?id=x", 422, "'id' is not a parameter of this route", "see /docs"),
+        ("server?limit=1", 422, "'limit' is not a parameter of this route", "see /docs"),
+        ("jobs?limit=0", 422, "limit: Input should be greater than or equal to 1", ""),
+    ],
+)
+def test_a_refusal_has_its_reason_and_remedy_apart(server, path, status, reason, remedy):
+    response = visitor_of(server).request("GET", f"/api/v1/{path}")
+    detail = f"{reason}: {remedy}" if remedy else reason
+    assert (response.status, response.json()) == (
+        status,
+        {"detail": detail, "reason": reason, "remedy": remedy},
+    )
