@@ -32,6 +32,7 @@ class Authenticator:
         self._limit = RateLimit(REQUESTS_PER_S, BURST)
 
     async def check_token(self, token: str, address: str) -> Caller:
+        """Return the caller that a bearer token stands for. A stranger's requests count against its address."""
         digest = digest_of(token)
         caller = await self._caller_of(digest) if token else None
         self._spend(digest if caller else address)
@@ -41,6 +42,7 @@ class Authenticator:
         return caller
 
     async def check_session(self, secret: str, address: str) -> Caller:
+        """Return the caller that a browser's session stands for."""
         digest = await self._database.read(token_digest_of, secret)
         caller = await self._caller_of(digest) if digest else None
         self._spend(digest if digest and caller else address)
@@ -49,6 +51,7 @@ class Authenticator:
         return caller
 
     def check_link(self, code: str, address: str) -> None:
+        """Refuse a sign-in link that this process did not print."""
         self._spend(address)
         if not hmac.compare_digest(code.encode(), LINK_CODE.encode()):
             raise Unauthorized(
@@ -70,6 +73,7 @@ class Authenticator:
         return known.get(digest)
 
     def forget_tokens(self) -> None:
+        """Drop the remembered tokens, so that a revocation holds at once."""
         self._known = {}
 
     def _spend(self, key: str) -> None:
@@ -78,6 +82,7 @@ class Authenticator:
 
 
 def check_role(caller: Caller, *roles: Role) -> None:
+    """Refuse a caller that is neither an admin nor in one of the roles."""
     if caller.role != "admin" and caller.role not in roles:
         raise Forbidden(
             f"a {caller.role} token may not do this", f"it needs the role {either([*roles, 'admin'])}"
@@ -85,7 +90,7 @@ def check_role(caller: Caller, *roles: Role) -> None:
 
 
 def check_host(caller: Caller, host: str) -> None:
-    """A host's token speaks for that host alone."""
+    """Refuse a caller that may not speak for this host."""
     if caller.role != "admin" and (caller.role, caller.subject) != ("host", host):
         raise Forbidden(
             f"this token is for the host {caller.subject!r}, not {host!r}", "give each host its own"

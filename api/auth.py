@@ -14,7 +14,10 @@ CSRF_HEADER = "X-CSRF-Token"
 
 
 def allow(*roles: Role) -> Any:
-    """A dependency that gives the caller. An admin may do everything, but in a session only what people do."""
+    """Make a dependency that gives the caller, if it has one of the roles.
+
+    An admin may do everything, but in a session only what people do.
+    """
     for_people = bool({"viewer", "user"} & set(roles))
 
     async def check(request: Request, services: TheServices) -> Caller:
@@ -37,7 +40,7 @@ def address_of(request: Request) -> str:
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies between ports, so two servers on one host need different names."""
+    """Name the session's cookie after the port, since browsers share cookies between a host's ports."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"warpwatch_{port}" if port.isascii() and port.isdigit() else "warpwatch"
 
@@ -47,11 +50,12 @@ def session_secret(request: Request) -> str:
 
 
 def csrf_token(request: Request) -> str:
-    """Only a page of this session can know it."""
+    """Return a value that only a page of this session can know."""
     return hmac.new(session_secret(request).encode(), b"csrf", "sha256").hexdigest()
 
 
 def check_csrf(request: Request, given: str) -> None:
+    """Refuse a request that does not carry its session's CSRF token."""
     if not hmac.compare_digest(given.encode(), csrf_token(request).encode()):
         raise Forbidden(
             "the request did not come from a page of this session", "reload the page and try again"

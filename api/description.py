@@ -1,4 +1,4 @@
-"""The OpenAPI description, with the schemas of our msgspec types."""
+"""Builds the OpenAPI description, with the schemas of our msgspec types."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What routes share: JSON in and out through msgspec, its OpenAPI description, and common parameters."""
+"""Gives routes JSON in and out through msgspec, its OpenAPI description, and their common parameters."""
 
 from collections.abc import Callable, Coroutine
 from functools import cached_property
@@ -65,7 +65,7 @@ def respond(value: object, status: int = 200) -> Response:
 
 
 def documents(reply: Any, body: Any = None, status: int = 200) -> dict[str, Any]:
-    """Arguments for a route's decorator that describe its msgspec types in OpenAPI."""
+    """Return arguments for a route's decorator that describe its msgspec types in OpenAPI."""
     problem = {"description": "Refused, with the cause and the remedy", **_content(Problem)}
     return {
         "status_code": status,
@@ -82,6 +82,7 @@ def _content(kind: Any) -> dict[str, Any]:
 
 
 async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    """Read a request's body, and refuse it as soon as it passes the limit."""
     too_large = TooLarge(f"the request's body is larger than the limit of {limit >> 20} MiB")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -94,7 +95,7 @@ async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
 
 
 def json_body(kind: type[T], limit: int = MAX_BODY_BYTES) -> Any:
-    """A dependency that reads the request's body. Put it after the caller's, so strangers' bodies go unread."""
+    """Make a dependency that decodes the body. Put it after the caller's, so strangers' bodies go unread."""
 
     async def read(request: Request) -> T:
         try:

@@ -1,4 +1,4 @@
-"""Listens for the application, on a thread of its own."""
+"""Runs the HTTP server, on a thread of its own."""
 
 import hashlib
 import re

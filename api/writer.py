@@ -1,4 +1,4 @@
-"""Group commit: uploads that arrive together share one transaction, and each is answered after it."""
+"""Stores uploads in groups: those that arrive together share one transaction."""
 
 import asyncio
 import time
@@ -24,6 +24,7 @@ class Writer:
         self._task: asyncio.Task[None] | None = None
 
     async def write(self, upload: Upload) -> Receipt:
+        """Store an upload, and return once it is committed."""
         if self._waiting_rows > MOST_WAITING_ROWS:
             raise Unavailable("the database is behind", "the daemon keeps the batch and tries again")
         done: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()

@@ -1,4 +1,4 @@
-"""How a command reaches the API: a named server, the one running from its home, or the home's database."""
+"""Connects a command to the API: a named server, the one running from its home, or the home's database."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +16,7 @@ SERVICE_HOME = "/var/lib/warpwatch"
 
 @contextmanager
 def connect(settings: Settings | None = None, *, create: bool = False) -> Iterator[Client]:
+    """Give a client. If no server runs, one is started for this block alone."""
     settings = settings or load_settings()
     for line in misspelt_variables():
         warn(f"warpwatch: {line}")

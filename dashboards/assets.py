@@ -1,4 +1,4 @@
-"""Style sheets and scripts. Plotly's comes from its Python package."""
+"""Serves style sheets and scripts. Plotly's comes from its Python package."""
 
 import hashlib
 import mimetypes
@@ -18,7 +18,7 @@ _OPEN = ("site.css", "icon.svg")  # what the sign-in page needs
 
 
 def package_folder(name: str) -> Path | None:
-    """Found without importing the package."""
+    """Find an installed package's folder without importing it."""
     spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
@@ -45,7 +45,7 @@ def asset_url(name: str) -> str:
 
 @cache
 def plotly_style_ids() -> list[str]:
-    """Plotly adds an inline style sheet for maps, which the policy refuses, unless these ids are taken."""
+    """Return the ids that, once taken, keep Plotly from adding a style sheet that the policy refuses."""
     return re.findall(r'getElementById\("([0-9a-f]{64})"\)', _files()["plotly.js"].read_text("latin-1"))
 
 

@@ -1,4 +1,7 @@
-"""Plotly figures as plain data. A colour named `--x` is the style sheet's, so charts follow the theme."""
+"""Builds Plotly figures as plain data.
+
+A colour named `--x` is the style sheet's, so charts follow the theme.
+"""
 
 import html
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ PERCENT_AXIS = {"tickformat": ".0%", "hoverformat": ".1%", "range": [-0.02, 1.03
 
 
 def text(name: str, most: int = 80) -> str:
-    """Plotly reads tags in any text that it draws."""
+    """Shorten and escape a name, since Plotly reads tags in any text that it draws."""
     return html.escape(name if len(name) <= most else f"{name[: most - 1]}…", quote=False)
 
 
@@ -20,7 +23,7 @@ def stamp(moment: datetime) -> str:
 
 
 def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: int, **more: Any) -> Figure:
-    """An unknown value leaves a gap, and a value between two gaps gets a marker so that it shows."""
+    """Build one line. An unknown value leaves a gap, and a value between two gaps gets a marker."""
     known = [False, *(value is not None for value in y), False]
     alone = [known[at + 1] and not (known[at] or known[at + 2]) for at in range(len(y))]
     markers = {
@@ -39,7 +42,7 @@ def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: int, **
 
 
 def lines(traces: list[Figure], xaxis: Figure, yaxis: Figure, **layout: Any) -> Figure | None:
-    """None when nothing is known."""
+    """Build a figure of several lines, or return None if none has a known value."""
     known = [trace for trace in traces if any(value is not None for value in trace["y"])]
     most = max((value for trace in known for value in trace["y"] if value), default=1)
     axes = {"xaxis": xaxis, "yaxis": {"range": [-0.02 * most, 1.2 * most], "fixedrange": True} | yaxis}

@@ -1,4 +1,4 @@
-"""The Fleet page: where GPU hours go, and the ranking."""
+"""Draws the Fleet page: where GPU hours go, and the ranking."""
 
 from collections import defaultdict
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What every page shares: templates, security headers, errors and CSV downloads."""
+"""Gives every page its templates, security headers, errors and CSV downloads."""
 
 import io
 from collections.abc import Awaitable, Callable, Iterable
@@ -137,4 +137,5 @@ async def _answer(request: Request, handle: Callable[[Request], Awaitable[Respon
 
 
 def page_router() -> APIRouter:
+    """Make a router whose routes send the security headers, and show errors as pages."""
     return APIRouter(route_class=_PageRoute, include_in_schema=False)

@@ -1,4 +1,4 @@
-"""The Hosts page."""
+"""Draws the Hosts page."""
 
 from typing import Annotated
 

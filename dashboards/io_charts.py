@@ -1,4 +1,4 @@
-"""The charts of one disk in a block I/O trace."""
+"""Draws the charts of one disk in a block I/O trace."""
 
 from ..core.io_report import DeviceIo
 from .charts import SERIES, Figure, line, lines
@@ -50,7 +50,7 @@ def payloads(device: DeviceIo) -> Figure | None:
 
 
 def lba_map(device: DeviceIo) -> Figure | None:
-    """Each cell takes its colour from the share of its bytes that were written."""
+    """Chart where on the disk requests went over time, coloured by the share of bytes written."""
     found = device.lba_map
     read, written = (
         {(column, row): size for column, row, size in cells} for cells in (found.read, found.write)

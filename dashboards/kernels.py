@@ -1,4 +1,4 @@
-"""The Kernels page."""
+"""Draws the Kernels page."""
 
 from fastapi import Request, Response
 

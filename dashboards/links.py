@@ -1,4 +1,7 @@
-"""Addresses of pages. Names go in the query, since a browser would resolve the name `..` in a path."""
+"""Builds the addresses of pages.
+
+Names go in the query, since a browser would resolve the name `..` in a path.
+"""
 
 from urllib.parse import urlencode
 
@@ -18,16 +21,16 @@ class Links:
         self._path, self._query = request.url.path, request.query_params
 
     def here(self, /, **changes: object) -> str:
-        """This page with some parameters changed, or dropped with None. It starts at the first row again."""
+        """Link to this page's first rows, with some parameters changed, or dropped with None."""
         current = {name: self._query.getlist(name) for name in self._query if name != "offset"}
         return url(self._path, **current | changes)
 
     def to(self, path: str, **parameters: object) -> str:
-        """Another page, for the same period."""
+        """Link to another page, for the same period."""
         return url(path, **self._kept(PERIOD) | parameters)
 
     def within(self, path: str, **parameters: object) -> str:
-        """Another page, for the same period and filters."""
+        """Link to another page, for the same period and filters."""
         return self.to(path, **self._kept(FILTERS) | parameters)
 
     def _kept(self, names: tuple[str, ...]) -> dict[str, object]:

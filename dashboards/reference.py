@@ -1,4 +1,4 @@
-"""The API reference, drawn on the server from the OpenAPI description."""
+"""Draws the API reference from the OpenAPI description."""
 
 from collections import defaultdict
 from typing import Any

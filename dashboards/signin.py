@@ -1,4 +1,4 @@
-"""Signing in, by the printed link or with a token, and signing out."""
+"""Signs people in, by the printed link or with a token, and out."""
 
 import re
 from urllib.parse import parse_qsl

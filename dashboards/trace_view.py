@@ -1,4 +1,4 @@
-"""A trace's report, arranged for its page."""
+"""Arranges a trace's report for its page."""
 
 from collections import defaultdict
 from typing import Any
@@ -33,12 +33,14 @@ class TraceView:
         )
 
     def process(self, capture: Capture) -> str:
+        """Name the process that a capture is of."""
         recording = capture.report.traces[0] if capture.report else None
         rank = recording.rank if capture.rank is None and recording else capture.rank
         parts = [rank is not None and f"rank {rank}", capture.host, capture.pid and f"pid {capture.pid}"]
         return ", ".join(filter(None, parts)) or (recording.file if recording else "the upload")
 
     def place(self, source: int, device: int | None) -> str:
+        """Name the process and GPU that a finding is about."""
         parts = [
             self.process(self.captures[source]) if len(self.captures) > 1 else "",
             "" if device is None else f"GPU {device}",
@@ -46,7 +48,7 @@ class TraceView:
         return ", ".join(filter(None, parts))
 
     def breakdown(self, device: Device) -> list[tuple[str, float, float]]:
-        """(kind, where it starts, its share) along a bar of the time judged."""
+        """Return (kind, where it starts, its share) for each piece of a bar of the time judged."""
         usage, start, pieces = self.report.judged(device), 0.0, []
         for key in _BREAKDOWN:
             share = getattr(usage, f"{key}_us") / (usage.span_us or 1)
@@ -55,7 +57,7 @@ class TraceView:
         return pieces
 
     def timeline(self) -> dict[str, Any]:
-        """What the timeline's script needs."""
+        """Return what the timeline's script needs."""
         return {
             "sources": [
                 f"{API}/traces/{self._id}/captures/{capture.number}/timeline" for capture in self.captures

@@ -1,4 +1,4 @@
-"""The list of traces, and the Trace page."""
+"""Draws the list of traces, and the Trace page."""
 
 from typing import Annotated
 

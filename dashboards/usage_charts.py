@@ -1,4 +1,4 @@
-"""The charts of a workflow or job."""
+"""Draws the charts of a workflow or job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -32,7 +32,7 @@ class TimeAxis:
     def chart(
         self, points: Sequence[Any], step_s: int, series: Mapping[str, Reader], yaxis: Figure
     ) -> Figure | None:
-        """Steps without a point are gaps, not lines from one job to the next."""
+        """Chart series over time. Steps without a point are gaps, not lines from one job to the next."""
         step, times, spaced = timedelta(seconds=step_s), [], []
         for point, following in zip(points, [*points[1:], None], strict=False):
             times.append(stamp(point.time))

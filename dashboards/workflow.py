@@ -1,4 +1,4 @@
-"""The Workflow and Job pages, which differ only in what they select."""
+"""Draws the Workflow and Job pages, which differ only in what they select."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""Tokens, enrolment, rules, and what this server is."""
+"""Manages tokens, enrolment and rules, and says what this server is."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Embedding-cache hit rates."""
+"""Serves embedding caches' hit rates."""
 
 from typing import Annotated
 

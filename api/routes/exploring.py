@@ -1,4 +1,4 @@
-"""Heat maps, and the names that filters can take."""
+"""Serves heat maps, and the names that filters can take."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Jobs and hosts."""
+"""Lists jobs and hosts."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""What daemons and `replay` send."""
+"""Takes in the batches that daemons and `replay` send."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Kernels ranked across the fleet."""
+"""Serves the ranking of kernels across the fleet."""
 
 from fastapi import Response
 

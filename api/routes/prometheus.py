@@ -1,4 +1,4 @@
-"""`/metrics`: gauges that add up, with a bounded number of series. docs/prometheus.md lists them."""
+"""Serves `/metrics`: gauges that add up, with a bounded number of series. docs/prometheus.md lists them."""
 
 import heapq
 import time

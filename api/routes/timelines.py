@@ -1,4 +1,4 @@
-"""Any stretch of a capture's timeline, at the detail that a screen can show."""
+"""Serves any part of a capture's timeline, at the detail that a screen can show."""
 
 from typing import Annotated
 

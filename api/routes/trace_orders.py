@@ -1,4 +1,4 @@
-"""How daemons learn of traces and hand them in."""
+"""Lets daemons learn of traces and hand them in."""
 
 import asyncio
 from typing import Annotated

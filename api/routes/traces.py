@@ -1,4 +1,4 @@
-"""Asking for traces, and reading them."""
+"""Lets people ask for traces, upload them and read them."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""The ranking, and one workflow in detail."""
+"""Serves the ranking, and one workflow in detail."""
 
 from typing import Annotated
 

@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 
 
 class Analyser:
-    """Lives on the server's event loop."""
+    """Analyses a few files at a time. Lives on the server's event loop."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._settings = store, settings
@@ -64,6 +64,7 @@ class Analyser:
             self._keep(asyncio.create_task(self._retire(spare)))
 
     def submit(self, key: CaptureKey, kind: str, label: str, outcome: Outcome) -> None:
+        """Start the analysis of a capture whose file has arrived."""
         self._keep(asyncio.create_task(self._analyse(key, kind, label, outcome)))
 
     def next_end(self) -> asyncio.Event:
@@ -83,6 +84,7 @@ class Analyser:
             self._held.remove(key)
 
     async def aclose(self) -> None:
+        """Stop every analysis, and end the child processes."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

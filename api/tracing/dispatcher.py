@@ -12,7 +12,7 @@ LOOK_EVERY_S = 0.25
 
 
 class Dispatcher:
-    """Lives on the server's event loop. A waiting poll is one future."""
+    """Keeps one future for each waiting poll. Lives on the server's event loop."""
 
     def __init__(self, database: AsyncStore, is_stopping: Callable[[], bool]) -> None:
         self._database, self._is_stopping = database, is_stopping
@@ -21,7 +21,7 @@ class Dispatcher:
         self._refresh_at = time.monotonic() + REFRESH_S
 
     async def wait(self, host: str, seconds: float, hung_up: asyncio.Future) -> bool:
-        """Whether orders wait for this host."""
+        """Wait until this host has orders or the time is up, and return whether it has."""
         poll = asyncio.get_running_loop().create_future()
         self._polls.setdefault(host, set()).add(poll)
         self._heard.add(host)
@@ -36,6 +36,7 @@ class Dispatcher:
                 del self._polls[host]
 
     def forget(self, host: str) -> None:
+        """End the polls of a host that is leaving, and stop vouching for it."""
         self._heard.discard(host)
         self._release(host)
 

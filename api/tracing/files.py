@@ -1,4 +1,4 @@
-"""The folder of trace files, which every server of one database shares."""
+"""Keeps the folder of trace files, which every server of one database shares."""
 
 import asyncio
 import shutil
@@ -34,12 +34,12 @@ def file_path(settings: Settings, key: CaptureKey) -> Path:
 
 
 def index_path(settings: Settings, key: CaptureKey) -> Path:
-    """Of the index that `analysis.trace.timeline.query` reads."""
+    """Return the path of the index that `analysis.trace.timeline.query` reads."""
     return file_path(settings, key).with_suffix(".timeline")
 
 
 async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[bytes], declared: int) -> int:
-    """Returns its size."""
+    """Save a request's body as a capture's file, whole or not at all, and return its size."""
     limit, path = min(MAX_TRACE_BYTES, settings.traces_mib << 20), file_path(settings, key)
     too_large = TooLarge(
         f"the trace is larger than the limit of {display.size(limit)}", "gzip it, or record less"
@@ -70,6 +70,7 @@ async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[
 
 
 def download(store: Store, settings: Settings, caller: Caller, key: CaptureKey) -> Download:
+    """Find a capture's file, if the caller may have it."""
     with store.read() as connection:
         trace = read_trace(connection, caller, key.trace, reports=False)
     part = next(
@@ -98,6 +99,7 @@ def remove_files(settings: Settings, trace_id: str) -> None:
 
 
 def apply_limits(store: Store, settings: Settings) -> None:
+    """Delete the traces that are too old or do not fit, with their files."""
     with store.write() as connection:
         lock(connection, ["trace expiry"])
         expired = expire_traces(connection, settings.keep_traces, settings.traces_mib << 20)

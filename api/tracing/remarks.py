@@ -1,4 +1,4 @@
-"""What the daemon saw around a capture, added to its report."""
+"""Adds what the daemon saw around a capture to its report."""
 
 from ...core import display
 from ...core.io_report import IoReport

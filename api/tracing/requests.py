@@ -1,4 +1,4 @@
-"""From what a caller asked for to the processes that will be captured."""
+"""Chooses the processes that a caller's request means, and queues their captures."""
 
 import logging
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 def queue_trace(connection: Connection, caller: Caller, request: TraceRequest) -> str:
-    """Returns the new trace's id."""
+    """Find the job that a request names, queue its trace if the caller may, and return the trace's id."""
     _check(caller, request)
     _check_room(connection, caller)
     only_user = caller.subject if caller.role == "user" else request.user
@@ -60,6 +60,7 @@ def queue_job(
     requested_by: str,
     origin: str,
 ) -> str:
+    """Queue captures of some of a job's ranks, and return the trace's id."""
     chosen = spread([process for process in job.processes if process.probe or not job.traceable], ranks)
     parts = [NewCapture("timeline", process.host, process.pid, process.rank) for process in chosen]
     hosts = sorted({process.host for process in chosen})
@@ -79,7 +80,10 @@ def queue_job(
 
 
 def begin_upload(connection: Connection, caller: Caller, workflow: str) -> CaptureKey:
-    """A user's upload counts toward a workflow's kernels, so it must be one that the user runs."""
+    """Store the trace that an uploaded file will belong to.
+
+    It counts toward a workflow's kernels, so a user may name only a workflow of their own.
+    """
     if caller.role != "admin" and workflow:
         theirs = Selection(workflow=workflow, user=caller.subject)
         if workflow not in live_workflows(connection, caller.subject) and not has_run(connection, theirs):
@@ -97,7 +101,7 @@ def begin_upload(connection: Connection, caller: Caller, workflow: str) -> Captu
 
 
 def spread(processes: Sequence[Process], count: int) -> list[Process]:
-    """The first rank, the last, and others evenly between, which takes in the most hosts and pipeline stages."""
+    """Choose the first rank, the last, and others evenly between, to take in the most hosts and stages."""
     ordered = sorted(processes, key=lambda p: (p.rank is None, p.rank or 0, -p.gpus, p.host, p.pid))
     if count >= len(ordered) or count == 1:
         return ordered[:count]

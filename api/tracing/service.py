@@ -36,12 +36,13 @@ class TraceService:
         self.analyser = Analyser(store, settings)
 
     async def request(self, caller: Caller, request: TraceRequest) -> Trace:
+        """Queue a trace, and wake the daemons that it needs."""
         trace_id = await self._database.write(queue_trace, caller, request)
         await self.dispatcher.wake_hosts_with_orders()
         return await self._database.read(read_trace, caller, trace_id)
 
     async def wait_for(self, caller: Caller, trace_id: str, seconds: float) -> Trace:
-        """The trace once it has ended, or as it is when the time is up."""
+        """Return the trace once it has ended, or as it is when the time is up."""
         deadline = time.monotonic() + seconds
         while True:
             ending = self.analyser.next_end()
@@ -66,6 +67,7 @@ class TraceService:
     async def take_upload(
         self, caller: Caller, workflow: str, name: str, body: AsyncIterator[bytes], declared: int
     ) -> Trace:
+        """Store a trace that was made elsewhere, and start its analysis."""
         key = await self._database.write(begin_upload, caller, clean_name(workflow))
         self.analyser.expect(1)
         try:
@@ -78,6 +80,7 @@ class TraceService:
         return await self._database.read(read_trace, caller, key.trace)
 
     async def delete(self, caller: Caller, trace_id: str) -> Trace:
+        """Remove a trace that has ended, with its files."""
         trace = await self._database.read(read_trace, caller, trace_id)
         if not trace.ended:
             raise Conflict(f"trace {trace_id} is still {trace.state}", "delete it once it has ended")

@@ -1,4 +1,4 @@
-"""The demo's server and daemon, whose state lives in a folder that each run empties."""
+"""Runs the demo's server and daemon, whose state lives in a folder that each run empties."""
 
 import logging
 import shutil
@@ -97,6 +97,7 @@ class _OwnDataOnly(Writer):
 
 
 def keep_moving(fleet: Fleet, client: Client, stop: threading.Event) -> None:
+    """Send each new minute of the simulated fleet, until stopped."""
     send, sent = partial(client.post, "/ingest", Receipt), fleet.now
     while True:
         now = int(time.time()) // MINUTE * MINUTE

@@ -16,7 +16,7 @@ NOTE = "this trace is simulated: no GPU ran it"
 
 
 def add_traces(store: Store, client: Client, fleet: Fleet) -> None:
-    """The server analyses them in the background."""
+    """Add a simulated trace of each sample workflow. The server analyses them in the background."""
     for workflow in traces.STEP_OF:
         for slot, run in fleet.jobs(workflow.name, fleet.now - MINUTE, fleet.now):
             trace, files = captures.new_trace_id(), dict(_files(workflow, slot))

@@ -1,4 +1,4 @@
-"""Browser sessions. Each stands for a token and ends with it. Only hashes are stored."""
+"""Stores browser sessions. Each stands for a token and ends with it. Only hashes are stored."""
 
 import secrets
 import time
@@ -22,7 +22,7 @@ class _Session(msgspec.Struct):
 
 
 def open_session(connection: sa.Connection, token_digest: str) -> str:
-    """Returns the session's secret. Expired sessions, and the oldest of a token with too many, end here."""
+    """Begin a session, and return its secret. Expired ones, and the oldest of too many, end here."""
     now, secret = time.time(), secrets.token_urlsafe(32)
     rows = connection.execute(state.select().where(state.c.key.startswith(_PREFIX)))
     stored = {key: msgspec.json.decode(value, type=_Session) for key, value in rows}
@@ -36,6 +36,7 @@ def open_session(connection: sa.Connection, token_digest: str) -> str:
 
 
 def token_digest_of(connection: sa.Connection, secret: str) -> str | None:
+    """Return the hash of the token behind a session, or None if the session has ended."""
     session = read_state(connection, _key(secret), _Session())
     return session.token_digest if session.expires > time.time() else None
 

@@ -1,4 +1,4 @@
-"""Access tokens. Only their hashes are stored."""
+"""Stores access tokens, as hashes only."""
 
 import hashlib
 import time
@@ -26,7 +26,7 @@ def find_caller(connection: sa.Connection, digest: str) -> Caller | None:
 
 
 def revocations(connection: sa.Connection) -> int:
-    """Changes whenever a token is revoked, so that servers know to forget what they cached."""
+    """Return a number that changes whenever a token is revoked, so that servers can drop what they cached."""
     return read_state(connection, _REVOCATIONS, 0)
 
 

@@ -51,6 +51,7 @@ def _deadline() -> int:
 
 
 def is_open() -> sa.ColumnElement[bool]:
+    """Return the condition that a capture has neither ended nor passed its deadline."""
     return captures.c.deadline >= int(time.time())
 
 
@@ -116,6 +117,7 @@ def hosts_with_orders(connection: sa.Connection) -> set[str]:
 
 
 def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
+    """Give a host its queued captures, each only once, and put off the deadlines of those under way."""
     mine = sa.and_(is_open(), captures.c.host == claim.host)
     keep_alive(connection, map(CaptureKey._make, claim.working), mine, captures.c.state == "recording")
     take = (
@@ -145,6 +147,7 @@ def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
 def keep_alive(
     connection: sa.Connection, keys: Iterable[CaptureKey], *conditions: sa.ColumnElement[bool]
 ) -> None:
+    """Put off the deadlines of these captures, unless they have ended."""
     if listed := list(keys):
         named = sa.tuple_(captures.c.trace, captures.c.number).in_(listed)
         connection.execute(
@@ -167,6 +170,7 @@ def decode_outcome(stored: str | None) -> Outcome:
 
 
 def store_outcome(connection: sa.Connection, key: CaptureKey, outcome: Outcome) -> None:
+    """Store what a daemon says of a capture, and fail the capture if that gives a reason."""
     if outcome.owner:  # of a pid that the server did not know
         unplaced = traces.update().where(traces.c.id == key.trace, traces.c.job == "")
         connection.execute(unplaced.values(**_owner_columns(clean_owner(outcome.owner))))

@@ -1,4 +1,4 @@
-"""Which traces are forgotten, and when."""
+"""Deletes traces, on request or when they expire."""
 
 import time
 

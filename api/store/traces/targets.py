@@ -1,4 +1,4 @@
-"""The processes that can be traced now, as their daemons last reported them."""
+"""Stores and finds the processes that can be traced now, as their daemons last reported them."""
 
 import time
 from collections import defaultdict
@@ -56,6 +56,7 @@ class LiveJob(msgspec.Struct):
 
 
 def store_targets(connection: sa.Connection, report: Targets) -> None:
+    """Replace the list of a host's processes."""
     now, host = int(time.time()), report.host
     by_pid = {} if report.leaving else {target.pid: target for target in report.targets}
     connection.execute(targets.delete().where(targets.c.host == host, targets.c.pid.not_in(by_pid)))
@@ -79,7 +80,7 @@ def store_targets(connection: sa.Connection, report: Targets) -> None:
 
 
 def note_polling(connection: sa.Connection, hosts: Iterable[str]) -> None:
-    """One statement vouches for every host that polls this server, so that polls themselves write nothing."""
+    """Mark these hosts as in touch, in one statement, so that polls themselves write nothing."""
     now = int(time.time())
     upsert(connection, target_hosts, ((host, now) for host in hosts), {"last_seen": REPLACE})
 
@@ -99,6 +100,7 @@ def is_polling(connection: sa.Connection, host: str) -> bool:
 
 
 def live_workflows(connection: sa.Connection, user: str | None = None) -> set[str]:
+    """Return the names of the running workflows, after the operator's rules."""
     query = sa.select(targets.c.workflow).distinct().where(targets.c.host.in_(_polling()))
     reported = connection.scalars(query if user is None else query.where(targets.c.user == user))
     return set(map(read_rules(connection).workflow, reported))
@@ -107,7 +109,7 @@ def live_workflows(connection: sa.Connection, user: str | None = None) -> set[st
 def live_jobs(
     connection: sa.Connection, selection: Selection, names: Collection[str] | None = None
 ) -> list[LiveJob]:
-    """Running jobs, largest first, with or without stored GPU time. `names` keeps only those job ids."""
+    """Return running jobs, largest first, with or without stored GPU time. `names` keeps only those ids."""
     if selection.model is not None:
         return []
     rules = read_rules(connection)
@@ -147,7 +149,7 @@ def job_origins(connection: sa.Connection, selection: Selection) -> set[str]:
 
 
 def reported_as(connection: sa.Connection, table: sa.Table, workflow: str) -> list[str]:
-    """The names in a table's `workflow` column that the operator's rules turn into this one."""
+    """Return the names in a table's `workflow` column that the operator's rules turn into this one."""
     rules = read_rules(connection)
     if not rules.rename:
         return [workflow]
