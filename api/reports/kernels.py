@@ -33,7 +33,7 @@ def rank_kernels(
     }
     ranked = heaviest_kernels(connection, period, weights)
     page = ranked[offset : offset + limit]
-    shares, sums = defaultdict(Counter), defaultdict(Counter)
+    shares, sums = (defaultdict(lambda: defaultdict(float)) for _ in range(2))
     for found in sum_kernels(connection, period, page):
         if workflow := renamed.get(found.workflow):
             shares[found.kernel][workflow] += found.amounts["total_ns"] / traced_ns[workflow]
@@ -85,7 +85,7 @@ def _traced_time(
 
 
 def _row(
-    named: KernelName, shares: Counter[str], sums: Counter[str], hours: dict[str, float], held: float
+    named: KernelName, shares: dict[str, float], sums: dict[str, float], hours: dict[str, float], held: float
 ) -> FleetKernel:
     uses = [
         KernelUse(name, share, share * hours[name] if name in hours else None)

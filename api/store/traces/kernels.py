@@ -127,7 +127,7 @@ def sum_kernels(connection: sa.Connection, period: Period, ids: Collection[int])
     query = query.where(in_period(period), trace_kernels.c.kernel.in_(ids)).group_by(*keys)
     return [
         KernelSums(kernel, workflow, dict(zip(names, amounts, strict=True)))
-        for kernel, workflow, *amounts in connection.execute(query).all()
+        for kernel, workflow, *amounts in map(tuple, connection.execute(query).all())
     ]
 
 
