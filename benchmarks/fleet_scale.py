@@ -18,8 +18,8 @@ from benchmarks import fleets
 from benchmarks.measure import median_seconds, report
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
+from warpwatch.api.store.rollups.definition import FIVE_MINUTES
 from warpwatch.api.store.rollups.periods import FOREVER, HORIZON, Horizon
-from warpwatch.api.store.usage.rows import FIVE_MINUTES
 from warpwatch.api.store.usage.tables import gpu_minutes, usage
 from warpwatch.cli.demo.history import uploads
 from warpwatch.core.answers.usage import Ranking
@@ -66,7 +66,7 @@ def time_queries(database, server, fleet):
         return partial(server.client.request, "GET", path, params={"since": "30d"} | params)
 
     with database.store.read() as connection:
-        yesterday = (usage.c.span == DAY, usage.c.t == fleet.now // DAY * DAY - DAY)
+        yesterday = (usage.c.step == DAY, usage.c.t == fleet.now // DAY * DAY - DAY)
         report("Label sets a day", connection.scalar(sa.select(sa.func.count()).where(*yesterday)))
     ranking = server.client.get("/workflows", Ranking, {"since": "30d", "all": True})
     report("Workflows", ranking.total)
@@ -134,7 +134,7 @@ def measure_storage(name):
         grown = {table: size - empty.get(table, 0) for table, size in database.table_bytes().items()}
         with database.store.read() as connection:
             rows = dict(
-                connection.execute(sa.select(usage.c.span, sa.func.count()).group_by(usage.c.span)).all()
+                connection.execute(sa.select(usage.c.step, sa.func.count()).group_by(usage.c.step)).all()
             )
     minutes = sum(size for table, size in grown.items() if table.startswith(gpu_minutes.name))
     minutes += grown[usage.name] * rows[FIVE_MINUTES] / sum(rows.values())  # they expire with the minutes

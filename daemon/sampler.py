@@ -1,4 +1,4 @@
-"""One look at the host: each GPU's reading, split between those who hold it."""
+"""Reads each GPU once a tick, and splits its time between those who hold it."""
 
 import math
 import threading
@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from ..collectors.gpu.monitor import GpuMonitor
 from ..collectors.load.job_load import JobLoads
 from ..collectors.owners.attribution import Attribution
-from ..core.figures.metrics import METRICS, Values
+from ..core.figures.metrics import BY_NAME, Values, values_of
 from ..core.records import NOBODY, Cause, Gpu, GpuSample, Health, Holder, JobLoad, Owner, Reading
 from ..core.settings import Settings
 from ..core.text import clean_name
@@ -23,7 +23,7 @@ from .guard import Guard
 STALL_INTERVALS = 10
 _UNHELD = [Holder(NOBODY)]
 _NO_LOAD = astuple(JobLoad())
-_LOAD_METRICS = METRICS[-len(_NO_LOAD) :]
+_LOAD_METRICS = [BY_NAME[name] for name in JobLoad.__struct_fields__]
 
 
 class Share(NamedTuple):
@@ -54,7 +54,7 @@ class Sampler:
         self.latest = Tick(0, 0, [], {}, [])
 
     def tick(self, longest_s: float = math.inf) -> Tick:
-        """The first tick only opens the series. One longer than `longest_s` is charged as unmeasured."""
+        """Sample the host. The first tick only opens the series. One longer than `longest_s` is unmeasured."""
         now_us, end_us = time.monotonic_ns() // 1000, time.time_ns() // 1000
         length_us = now_us - (self._previous_us or now_us)
         samples = self._read_gpus()
@@ -96,7 +96,10 @@ class Sampler:
                 sample.gpu, holder.owner, sample.source, sample.cause, len(holders) > 1, self._cluster
             )
             yield Share(
-                charge, sample.gpu.share * holder.share, gpu_us, reading + loads.get(holder.owner, _NO_LOAD)
+                charge,
+                sample.gpu.share * holder.share,
+                gpu_us,
+                values_of(reading, loads.get(holder.owner, _NO_LOAD)),
             )
 
     def _loads_per_gpu(
@@ -126,7 +129,7 @@ class Sampler:
 
 
 def ticks(sampler: Sampler, interval_s: float, stop: threading.Event) -> Iterator[Tick]:
-    """A tick now, one on each multiple of the interval, and a last one for the part interval at the stop."""
+    """Yield a tick now, one on each multiple of the interval, and a last one for the part interval at the stop."""
     yield sampler.tick()
     while not stop.is_set():
         wait_s = interval_s - time.time() % interval_s

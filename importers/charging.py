@@ -2,18 +2,17 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, repeat
+from itertools import groupby, pairwise, repeat
 from operator import itemgetter, lt, mul, sub
 from statistics import median_low
 
 from msgspec import Struct
 
 from ..core.figures.metrics import US_PER_HOUR
-from ..core.intervals import merged, outside
+from ..core.intervals import Interval, merged, outside
 from ..core.text import clean_name
-from ..core.times import MINUTE
 from ..core.wire.batch import FORMAT, MAX_ROWS, Batch, Span
-from ..daemon.aggregate import Aggregator, cut
+from ..daemon.aggregate import MINUTE_US, MOST_ROWS_PER_INTERVAL, Aggregator
 from .recording.names import charge_of, id_in, name_in
 from .recording.reader import Cells, Row
 
@@ -25,7 +24,7 @@ _TIME = itemgetter(0)
 
 
 class OutOfOrder(Exception):
-    """A row is older than one that was already charged."""
+    """Says that a row is older than one that was already charged, so the caller has to sort them."""
 
 
 class Tally(Struct):
@@ -34,14 +33,15 @@ class Tally(Struct):
     unheld_us: int = 0
     stored_before_us: int = 0
     gap_us: int = 0
+    loaded: Interval | None = None  # from the first row's minute to the last one's, in seconds
 
 
 class _Host:
     """The batch that is being gathered for one host."""
 
-    def __init__(self, name: str, stored: list[Span]) -> None:
-        self.name, self.stored = name, stored
-        self.sums = Aggregator()
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.sums = Aggregator(coarse=True)
         self.spans: list[Span] = []
         self.most_rows = 0
 
@@ -55,9 +55,8 @@ class _Host:
 class _Series:
     """One GPU's rows that are not charged yet."""
 
-    def __init__(self, host: _Host, gpu: str) -> None:
-        self.host, self.gpu = host, gpu
-        self.stored = merged((s.start_ms * 1000, s.end_ms * 1000) for s in host.stored if s.gpu in (gpu, ""))
+    def __init__(self, host: _Host, gpu: str, stored: list[Interval]) -> None:
+        self.host, self.gpu, self.stored = host, gpu, stored
         self.rows: list[Row] = []
         self.charged_us: int | None = None
         self.step_us = 0
@@ -82,10 +81,12 @@ class _Series:
         return [previous[row[0]] for row in rows], rows
 
 
-class Charger:
-    """`stored` gives the time that the store already has for a host."""
+class BatchMaker:
+    """Turns rows into batches, leaving out the time that `stored` says the store has for a host's GPU."""
 
-    def __init__(self, stored: Callable[[str], list[Span]], default_host: str, default_workflow: str) -> None:
+    def __init__(
+        self, stored: Callable[[str, str], list[Interval]], default_host: str, default_workflow: str
+    ) -> None:
         self._stored, self._default_host, self._default_workflow = stored, default_host, default_workflow
         self._hosts: dict[str, _Host] = {}
         self._series: dict[tuple[str, str], _Series] = {}
@@ -108,9 +109,9 @@ class Charger:
     def _open(self, cells: Cells) -> _Series:
         name, gpu = name_in(cells[0]) or clean_name(self._default_host), id_in(cells[1])
         if name not in self._hosts:
-            self._hosts[name] = _Host(name, self._stored(name))
+            self._hosts[name] = _Host(name)
         if (name, gpu) not in self._series:
-            self._series[name, gpu] = _Series(self._hosts[name], gpu)
+            self._series[name, gpu] = _Series(self._hosts[name], gpu, self._stored(name, gpu))
         return self._by_cells.setdefault(cells, self._series[name, gpu])
 
     def _charge_all(self, *, final: bool) -> Iterator[Batch]:
@@ -145,13 +146,18 @@ class Charger:
         self.tally.gap_us += sum(_gpu_us([lengths[at] for at in gaps], [rows[at][3] for at in gaps]))
         if series.stored:
             self._count_stored(series, starts, rows, longest_us)
+        # So many rows at a time that what they become fits a batch.
+        each_makes = min(max(lengths) // MINUTE_US, MOST_ROWS_PER_INTERVAL) + 2
+        at_once = MAX_ROWS // 4 // each_makes
+        stops = ends[at_once::at_once]
         for unbroken in outside(starts[0], ends[-1], merged((starts[at], ends[at]) for at in gaps)):
-            for fresh in outside(*unbroken, series.stored):
-                # An hour at a time, so that even day-long steps fit a batch.
-                for start_us, end_us in cut(*fresh, US_PER_HOUR):
+            for first_us, last_us in outside(*unbroken, series.stored):
+                inside = dict.fromkeys(stops[bisect_right(stops, first_us) : bisect_left(stops, last_us)])
+                for start_us, end_us in pairwise([first_us, *inside, last_us]):
                     within = slice(bisect_right(ends, start_us), bisect_left(starts, end_us))
                     self._add(series, start_us, end_us, starts[within], rows[within])
-                    if host.most_rows > MAX_ROWS // 8:
+                    host.most_rows += len(rows[within]) * each_makes
+                    if host.most_rows > MAX_ROWS // 2:
                         yield self._batch(host)
 
     def _add(self, series: _Series, start_us: int, end_us: int, starts: list[int], rows: list[Row]) -> None:
@@ -163,9 +169,6 @@ class Charger:
         gpu_us = _gpu_us(map(sub, ends, starts), shares)
         series.host.sums.extend(zip(charges, starts, ends, gpu_us, values, strict=True))
         series.host.claim(series.gpu, start_us // 1000, end_us // 1000)
-        series.host.most_rows += len(rows) + (end_us - start_us) // (MINUTE * 1_000_000) * starts.count(
-            start_us
-        )
 
     def _count_stored(self, series: _Series, starts: list[int], rows: list[Row], longest_us: int) -> None:
         for start_us, (end_us, _, _, share, _) in zip(starts, rows, strict=True):
@@ -176,6 +179,10 @@ class Charger:
     def _batch(self, host: _Host) -> Batch:
         (charges, rows), spans, host.spans, host.most_rows = host.sums.drain(), host.spans, [], 0
         self.tally.loaded_us += sum(row.gpu_us for row in rows)
+        if rows:
+            first, last = self.tally.loaded or (rows[0].minute, rows[0].minute)
+            starts = [row.minute for row in rows]
+            self.tally.loaded = min(first, *starts), max(last, *starts)
         if unheld := {place for place, charge in enumerate(charges) if not charge.owner.workflow}:
             self.tally.unheld_us += sum(row.gpu_us for row in rows if row.charge in unheld)
         return Batch(

@@ -3,29 +3,28 @@
 import pickle
 import sqlite3
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
-from functools import cache, partial
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 import msgspec
 
-from ..core.errors import BadInput, RateLimited
+from ..core.errors import BadInput
 from ..core.figures.metrics import US_PER_HOUR
+from ..core.intervals import Interval
 from ..core.process.client import Client
-from ..core.wire.batch import MAX_BATCHES, Receipt, Span, encode_upload
-from .charging import Charger, OutOfOrder, Tally
+from ..core.wire.batch import MAX_BATCHES, Receipt, encode_upload
+from .charging import BatchMaker, OutOfOrder, Tally
 from .recording.reader import Reader, Row
 from .recording.table import BLOCK_ROWS
+from .stored import StoredTime, patiently
 
 UNKNOWN_HOST = "(unknown)"
 BYTES_PER_REQUEST = 1 << 20
 _READING = 0.8  # of the progress bar
-_MOST_WAITS = 30
 
-T = TypeVar("T")
 Progress = Callable[[float], None]
 
 
@@ -50,19 +49,17 @@ def replay(
     workflow: str = "",
     progress: Progress = lambda _: None,
 ) -> Replayed:
-    """`host` and `workflow` stand in for empty cells."""
+    """Load a file, and say what became of it. `host` and `workflow` stand in for empty cells."""
 
-    @cache
-    def stored(name: str) -> list[Span]:
-        return _patiently(lambda: client.get("/spans", list[Span], {"host": name}))
+    stored = StoredTime(client).of
 
     def prepare(order: Callable[[Iterator[list[Row]]], Iterator[list[Row]]]) -> tuple[Reader, Tally]:
-        reader, charger = Reader(path), Charger(stored, host, workflow)
+        reader, maker = Reader(path), BatchMaker(stored, host, workflow)
         prepared.seek(0)
         prepared.truncate()
         blocks = order(reader.blocks(lambda done: progress(done * _READING)))
-        prepared.writelines(msgspec.json.encode(batch) + b"\n" for batch in charger.batches(blocks))
-        return reader, charger.tally
+        prepared.writelines(msgspec.json.encode(batch) + b"\n" for batch in maker.batches(blocks))
+        return reader, maker.tally
 
     with tempfile.TemporaryFile() as prepared:
         try:
@@ -71,8 +68,8 @@ def replay(
             except OutOfOrder:
                 reader, tally = prepare(_by_time)
         except BadInput as error:
-            raise BadInput(f"{path}: {error}") from None
-        _send(prepared, client, lambda done: progress(_READING + done * (1 - _READING)))
+            raise error.at(path) from None
+        _send(prepared, tally.loaded, client, lambda done: progress(_READING + done * (1 - _READING)))
     return Replayed(
         file=str(path),
         rows=tally.rows,
@@ -100,21 +97,17 @@ def _by_time(blocks: Iterable[list[Row]]) -> Iterator[list[Row]]:
             yield [pickle.loads(row) for (row,) in found]
 
 
-def _send(prepared: IO[bytes], client: Client, progress: Progress) -> None:
+def _send(prepared: IO[bytes], history: Interval | None, client: Client, progress: Progress) -> None:
     size = prepared.tell()
     prepared.seek(0)
     while batches := prepared.readlines(BYTES_PER_REQUEST):
         for start in range(0, len(batches), MAX_BATCHES):
-            _patiently(
-                partial(client.post, "/ingest", Receipt, encode_upload(batches[start : start + MAX_BATCHES]))
+            patiently(
+                partial(
+                    client.post,
+                    "/ingest",
+                    Receipt,
+                    encode_upload(batches[start : start + MAX_BATCHES], history=history),
+                )
             )
         progress(prepared.tell() / size)
-
-
-def _patiently(request: Callable[[], T]) -> T:
-    """A file of thousands of hosts can outrun the server's rate limit."""
-    for _ in range(_MOST_WAITS):
-        with suppress(RateLimited):
-            return request()
-        time.sleep(1)
-    return request()

@@ -5,7 +5,7 @@ import time
 
 from ...core.times import DAY, MINUTE
 from ..services import Services
-from ..store.retention import expire
+from ..store.retention import backfill, expire
 from ..store.traces.targets import forget_gone_hosts
 from ..tracing import files
 from ..tracing.dispatcher import LOOK_EVERY_S
@@ -21,6 +21,10 @@ async def _expire_usage(services: Services) -> None:
     await asyncio.to_thread(expire, services.store, services.settings)
 
 
+async def _fill_rollups(services: Services) -> bool:
+    return await asyncio.to_thread(backfill, services.store)
+
+
 async def _expire_traces(services: Services) -> None:
     await asyncio.to_thread(files.sweep, services.store, services.settings)
     await services.database.write(forget_gone_hosts, time.time() - DAY)
@@ -34,6 +38,7 @@ async def _trace_periodically(services: Services) -> None:
 CHORES = (
     Chore("answer polls", lambda _: LOOK_EVERY_S, _answer_polls, fleet_wide=False),
     Chore("expire usage", lambda _: 10 * MINUTE, _expire_usage),
+    Chore("fill rollups", lambda _: MINUTE, _fill_rollups),
     Chore("expire traces", lambda settings: min(10 * MINUTE, settings.keep_traces), _expire_traces),
     Chore(
         "trace periodically",

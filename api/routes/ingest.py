@@ -1,5 +1,6 @@
 """Takes in the batches that daemons and `replay` send."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -9,6 +10,7 @@ from ..access import check_host
 from ..auth import HostDaemon
 from ..http import documents, name_query, new_router, read_bytes, respond
 from ..services import TheServices
+from ..store.retention import expect_history
 from ..store.usage.ledger import stored_spans
 
 router = new_router("ingest")
@@ -20,6 +22,8 @@ async def ingest(caller: HostDaemon, services: TheServices, request: Request) ->
     upload = decode_upload(await read_bytes(request, MAX_UPLOAD_BYTES))
     for batch in upload.batches:
         check_host(caller, batch.host)
+    if upload.history:
+        await asyncio.to_thread(expect_history, services.store, services.settings, *upload.history)
     return respond(await services.writer.write(upload))
 
 

@@ -7,21 +7,22 @@ import sqlalchemy as sa
 from ...core.errors import Conflict
 from ...core.times import DAY
 from .db.database import Store, is_postgres
+from .db.state import state
 from .db.upsert import upsert
 from .usage.partitions import add_partitions, is_partition
-from .usage.tables import gpu_minutes, state
+from .usage.tables import gpu_minutes
 
 ROWS_AT_ONCE = 10_000
 
 
 def copy(source: Store, target: Store, progress: Callable[[float], None]) -> int:
-    """One snapshot of the source, in one transaction. Returns the number of rows."""
+    """Copy one snapshot of the source in one transaction, and return the number of rows."""
     schema = sa.MetaData()
     with target.read() as connection:
         schema.reflect(connection, only=lambda name, _: name != "alembic_version" and not is_partition(name))
         tables = [table for table in schema.sorted_tables if table.name != state.name]
         if any(connection.scalar(sa.select(1).select_from(table).limit(1)) for table in tables):
-            raise Conflict(f"{target.engine.url} already holds data: copy to a new, empty database")
+            raise Conflict(f"{target.engine.url} already holds data", "copy to a new, empty database")
     with source.read() as reading:
         if is_postgres(reading):
             reading.execution_options(isolation_level="REPEATABLE READ")
@@ -44,6 +45,6 @@ def copy(source: Store, target: Store, progress: Callable[[float], None]) -> int
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[sa.Row]) -> None:
     if "gpu_us" in table.columns:  # nearly all rows, and plain enough for the fast path
-        upsert(connection, table, rows)
+        upsert(connection, table, map(tuple, rows))
     else:
         connection.execute(table.insert(), [row._asdict() for row in rows])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
-from operator import add, is_, is_not, mul, ne
+from operator import add, is_, is_not, itemgetter, mul, ne
 from typing import NamedTuple, TypeVar
 
 from ..records import JobLoad, Reading
@@ -11,45 +11,77 @@ US_PER_HOUR = 3_600_000_000
 
 
 class Metric(NamedTuple):
-    name: str
-    most: float  # anything above is a sensor's lie
-    scale: float  # a sum is value × GPU-microseconds × scale, so that a fleet-year fits 63 bits
+    id: int  # its place in a row's sums and its bit in `measured`, which stored batches and rows depend on
+    name: str  # a field of `Reading` or `JobLoad`, and a column
+    most: float = 1  # anything above is a sensor's lie
+    scale: float = 1  # a sum is value × GPU-microseconds × scale, so that a fleet-year fits 63 bits
 
 
-def _fractions(*names: str) -> list[Metric]:
-    return [Metric(name, 1, 1) for name in names]
-
-
-# Batches and spools hold sums in this order, so a new metric goes at the end.
+# A new metric takes the next id, up to 62, whichever record it comes from. No id ever changes.
 METRICS = (
-    *_fractions("gpu_util", "sm_active", "sm_occupancy", "tensor_active", "dram_active"),
-    Metric("power_w", 1e4, 1e-3),
-    Metric("memory_used_mib", 1e7, 1e-6),
-    *_fractions("fp64_active", "fp32_active", "fp16_active"),
-    Metric("ipc", 16, 1e-1),
-    *(Metric(f"{link}_{way}_mib_s", 1e7, 1e-5) for link in ("pcie", "nvlink") for way in ("tx", "rx")),
-    Metric("temperature_c", 200, 1e-3),
-    Metric("sm_clock_mhz", 1e4, 1e-4),
-    *_fractions("throttled"),
-    *(Metric(f"{name}_mib_s", 1e7, 1e-3) for name in ("read", "write", "disk_read", "disk_write")),
-    Metric("cpu_cores", 1e5, 1e-2),
-    *_fractions("cpu_saturation", "io_pressure", "network_fs", "io_wait", "worker_busy"),
+    Metric(0, "gpu_util"),
+    Metric(1, "sm_active"),
+    Metric(2, "sm_occupancy"),
+    Metric(3, "tensor_active"),
+    Metric(4, "dram_active"),
+    Metric(5, "power_w", 1e4, 1e-3),
+    Metric(6, "memory_used_mib", 1e7, 1e-6),
+    Metric(7, "fp64_active"),
+    Metric(8, "fp32_active"),
+    Metric(9, "fp16_active"),
+    Metric(10, "ipc", 16, 1e-1),
+    Metric(11, "pcie_tx_mib_s", 1e7, 1e-5),
+    Metric(12, "pcie_rx_mib_s", 1e7, 1e-5),
+    Metric(13, "nvlink_tx_mib_s", 1e7, 1e-5),
+    Metric(14, "nvlink_rx_mib_s", 1e7, 1e-5),
+    Metric(15, "temperature_c", 200, 1e-3),
+    Metric(16, "sm_clock_mhz", 1e4, 1e-4),
+    Metric(17, "throttled"),
+    Metric(18, "read_mib_s", 1e7, 1e-3),
+    Metric(19, "write_mib_s", 1e7, 1e-3),
+    Metric(20, "disk_read_mib_s", 1e7, 1e-3),
+    Metric(21, "disk_write_mib_s", 1e7, 1e-3),
+    Metric(22, "cpu_cores", 1e5, 1e-2),
+    Metric(23, "cpu_saturation"),
+    Metric(24, "io_pressure"),
+    Metric(25, "network_fs"),
+    Metric(26, "io_wait"),
+    Metric(27, "worker_busy"),
 )
 NAMES = tuple(metric.name for metric in METRICS)
-assert Reading.__struct_fields__ + JobLoad.__struct_fields__ == NAMES
+BY_NAME = dict(zip(NAMES, METRICS, strict=True))
 
-GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, DRAM_ACTIVE, POWER = range(6)
+GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, DRAM_ACTIVE, POWER, MEMORY = range(7)
 RANKED = POWER + 1  # the ranking needs only this many
+# Metrics whose largest sample is kept beside their sum, in whole units. A new one goes at the end.
+PEAKS = (METRICS[MEMORY],)
+_IN_ID_ORDER = itemgetter(*map((Reading.__struct_fields__ + JobLoad.__struct_fields__).index, NAMES))
 
 T = TypeVar("T")
 Values = tuple[float | None, ...]
 Sums = Sequence[int | None]
 
 
+def values_of(reading: Values, load: Values) -> Values:
+    """Put the fields of a `Reading` and of a `JobLoad` in the order of their metrics' ids."""
+    return _IN_ID_ORDER(reading + load)
+
+
+def peaks_or_means(peaks: Sums, sums: Sums, gpu_us: int) -> Sums:
+    """Give a row's peaks. Where its sender kept none, the row's mean is the most that is known to have been reached."""
+    if len(peaks) == len(PEAKS):
+        return peaks
+    filled = list(peaks)
+    for metric_id, _, most, scale in PEAKS[len(peaks) :]:
+        total = sums[metric_id] if metric_id < len(sums) else None
+        filled.append(None if total is None else round(min(total / scale / gpu_us, most)))
+    return filled
+
+
 def fold(
     minutes: Sequence[int], weights_us: Sequence[int], samples: Sequence[Values]
-) -> Iterator[tuple[int, int, list[int | None]]]:
-    """Yield (minute, GPU time, sums) for each run of samples that share a minute and a set of known metrics.
+) -> Iterator[tuple[int, int, list[int | None], Sums]]:
+    """Yield (minute, GPU time, sums, peaks) for each run of samples that share a minute and a set of known metrics.
 
     Every known sum then covers all of its row's time, so the row needs no further denominators.
     """
@@ -73,8 +105,16 @@ def fold(
         repeat(None) if count else _scaled(by_run(map(mul, weights_us, column)), metric.scale)
         for metric, column, count in zip(METRICS, columns, unknown, strict=False)
     )
-    for start, gpu_us, *row in zip(starts, by_run(weights_us), *sums, strict=False):
-        yield minutes[start], gpu_us, row
+    peaks = (
+        map(round, map(max, map(columns[metric.id].__getitem__, runs)))
+        if metric.id < len(unknown) and not unknown[metric.id]
+        else repeat(None)
+        for metric in PEAKS
+    )
+    for start, peak, gpu_us, *row in zip(
+        starts, zip(*peaks, strict=False), by_run(weights_us), *sums, strict=False
+    ):
+        yield minutes[start], gpu_us, row, peak
 
 
 def _only(items: Sequence[T], chosen: list[bool]) -> list[T]:
@@ -121,7 +161,7 @@ class Totals:
         return self.sums[index] / METRICS[index].scale / measured_us if measured_us else None
 
     def level(self, index: int) -> float | None:
-        """A fraction's mean, for a threshold: the rounding of sums must not put a steady 0.5 under 0.5."""
+        """Give a fraction's mean for a threshold. The rounding of sums must not put a steady 0.5 under 0.5."""
         measured_us = self.measured_us[index]
         return round(self.sums[index] / measured_us, 6) if measured_us else None
 

@@ -1,18 +1,20 @@
 """What a daemon sends. Spools hold batches on disk, so a change here needs a new `FORMAT`."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from ..errors import BadInput, Conflict
-from ..figures.metrics import DRAM_ACTIVE, METRICS
+from ..figures.metrics import DRAM_ACTIVE, METRICS, PEAKS
+from ..intervals import Interval
 from ..records import Cause, Health, Owner
 from ..text import MAX_NAME, clean_name, printable
 from ..times import DAY, LAST_MOMENT, MINUTE
 from .cache import CacheRow
 
-FORMAT = 1
+FORMAT = 2  # format 1 is this one without rows' `peaks` and `minutes`
 MAX_ROWS = 20_000
 MAX_BATCHES = 2_000
 MAX_UPLOAD_BYTES = 16 << 20
@@ -37,12 +39,18 @@ class Charge(Struct, frozen=True, array_like=True, cache_hash=True):
 
 
 class UsageRow(Struct, array_like=True, gc=False):
-    """Sums for one charge in one minute, in the order of `METRICS`. Missing ones are unknown."""
+    """Sums for one charge in one minute, or in one longer sample, by metric id. Missing ones are unknown."""
 
     minute: Annotated[int, Meta(ge=0, le=LAST_MOMENT, multiple_of=MINUTE)]
     charge: Count  # an index into the batch's charges
     gpu_us: Annotated[int, Meta(ge=1, le=DAY * 1_000_000)]
     sums: Annotated[list[Count | None], Meta(max_length=len(METRICS))]
+    peaks: Annotated[Sequence[Annotated[int, Meta(ge=0, lt=2**31)] | None], Meta(max_length=len(PEAKS))] = ()
+    minutes: Annotated[int, Meta(ge=1, le=DAY // MINUTE)] = 1
+
+    @property
+    def end(self) -> int:
+        return self.minute + self.minutes * MINUTE
 
 
 class Span(Struct, array_like=True):
@@ -101,6 +109,7 @@ class Upload(Struct, kw_only=True):
     batches: Annotated[list[Batch], Meta(max_length=MAX_BATCHES)]
     after: Mark | None = None  # the last batch that the server acknowledged
     sent_at: Annotated[float, Meta(ge=0, le=LAST_MOMENT)] | None = None
+    history: tuple[Moment, Moment] | None = None  # the start and end of a load that takes many uploads
 
 
 class Receipt(Struct):
@@ -109,9 +118,15 @@ class Receipt(Struct):
     rewind: bool = False  # the store lacks `after`, as after a restore: send all kept batches again
 
 
-def encode_upload(batches: list[bytes], after: Mark | None = None, sent_at: float | None = None) -> bytes:
+def encode_upload(
+    batches: list[bytes],
+    after: Mark | None = None,
+    sent_at: float | None = None,
+    history: Interval | None = None,
+) -> bytes:
+    """Wrap batches that are encoded already as an `Upload`."""
     return msgspec.json.encode(
-        {"batches": list(map(msgspec.Raw, batches)), "after": after, "sent_at": sent_at}
+        {"batches": list(map(msgspec.Raw, batches)), "after": after, "sent_at": sent_at, "history": history}
     )
 
 
@@ -124,13 +139,14 @@ class _VersionedUpload(Struct):
 
 
 def decode_upload(body: bytes) -> Upload:
+    """Decode and check an upload."""
     try:
         # A newer daemon's batch is not a bad one: it must stay in that daemon's spool.
         newest = max(
             (b.version for b in msgspec.json.decode(body, type=_VersionedUpload).batches), default=FORMAT
         )
         if newest > FORMAT:
-            raise Conflict(f"this server reads batch format {FORMAT}, not {newest}: upgrade the server")
+            raise Conflict(f"this server reads batch format {FORMAT}, not {newest}", "upgrade the server")
         upload = msgspec.json.decode(body, type=Upload)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadInput(f"the upload is not valid: {error}") from error
@@ -157,4 +173,6 @@ def _fault(batch: Batch) -> str:
             return f"a row refers to charge {row.charge}, which is missing"
         if max(filter(None, row.sums[: DRAM_ACTIVE + 1]), default=0) > row.gpu_us:
             return "a row has more active time than GPU time"
+        if row.gpu_us < row.minutes:
+            return "a row has less than a microsecond of GPU time for each of its minutes"
     return ""

@@ -65,7 +65,7 @@ def test_corrupt_and_refused_batches_are_set_aside_and_block_nothing(spool, tmp_
 
 
 def test_a_batch_too_new_for_the_server_stays_spooled(spool, server):
-    spool.put(replace(minute(0), version=2))
+    spool.put(replace(minute(0), version=99))
     deliver(spool, server)
     assert (spool.waiting, spool.health().state) == (1, "ok")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.errors import BadInput
-from warpwatch.importers.charging import Charger
+from warpwatch.importers.charging import BatchMaker
 from warpwatch.importers.recording import reader, table
 from warpwatch.importers.recording.numbers import parse_number
 from warpwatch.importers.replay import replay
@@ -36,7 +36,7 @@ def batches(tmp_path):
     def read(content):
         (tmp_path / "r.csv").write_text(content, newline="")
         blocks = reader.Reader(tmp_path / "r.csv").blocks(lambda _: None)
-        return list(Charger(lambda _: [], "unknown", "").batches(blocks))
+        return list(BatchMaker(lambda *_: [], "unknown", "").batches(blocks))
 
     return read
 

@@ -22,8 +22,8 @@ def use(
     return charge, at * 10**6, at * 10**6 + length_us, round(length_us * share), values
 
 
-def batch(*uses, host="node1", mark=None, **fields):
-    sums = Aggregator()
+def batch(*uses, host="node1", mark=None, coarse=False, **fields):
+    sums = Aggregator(coarse=coarse)
     for entry in uses:
         sums.add(*entry)
     charges, rows = sums.drain()

@@ -3,9 +3,10 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 from random import Random
 
+from ...core.intervals import cut
 from ...core.records import Health
 from ...core.times import DAY, HOUR, MINUTE
 from ...core.version import VERSION
@@ -66,7 +67,7 @@ class Fleet:
         With a longer step, one row stands for all of a job's GPUs on a host, and the store must be past
         keeping rows finer than the step.
         """
-        for first, last in _cut(max(start, self.start), end, step * STEPS_PER_BATCH):
+        for first, last in cut(max(start, self.start), end, step * STEPS_PER_BATCH):
             for host in self.hosts:
                 until = min(last, self.silent_since) if host == self.silent_host else last
                 if first < until:
@@ -84,7 +85,7 @@ class Fleet:
         )
         for schedule, seat in self._seats[host]:
             for run in schedule.between(start, end):
-                stretches = _cut(max(start, run.start), min(end, run.end), step)
+                stretches = list(cut(max(start, run.start), min(end, run.end), step))
                 _add_rows(batch, schedule.slot, seat, run, stretches, each_gpu=step == MINUTE)
                 if schedule.slot.resident is catalog.DLRM:
                     batch.caches += cache_rows(run, seat.first_rank, stretches)
@@ -123,11 +124,6 @@ class Fleet:
             gpus=[GpuStatus(uuid, gpu_index(uuid), model.name, model.source, model.cause) for uuid in uuids],
             health=health,
         )
-
-
-def _cut(start: int, end: int, step: int) -> list[tuple[int, int]]:
-    """Pieces that meet on multiples of the step."""
-    return list(pairwise([start, *range(start - start % step + step, end, step), end])) if start < end else []
 
 
 def _add_rows(

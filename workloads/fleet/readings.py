@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec.structs import astuple
 
-from ...core.figures.metrics import METRICS
+from ...core.figures.metrics import METRICS, values_of
 from ...core.records import JobLoad, Reading
 from ...core.times import MINUTE, WEEK
 from .catalog import Profile
@@ -58,7 +58,7 @@ def sums(run: Run, model: Model, gpu_us: int, effort: float) -> list[int | None]
 def _lines(model: Model, profile: Profile) -> list[tuple[float | None, float]]:
     """Each metric's sum for one microsecond at rest, and what full effort adds to it."""
     at_rest = profile._replace(gpu_util=0, sm_active=0, sm_occupancy=0, tensor_active=0, dram_active=0)
-    ends = ((*astuple(_reading(model, each)), *profile.load) for each in (at_rest, profile))
+    ends = (values_of(astuple(_reading(model, each)), profile.load) for each in (at_rest, profile))
     lines: list[tuple[float | None, float]] = [
         (None, 0.0) if low is None else (low * metric.scale, (high - low) * metric.scale)
         for metric, low, high in zip(METRICS, *ends, strict=True)

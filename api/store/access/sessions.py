@@ -7,8 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ....core.times import WEEK
-from ..db.state import read_state, write_state
-from ..usage.tables import state
+from ..db.state import read_state, state, write_state
 from .tokens import digest_of
 
 LIFETIME_S = 2 * WEEK

@@ -66,7 +66,7 @@ class CacheSeries(NamedTuple):
 
 def counts_by_cache(connection: sa.Connection, scope: Scope, period: Period) -> dict[CacheKey, CacheCounts]:
     """Sum each cache's hits and misses over the period."""
-    rows = _with_names(rows_in(cache_counts, scope, period))
+    rows = _with_names(rows_in(connection, cache_counts, scope, period))
     # Ranks may differ in their tiers, so each one's overall figures are found before they are added up.
     ranks = summed(rows, cache_counts, [*CacheKey._fields, "job", "host", "rank"]).subquery()
     in_memory = [(ranks.c[f"{tier}_hits"], ranks.c[f"{tier}_misses"]) for tier in TIERS[:-1]]
@@ -93,7 +93,7 @@ def stages_by_cache(
     connection: sa.Connection, scope: Scope, period: Period
 ) -> defaultdict[CacheKey, list[StageSum]]:
     """Sum the calls and time of each cache's stages over the period."""
-    rows = _with_names(rows_in(cache_stages, scope, period))
+    rows = _with_names(rows_in(connection, cache_stages, scope, period))
     stages = defaultdict(list)
     for row in connection.execute(summed(rows, cache_stages, [*CacheKey._fields, "stage"])):
         stages[CacheKey(row.workflow, row.name)].append(StageSum(row.stage, row.calls, row.total_us))
@@ -120,7 +120,7 @@ def facts_by_cache(
 
 def count_reporters(connection: sa.Connection, scope: Scope, period: Period) -> Reporters:
     """Count the jobs and ranks that reported any cache in the period."""
-    rows = _with_names(rows_in(cache_ranks, scope, period))
+    rows = _with_names(rows_in(connection, cache_ranks, scope, period))
     ranks = sa.select(rows.c.origin, rows.c.job, rows.c.host, rows.c.rank).distinct().subquery()
     counts = sa.func.count(ranks.c.job.distinct()).label("jobs"), sa.func.count().label("ranks")
     found = connection.execute(sa.select(ranks.c.origin, *counts).group_by(ranks.c.origin)).all()
@@ -140,7 +140,7 @@ def first_to_last_report(connection: sa.Connection, scope: Scope, period: Period
 
 def counts_by_step(connection: sa.Connection, scope: Scope, period: Period, step: int) -> CacheSeries:
     """Sum all caches' counts for each step in which one reported, oldest first."""
-    query = summed(rows_in(cache_ranks, scope, period, step), cache_ranks, ["t"]).order_by("t")
+    query = summed(rows_in(connection, cache_ranks, scope, period, step), cache_ranks, ["t"]).order_by("t")
     rows = connection.execute(query).mappings().all()
     steps = [CacheStep(row["t"], tier_counts([row]), miss_time_share([row])) for row in rows]
     return CacheSeries(steps, miss_time_share(rows))

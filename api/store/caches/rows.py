@@ -1,6 +1,5 @@
-"""The tables of cache counts: adding to them, and letting old rows expire."""
+"""Describes the tables of cache counts, and adds batches' counts to them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -10,27 +9,30 @@ from ....core.text import clean_name
 from ....core.times import DAY, HOUR, MINUTE
 from ....core.wire.batch import Batch, clean_owner
 from ....core.wire.cache import MAX_COUNT, MISS_STAGE, TIERS, CacheRow, TableReport
-from ..db.database import Store
+from ..db.schema import integers, key, metadata, texts
 from ..db.upsert import ADD, GREATEST, LEAST, upsert
-from ..rollups.periods import Horizon
-from ..usage.labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
-from ..usage.tables import integers, key, metadata, texts
+from ..rollups.definition import Merge, SumsTable, amounts
+from ..rollups.periods import Coverage
+from ..rollups.writing import Amounts, merged, new_groups, write_sums
+from ..usage.labels import JobSightings, job_id, labels_id, labels_of_owner, store_labels
 
 NO_RANK = -1
-SPANS = (DAY, HOUR, MINUTE)
 COUNTS = (*(f"{tier}_{kind}" for tier in TIERS for kind in ("hits", "misses")), "default_rows")
 
-# Null is a tier that never reported. Sums stop at a limit, so that no job can make one overflow.
-_ADD = f"CASE WHEN {ADD} > {MAX_COUNT} THEN {MAX_COUNT} ELSE COALESCE({ADD}, {{old}}, {{new}}) END"
 _LATEST = "COALESCE({new}, {old})"
 _FACTS = ("tbe_id", "row_bytes", "capacity_rows", "tables", "curve")
 
-Amounts = Sequence[int | None]
+
+# Null is a tier that never reported. Sums stop at a limit, so that no job can make one overflow.
+_COUNT = Merge(
+    f"CASE WHEN {ADD} > {MAX_COUNT} THEN {MAX_COUNT} ELSE COALESCE({ADD}, {{old}}, {{new}}) END",
+    lambda counts: min(MAX_COUNT, sum(counts)),
+)
 
 
 def _sums_table(name: str, keys: Sequence[str], sums: Sequence[str]) -> sa.Table:
-    source = [*map(key, ("labels", "span", "t", "job")), key("host", sa.Text), key("rank")]
-    return sa.Table(name, metadata, *source, *(key(each, sa.Text) for each in keys), *integers(*sums))
+    source = [*map(key, ("labels", "step", "t", "job")), key("host", sa.Text), key("rank")]
+    return sa.Table(name, metadata, *source, *(key(each, sa.Text) for each in keys), *amounts(_COUNT, *sums))
 
 
 cache_ranks = _sums_table("cache_ranks", [], [*COUNTS, "miss_us", "elapsed_us"])  # all of a rank's tables
@@ -46,32 +48,37 @@ caches = sa.Table(
     *integers("first_seen", "last_seen", *_FACTS[:3]),
     *texts(*_FACTS[3:]),  # JSON
 )
-SUMS = (cache_ranks, cache_counts, cache_stages)
 
 
-def store_caches(connection: sa.Connection, batches: list[Batch], horizon: Horizon) -> None:
+def _label_sets(connection: sa.Connection) -> list[dict[str, int]]:
+    return [{"labels": labels} for labels in connection.scalars(sa.select(caches.c.labels).distinct())]
+
+
+CACHE_SUMS = tuple(
+    SumsTable(table, {MINUTE: "minutes", HOUR: "hours", DAY: "forever"}, key_prefixes=_label_sets)
+    for table in (cache_ranks, cache_counts, cache_stages)
+)
+
+
+def store_caches(connection: sa.Connection, batches: list[Batch], coverage: Coverage) -> None:
+    """Write the batches' cache counts to every rollup that keeps their time, with each cache's latest facts."""
     wanted, sightings = set(), JobSightings()
-    sums: dict[sa.Table, dict[tuple, list[Amounts]]] = {table: defaultdict(list) for table in SUMS}
+    groups = {sums.table: new_groups() for sums in CACHE_SUMS}
     facts: dict[tuple, list] = {}
     for batch, row in [(each, row) for each in batches for row in each.caches]:
         owner = clean_owner(row.owner)
-        wanted.add(names := Labels(*owner_names(owner), origin=batch.origin))
-        labels, source = (
-            labels_id(names),
-            (job_id(owner), batch.host, NO_RANK if row.rank is None else row.rank),
-        )
+        wanted.add(names := labels_of_owner(owner, batch.origin))
+        labels = labels_id(names)
+        reporter = labels, job_id(owner), batch.host, NO_RANK if row.rank is None else row.rank
         sightings.add(labels, owner, row.minute, row.minute + MINUTE)
-        spans = [span for span in SPANS if span >= horizon.finest_at(row.minute)]
-        for table, keys, amounts in _amounts(row):
-            for span in spans:
-                sums[table][labels, span, row.minute - row.minute % span, *source, *keys].append(amounts)
+        for table, keys, counts in _amounts(row):
+            groups[table][row.minute, *reporter, *keys].append(counts)
         for report in row.tables:
-            _note(facts, (labels, *source, clean_name(report.name)), row.minute, report)
+            _note(facts, (*reporter, clean_name(report.name)), row.minute, report)
     if wanted:
         store_labels(connection, wanted)
-        for table, groups in sums.items():
-            merge = {column.name: _ADD for column in table.columns if not column.primary_key}
-            upsert(connection, table, ((*keys, *_total(group)) for keys, group in groups.items()), merge)
+        for sums in CACHE_SUMS:
+            write_sums(connection, sums, coverage, {MINUTE: groups[sums.table]})
         merge = {"first_seen": LEAST, "last_seen": GREATEST} | dict.fromkeys(_FACTS, _LATEST)
         upsert(connection, caches, ((*keys, *values) for keys, values in facts.items()), merge)
         sightings.store(connection)
@@ -91,14 +98,7 @@ def _amounts(row: CacheRow) -> Iterator[tuple[sa.Table, tuple[str, ...], Amounts
         whole.append([*counts, report.stages.get(MISS_STAGE, (None, None))[1]])
     # A rank's tables work in the same stretch of time, so it counts once.
     elapsed_us = max((report.elapsed_us for report in row.tables if report.tiers or report.stages), default=0)
-    yield cache_ranks, (), [*_total(whole), elapsed_us]
-
-
-def _total(group: list[Amounts]) -> Amounts:
-    if len(group) == 1:
-        return group[0]
-    known = ([value for value in column if value is not None] for column in zip(*group, strict=True))
-    return [min(MAX_COUNT, sum(values)) if values else None for values in known]
+    yield cache_ranks, (), [*merged(whole, [_COUNT] * len(whole[0])), elapsed_us]
 
 
 def _note(facts: dict[tuple, list], keys: tuple, minute: int, report: TableReport) -> None:
@@ -115,27 +115,7 @@ def newest_cache_time(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(sa.func.max(caches.c.last_seen))) or 0
 
 
-def expire_caches(store: Store, horizon: Horizon) -> None:
-    """Day rows stay. Each transaction takes one hour of one label set, so that ingest never waits long."""
-    with store.read() as connection:
-        label_sets = connection.scalars(sa.select(caches.c.labels).distinct()).all()
-    for labels in label_sets:
-        for span, before in ((MINUTE, horizon.minutes), (HOUR, horizon.hours)):
-            while _drop_oldest_hour(store, labels, span, before):
-                pass
-    with store.write() as connection:
-        old = sa.and_(caches.c.last_seen < horizon.hours, caches.c.curve.is_not(None))
-        connection.execute(caches.update().where(old).values(curve=None))
-
-
-def _drop_oldest_hour(store: Store, labels: int, span: int, before: int) -> bool:
-    def older(table: sa.Table, end: int) -> sa.ColumnElement[bool]:
-        return sa.and_(table.c.labels == labels, table.c.span == span, table.c.t < end)
-
-    with store.read() as connection:
-        oldest = connection.scalar(sa.select(sa.func.min(cache_ranks.c.t)).where(older(cache_ranks, before)))
-    if oldest is not None:
-        with store.write() as connection:
-            for table in SUMS:
-                connection.execute(table.delete().where(older(table, min(before, oldest + HOUR))))
-    return oldest is not None
+def forget_curves(connection: sa.Connection, before: int) -> None:
+    """Drop the miss-ratio curves of caches that last reported before a moment."""
+    old = sa.and_(caches.c.last_seen < before, caches.c.curve.is_not(None))
+    connection.execute(caches.update().where(old).values(curve=None))

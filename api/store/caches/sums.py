@@ -7,10 +7,11 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from ....core.wire.cache import TIERS, Tier
-from ..rollups.periods import Period, cover
+from ..rollups.periods import Period, read_coverage
+from ..rollups.tiling import select_tiles, tiles_for
 from ..usage.sums import Selection
 from ..usage.tables import labelsets
-from .rows import SPANS, cache_ranks
+from .rows import CACHE_SUMS, cache_ranks
 
 Sums = Mapping[Any, Any]  # a row of `summed`
 
@@ -26,19 +27,17 @@ class Scope(NamedTuple):
         return conditions if self.rank is None else [*conditions, table.c.rank == self.rank]
 
 
-def rows_in(table: sa.Table, scope: Scope, period: Period, step: int | None = None) -> sa.Subquery:
-    """The fewest stored rows that tile the period. With a step in seconds, `t` is rounded down to it."""
-    columns = [(c - c % step).label("t") if step and c.name == "t" else c for c in table.columns]
-    spans = [span for span in SPANS if (step or span) % span == 0]
-    pieces = [
-        sa.select(*columns).where(*scope.on(table), table.c.span == span, table.c.t.between(first, last - 1))
-        for span, first, last in list(cover(*period, spans)) or [(0, 0, 0)]
-    ]
-    return sa.union_all(*pieces).subquery()
+def rows_in(
+    connection: sa.Connection, table: sa.Table, scope: Scope, period: Period, step: int | None = None
+) -> sa.Subquery:
+    """Select the fewest stored rows that tile the period. With a step in seconds, `t` is rounded down to it."""
+    sums = next(sums for sums in CACHE_SUMS if sums.table is table)
+    tiles = tiles_for(sums, read_coverage(connection), period, step)
+    return select_tiles(tiles, table.columns.keys(), scope.on, step=step)
 
 
 def summed(rows: sa.Subquery, table: sa.Table, keys: Sequence[str]) -> sa.Select[Any]:
-    """As floats, which are exact up to 9e15 and cannot overflow."""
+    """Sum by some keys as floats, which are exact up to 9e15 and cannot overflow."""
     amounts = [column.name for column in table.columns if not column.primary_key]
     groups = [rows.c[key] for key in keys]
     sums = (sa.func.sum(sa.cast(rows.c[name], sa.Double)).label(name) for name in amounts)
@@ -46,7 +45,7 @@ def summed(rows: sa.Subquery, table: sa.Table, keys: Sequence[str]) -> sa.Select
 
 
 def tier_counts(sums: Sequence[Sums]) -> dict[Tier, tuple[int, int]]:
-    """Hits and misses of the tiers that reported."""
+    """Add up the hits and misses of the tiers that reported."""
     return {
         tier: (
             round(sum(row[f"{tier}_hits"] for row in known)),
@@ -73,8 +72,8 @@ class MissCost(NamedTuple):
 
 
 def miss_cost(connection: sa.Connection, selection: Selection, period: Period) -> MissCost | None:
-    """None if the selection reported no lookups in the period."""
-    rows = rows_in(cache_ranks, Scope(selection), period)
+    """Work out what cache misses cost. None if the selection reported no lookups in the period."""
+    rows = rows_in(connection, cache_ranks, Scope(selection), period)
     sums = connection.execute(summed(rows, cache_ranks, [])).mappings().all()
     rate = hit_rate(next(iter(tier_counts(sums).values()), None))
     return None if rate is None else MissCost(1 - rate, miss_time_share(sums))

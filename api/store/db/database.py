@@ -1,4 +1,4 @@
-"""Connections, transactions and locks, on SQLite and PostgreSQL."""
+"""Opens the database, and gives connections, transactions and locks, on SQLite and PostgreSQL."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ class Store:
 
     def __init__(self, url: sa.URL, *, create: bool = True) -> None:
         if not create and url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
-            raise Unavailable(f"there is no database at {url.database}: check WARPWATCH_DATABASE")
+            raise Unavailable(f"there is no database at {url.database}", "check WARPWATCH_DATABASE")
         self.engine = _sqlite(url) if url.get_backend_name() == "sqlite" else _postgres(url)
         try:
             with self.read() as connection:
@@ -45,7 +45,7 @@ class Store:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A transaction that commits at the end of the block."""
+        """Open a transaction that commits at the end of the block."""
         with self.engine.begin() as connection:
             if not is_postgres(connection):
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -75,7 +75,7 @@ def is_postgres(connection: sa.Connection) -> bool:
 
 
 def fetch_all(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[tuple]:
-    """Rows of integers and text, in no order.
+    """Fetch a query's rows of integers and text, in no order.
 
     SQLite's driver queues for the GIL after every row, which on a busy server takes many times as long as
     the query. So they come as one value.
@@ -91,12 +91,12 @@ def _as_json(query: sa.Select[*tuple[Any, ...]]) -> sa.Select[Any]:
 
 
 def reason(error: exc.DBAPIError) -> str:
-    """The driver's own words, without the statement and its values."""
+    """Give the driver's own words for an error, without the statement and its values."""
     return str(error.orig).partition("\n")[0]
 
 
 def content_id(*parts: object) -> int:
-    """An id that every server derives alike, with no look-up."""
+    """Hash some values to an id that every server derives alike, with no look-up."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
@@ -135,7 +135,7 @@ def _postgres(url: sa.URL) -> sa.Engine:
         )
     except ImportError as error:
         raise Unavailable(
-            "PostgreSQL needs its driver: install warpwatch with the `postgres` extra"
+            "PostgreSQL needs its driver", "install warpwatch with the `postgres` extra"
         ) from error
 
     @event.listens_for(engine, "connect")

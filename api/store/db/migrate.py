@@ -10,14 +10,14 @@ _FOLDER = Path(__file__).parent.with_name("migrations")
 
 
 def is_current(connection: sa.Connection) -> bool:
-    """A revision is the number that its file's name starts with."""
+    """Say whether the schema is the newest. A revision is the number that its file's name starts with."""
     known = sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
     current = None
     if sa.inspect(connection).has_table("alembic_version"):
         current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
     if current is not None and current not in known:
         raise Unavailable(
-            f"the database has schema {current}, from a newer warpwatch: upgrade this installation"
+            f"the database has schema {current}, from a newer warpwatch", "upgrade this installation"
         )
     return current == known[-1]
 

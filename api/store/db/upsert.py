@@ -1,4 +1,4 @@
-"""Many rows into one table in one statement, merged with those already there."""
+"""Writes many rows to one table in one statement, merged with those already there."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
@@ -11,7 +11,7 @@ from .database import is_postgres
 
 ADD = "{old} + {new}"
 REPLACE = "{new}"
-GREATEST = "CASE WHEN {new} > {old} THEN {new} ELSE {old} END"
+GREATEST = "CASE WHEN {new} > {old} OR {old} IS NULL THEN {new} ELSE {old} END"
 LEAST = "CASE WHEN {new} < {old} THEN {new} ELSE {old} END"
 
 
@@ -21,15 +21,17 @@ def upsert(
     rows: Iterable[Sequence[Any]],
     merge: Mapping[str, str] | None = None,
 ) -> None:
-    """Rows follow the table's columns, keys first, and no key repeats. Columns left off the end are null.
+    """Insert rows, and change the columns that `merge` names in those whose key is stored already.
 
-    Columns that `merge` does not name keep their stored value. Text holds no control characters.
+    A row is a named tuple whose fields are columns, or for speed a plain sequence in the table's order. Either
+    starts with the key, and no key repeats. Columns that a row lacks are null. Text holds no control characters.
     """
     # Writers that take row locks in one order cannot deadlock.
     ordered = sorted(rows, key=itemgetter(slice(len(table.primary_key))))
     if not ordered:
         return
-    columns = list(table.columns)[: len(ordered[0])]
+    fields = getattr(ordered[0], "_fields", None) or table.columns.keys()[: len(ordered[0])]
+    columns = [table.columns[name] for name in fields]
     names = ", ".join(f'"{column.name}"' for column in columns)
     insert = f'INSERT INTO "{table.name}" AS old ({names})'
     on_conflict = _on_conflict(table, {c.name: merge[c.name] for c in columns if merge and c.name in merge})

@@ -1,34 +1,49 @@
-"""Periods as callers name them, and the fewest rollup rows that add up to one."""
+"""Periods, and the record of which time each rollup holds whole."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple, TypedDict
 
 import msgspec
 import sqlalchemy as sa
 
-from ....core.times import (
-    DAY,
-    HOUR,
-    LAST_MOMENT,
-    MINUTE,
-    WEEK,
-    to_datetime,
-)
-from ..db.state import read_state
+from ....core.intervals import Interval
+from ....core.times import DAY, HOUR, LAST_MOMENT, MINUTE, WEEK, to_datetime
+from ..db.database import lock
+from ..db.state import read_state, read_states, write_state
+from .definition import Keep, Rollup
 
 FOREVER = (LAST_MOMENT // WEEK + 1) * WEEK
 HORIZON = "horizon"
+FILLED = "rollups"
+_COARSE = "coarse"
 
 
 class Horizon(msgspec.Struct):
-    """Rows of each resolution are complete from here on. Older ones have expired."""
+    """The moments before which minute rows and hour rows have expired."""
 
     minutes: int = 0
     hours: int = 0
 
     def finest_at(self, moment: int) -> int:
+        """Give the shortest step that is still kept for a moment."""
         return MINUTE if moment >= self.minutes else HOUR if moment >= self.hours else DAY
+
+    def of(self, keep: Keep) -> int:
+        return 0 if keep == "forever" else getattr(self, keep)
+
+
+class Coverage(NamedTuple):
+    """What the store's rollups hold."""
+
+    horizon: Horizon
+    filled_from: dict[str, int]  # by rollup name; one that is missing has no rows yet
+    coarse: dict[int, Interval]  # by step, the time within which all coarse samples lie
+
+    def complete_from(self, rollup: Rollup) -> int:
+        """Give the start of the first row from which a rollup holds everything. Only such rows are written or read."""
+        start = max(self.filled_from.get(rollup.name, FOREVER), self.horizon.of(rollup.keep))
+        return start + -start % rollup.step
 
 
 class Dates(TypedDict):
@@ -43,6 +58,7 @@ class Period(NamedTuple):
     end: int = FOREVER
 
     def dates(self) -> Dates:
+        """Give both ends as an answer states them: an open end is `None`."""
         return {
             "since": to_datetime(self.start) if self.start else None,
             "until": to_datetime(self.end) if self.end <= LAST_MOMENT else None,
@@ -53,24 +69,32 @@ def read_horizon(connection: sa.Connection) -> Horizon:
     return read_state(connection, HORIZON, Horizon())
 
 
+def read_coverage(connection: sa.Connection) -> Coverage:
+    kinds = {HORIZON: Horizon, FILLED: dict[str, int], _COARSE: dict[int, Interval]}
+    return Coverage(*read_states(connection, kinds))
+
+
+def cover_coarse(
+    connection: sa.Connection, coverage: Coverage, samples: Iterable[tuple[int, Interval]]
+) -> None:
+    """Widen the time that is known to have coarse samples. Whole days make that a rare write."""
+
+    def widened(known: dict[int, Interval], more: Iterable[tuple[int, Interval]]) -> dict[int, Interval]:
+        known = dict(known)
+        for step, (start, end) in more:
+            first, last = known.get(step, (FOREVER, 0))
+            if start < first or end > last:
+                known[step] = min(first, start - start % DAY), max(last, end + -end % DAY)
+        return known
+
+    wanted = widened(coverage.coarse, samples)
+    if wanted != coverage.coarse:
+        lock(connection, [_COARSE])
+        write_state(connection, _COARSE, widened(read_coverage(connection).coarse, wanted.items()))
+
+
 def on_boundaries(start: int, end: int, horizon: Horizon) -> Period:
-    """Both ends move back, so that periods which meet still share no row."""
+    """Move both ends back to a boundary of the rows that are kept, so that periods which meet share no row."""
     start -= start % horizon.finest_at(start)
     end -= end % horizon.finest_at(end)
     return Period(start, max(end, start + horizon.finest_at(start)))
-
-
-def cover(start: int, end: int, spans: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Yield (span, start, end) pieces that tile a period, using the longest spans first."""
-    if start >= end:
-        return
-    span, *finer = spans
-    first, last = -(-start // span) * span, end // span * span
-    if not finer:
-        yield span, start, end
-    elif first >= last:
-        yield from cover(start, end, finer)
-    else:
-        yield from cover(start, first, finer)
-        yield span, first, last
-        yield from cover(last, end, finer)

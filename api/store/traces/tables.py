@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from ..usage.tables import integers, key, metadata, texts
+from ..db.schema import integers, key, metadata, texts
 
 # Workflows are stored as reported, and renamed when read.
 target_hosts = sa.Table("target_hosts", metadata, key("host", sa.Text), *integers("last_seen"))

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from ....core.figures.metrics import NAMES, RANKED
 from ....core.figures.verdicts import IDLE
+from ....core.times import MINUTE
 from ....core.wire.batch import Origin
 from ..rollups.periods import Period
 from .sums import Selection, usage_rows
-from .tables import gpu_minutes, labelsets
+from .tables import labelsets
 
 
 class StepSum(Struct, gc=False):
@@ -57,12 +58,11 @@ def metric_by_step(
 
 def minute_parts(connection: sa.Connection, minute: int) -> list[MinutePart]:
     """Sum every GPU's use in one minute."""
-    rows = gpu_minutes.c
+    rows = usage_rows(connection, Selection(), Period(minute, minute + MINUTE), ["gpu"]).c
     unused = sa.case((rows.gpu_util * round(1 / IDLE) < rows.gpu_us, rows.gpu_us), else_=0)
     amounts = {"unused_us": unused} | {name: rows[name] for name in ("gpu_us", *NAMES[:RANKED])}
     summed = (
         sa.select(rows.labels, *(_sum(amount).label(name) for name, amount in amounts.items()))
-        .where(rows.t == minute)
         .group_by(rows.labels, rows.measured)
         .subquery()
     )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ....core.records import Owner
 from ....core.rules import Rules
-from ....core.wire.batch import Origin
+from ....core.wire.batch import Charge, Origin
 from ..db.database import content_id, lock
 from ..db.state import read_state, write_state
 from ..db.upsert import GREATEST, LEAST, REPLACE, upsert
@@ -19,7 +19,7 @@ _IDS_PER_QUERY = 5000
 
 
 class Labels(NamedTuple):
-    """As reported, before any rule. The order is that of the table's columns."""
+    """A label set as it was reported, before any rule. Its id is a hash of the fields in this order."""
 
     cluster: str
     workflow: str
@@ -34,9 +34,48 @@ class Labels(NamedTuple):
     shared: int = 0
 
 
-def owner_names(owner: Owner) -> tuple[str, str, str, str, str]:
-    """The first fields of `Labels`."""
-    return owner.cluster, owner.workflow, owner.user, owner.team, owner.package
+class _LabelsRow(NamedTuple):
+    id: int
+    cluster: str
+    workflow: str
+    user: str
+    team: str
+    package: str
+    model: str
+    source: str
+    cause: str
+    origin: str
+    max_warps: int
+    shared: int
+    reported_workflow: str
+    reported_team: str
+
+    def under(self, rules: Rules) -> "_LabelsRow":
+        workflow, team = rules.workflow(self.reported_workflow), rules.team(self.user, self.reported_team)
+        return self._replace(workflow=workflow, team=team)
+
+
+class _JobRow(NamedTuple):
+    labels: int
+    job: int
+    first_seen: int
+    last_seen: int
+    name: str
+    alias: str
+    scheduler: str
+
+
+def labels_of_owner(owner: Owner, origin: Origin) -> Labels:
+    """Give the label set for figures that belong to no GPU."""
+    return Labels(owner.cluster, owner.workflow, owner.user, owner.team, owner.package, origin=origin)
+
+
+def labels_of(charge: Charge, origin: Origin) -> Labels:
+    owner = charge.owner
+    names = owner.cluster, owner.workflow, owner.user, owner.team, owner.package
+    return Labels(
+        *names, charge.model, charge.source, charge.cause, origin, charge.max_warps, int(charge.shared)
+    )
 
 
 @lru_cache(maxsize=1 << 16)
@@ -50,6 +89,7 @@ def job_id(owner: Owner) -> int:
 
 
 def store_labels(connection: sa.Connection, wanted: Iterable[Labels]) -> None:
+    """Add the label sets that are new, with the operator's rules applied."""
     missing = {labels_id(labels): labels for labels in wanted}
     ids = list(missing)
     for start in range(0, len(ids), _IDS_PER_QUERY):
@@ -60,26 +100,26 @@ def store_labels(connection: sa.Connection, wanted: Iterable[Labels]) -> None:
     if missing:
         lock(connection, [_RULES], shared=True)
         rules = read_rules(connection)
-        upsert(connection, labelsets, (_row(id_, labels, rules) for id_, labels in missing.items()))
-
-
-def _row(id_: int, labels: Labels, rules: Rules) -> tuple[object, ...]:
-    *names, max_warps, shared = labels._replace(
-        workflow=rules.workflow(labels.workflow), team=rules.team(labels.user, labels.team)
-    )
-    return id_, *names, labels.workflow, labels.team, max_warps, shared
+        rows = (
+            _LabelsRow(id_, *each, each.workflow, each.team).under(rules) for id_, each in missing.items()
+        )
+        upsert(connection, labelsets, rows)
 
 
 class JobSightings:
     """When each job was seen under each label set."""
 
     def __init__(self) -> None:
-        self._rows: dict[tuple[int, int], list] = {}
+        self._rows: dict[tuple[int, int], _JobRow] = {}
 
     def add(self, labels: int, owner: Owner, first: int, last: int) -> None:
         key = (labels, job_id(owner))
-        row = self._rows.setdefault(key, [*key, first, last, owner.job, owner.alias, owner.scheduler])
-        row[2:4] = min(row[2], first), max(row[3], last)
+        if (row := self._rows.get(key)) is None:
+            self._rows[key] = _JobRow(*key, first, last, owner.job, owner.alias, owner.scheduler)
+        elif first < row.first_seen or last > row.last_seen:
+            self._rows[key] = row._replace(
+                first_seen=min(row.first_seen, first), last_seen=max(row.last_seen, last)
+            )
 
     def store(self, connection: sa.Connection) -> None:
         merge = {"first_seen": LEAST, "last_seen": GREATEST, "alias": GREATEST}
@@ -95,9 +135,6 @@ def write_rules(connection: sa.Connection, rules: Rules) -> None:
     rules.check()
     lock(connection, [_RULES])
     write_state(connection, _RULES, rules)
-    changed = []
-    for row in connection.execute(labelsets.select()).all():
-        workflow, team = rules.workflow(row.reported_workflow), rules.team(row.user, row.reported_team)
-        if (workflow, team) != (row.workflow, row.team):
-            changed.append((row.id, row.cluster, workflow, row.user, team, *row[5:]))
+    stored = map(_LabelsRow._make, connection.execute(sa.select(*labelsets.c[_LabelsRow._fields])).all())
+    changed = [ruled for row in stored if (ruled := row.under(rules)) != row]
     upsert(connection, labelsets, changed, {"workflow": REPLACE, "team": REPLACE})

@@ -1,11 +1,12 @@
-"""What has been stored already: each daemon run's last batch, and each GPU's stretches of time."""
+"""Records what has been stored already: each daemon run's last batch, and each GPU's spans."""
 
-from bisect import bisect_left
 from collections import defaultdict
+from itertools import groupby
 
 import sqlalchemy as sa
 
 from ....core.errors import Conflict
+from ....core.intervals import Interval, common, length, merged
 from ....core.wire.batch import Batch, Mark, Receipt, Span, Upload
 from ..db.upsert import GREATEST, REPLACE, upsert
 from .tables import spans, streams
@@ -22,7 +23,7 @@ class Ledger:
         self._advanced: set[tuple[str, str]] = set()
 
     def admit(self, upload: Upload) -> tuple[list[Batch], Receipt]:
-        """The batches that are new."""
+        """Pick out the batches that are new, and say what became of the upload."""
         if upload.after and upload.batches and not self._has(upload.batches[0].host, upload.after):
             return [], Receipt(rewind=True)
         fresh = []
@@ -49,7 +50,7 @@ def stored_spans(connection: sa.Connection, host: str) -> list[Span]:
 
 
 def store_spans(connection: sa.Connection, batches: list[Batch]) -> None:
-    """A daemon restates its run's span with each batch. A replayed span must be new time."""
+    """Record the batches' spans. A daemon restates its run's span with each batch. A replayed span must be new time."""
     ends = {(b.host, span.gpu, span.start_ms): span.end_ms for b in batches if b.mark for span in b.spans}
     replayed = [(batch.host, span) for batch in batches if not batch.mark for span in batch.spans]
     if replayed:
@@ -64,20 +65,21 @@ def _join_replayed(
         spans.c.host.in_({host for host, _ in replayed}),
         spans.c.end_ms >= min(s.start_ms for _, s in replayed),
     )
-    stored: dict[tuple[str, str], list[list[int]]] = defaultdict(list)
-    for host, gpu, start, end in connection.execute(nearby.order_by(spans.c.start_ms)):
-        stored[host, gpu].append([start, end])
+    stored: dict[tuple[str, str], list[Interval]] = defaultdict(list)
+    for host, gpu, start, end in connection.execute(nearby):
+        stored[host, gpu].append((start, end))
+    # A span that starts where a stored one ends lengthens that row.
+    starts = {(*key, end): start for key, own in stored.items() for start, end in own}
     ends = {}
-    for host, span in replayed:
-        own = stored[host, span.gpu]
-        place = bisect_left(own, [span.end_ms])
-        neighbours = [*own[max(place - 1, 0) : place], *stored[host, ""]]
-        if any(start < span.end_ms and span.start_ms < end for start, end in neighbours):
-            raise Conflict(f"time for GPU {span.gpu} of {host} was stored meanwhile: replay the file again")
-        if place and own[place - 1][1] == span.start_ms:
-            place -= 1
-            own[place][1] = span.end_ms
-        else:
-            own.insert(place, [span.start_ms, span.end_ms])
-        ends[host, span.gpu, own[place][0]] = span.end_ms
+    for (host, gpu), group in groupby(sorted(replayed, key=_place), _place):
+        given = [(span.start_ms, span.end_ms) for _, span in group]
+        new = merged(given)
+        if length(new) < length(given) or common(new, merged(stored[host, gpu] + stored[host, ""])):
+            raise Conflict(f"time for GPU {gpu} of {host} was stored meanwhile", "replay the file again")
+        for start, end in new:
+            ends[host, gpu, starts.get((host, gpu, start), start)] = end
     return ends
+
+
+def _place(entry: tuple[str, Span]) -> tuple[str, str]:
+    return entry[0], entry[1].gpu

@@ -5,13 +5,9 @@ from collections import defaultdict
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from ....core.times import MINUTE
+from ....core.intervals import Interval, common, length, merged
 from ....core.wire.batch import Batch, UsageRow
 from .tables import spans
-
-_MINUTE_MS = MINUTE * 1000
-
-Stretches = list[tuple[int, int]]
 
 
 def without_replayed_time(connection: sa.Connection, batches: list[Batch]) -> list[Batch]:
@@ -23,31 +19,24 @@ def without_replayed_time(connection: sa.Connection, batches: list[Batch]) -> li
         spans.c.gpu != "",
         spans.c.end_ms > min(row.minute for batch in live for row in batch.rows) * 1000,
     )
-    replayed: dict[str, dict[str, Stretches]] = defaultdict(lambda: defaultdict(list))
+    replayed: dict[str, dict[str, list[Interval]]] = defaultdict(lambda: defaultdict(list))
     for host, gpu, start_ms, end_ms in connection.execute(query):
         replayed[host][gpu].append((start_ms, end_ms))
     return [_trim(b, replayed[b.host]) if b.origin == "live" and b.host in replayed else b for b in batches]
 
 
-def _trim(batch: Batch, replayed: dict[str, Stretches]) -> Batch:
-    ran = [(span.start_ms, span.end_ms) for span in batch.spans]
-    rows = (_rest(row, ran, replayed[batch.charges[row.charge].gpu]) for row in batch.rows)
+def _trim(batch: Batch, replayed: dict[str, list[Interval]]) -> Batch:
+    ran = merged((span.start_ms, span.end_ms) for span in batch.spans)
+    taken = {charge.gpu: merged(replayed[charge.gpu]) for charge in batch.charges}
+    rows = (_rest(row, ran, taken[batch.charges[row.charge].gpu]) for row in batch.rows)
     return replace(batch, rows=[row for row in rows if row.gpu_us])
 
 
-def _rest(row: UsageRow, ran: Stretches, replayed: Stretches) -> UsageRow:
-    """A row does not say which seconds of its minute it holds, so it gives up the share that was replayed."""
-    minute = [(row.minute * 1000, row.minute * 1000 + _MINUTE_MS)]
-    sampled = _common(minute, ran) or minute
-    whole = _length(sampled)
-    kept = max(0, whole - _length(_common(sampled, replayed)))
+def _rest(row: UsageRow, ran: list[Interval], replayed: list[Interval]) -> UsageRow:
+    """A row does not say which of its seconds it holds, so it gives up the share that was replayed."""
+    covered = [(row.minute * 1000, row.end * 1000)]
+    sampled = common(covered, ran) or covered
+    whole = length(sampled)
+    kept = whole - length(common(sampled, replayed))
     sums = [None if value is None else value * kept // whole for value in row.sums]
     return replace(row, gpu_us=row.gpu_us * kept // whole, sums=sums)
-
-
-def _common(first: Stretches, second: Stretches) -> Stretches:
-    return [(max(a, c), min(b, d)) for a, b in first for c, d in second if max(a, c) < min(b, d)]
-
-
-def _length(stretches: Stretches) -> int:
-    return sum(end - start for start, end in stretches)

@@ -1,14 +1,13 @@
-"""Minute rows by day. On PostgreSQL each day is a partition, and expires by being dropped."""
+"""Keeps minute rows on PostgreSQL in a partition for each day, which expires by being dropped."""
 
 from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from ....core.times import DAY, HOUR
-from ..db.database import Store, is_postgres, lock
+from ....core.times import DAY
+from ..db.database import Store, lock
 from ..rollups.periods import read_horizon
-from .rows import FIVE_MINUTES
-from .tables import gpu_minutes, usage
+from .tables import gpu_minutes
 
 _PREFIX = f"{gpu_minutes.name}_"
 _PARTITIONS = sa.text(
@@ -25,7 +24,7 @@ def _days(connection: sa.Connection) -> set[int]:
 
 
 def add_partitions(store: Store, minutes: Iterable[int]) -> None:
-    """In a transaction of its own, because it stops every other user of the table."""
+    """Create these minutes' partitions. That stops the table's other users, so it has its own transaction."""
     if store.engine.name != "postgresql":
         return
     with store.write() as connection:
@@ -40,25 +39,12 @@ def add_partitions(store: Store, minutes: Iterable[int]) -> None:
             )
 
 
-def drop_some_minutes(connection: sa.Connection, before: int) -> bool:
-    """Drop the oldest expired rows, few enough that ingest hardly waits. False when none are left."""
-    if _delete_oldest(connection, usage, before, usage.c.span == FIVE_MINUTES):
-        return True
-    if is_postgres(connection):
-        lock(connection, [_PREFIX])
-        oldest = min(_days(connection), default=None)
-        if oldest is None or (oldest + 1) * DAY > before:
-            return False
-        connection.exec_driver_sql(f"DROP TABLE {_PREFIX}{oldest}")
-        return True
-    return _delete_oldest(connection, gpu_minutes, before)
-
-
-def _delete_oldest(
-    connection: sa.Connection, table: sa.Table, before: int, *kind: sa.ColumnElement[bool]
-) -> bool:
-    oldest = connection.scalar(sa.select(sa.func.min(table.c.t)).where(*kind))
-    if oldest is None or oldest >= before:
-        return False
-    connection.execute(table.delete().where(*kind, table.c.t < min(before, oldest + HOUR // 6)))
-    return True
+def drop_partitions(store: Store, before: int) -> None:
+    """Drop the days that have wholly expired, one in each transaction."""
+    while True:
+        with store.write() as connection:
+            lock(connection, [_PREFIX])
+            oldest = min(_days(connection), default=None)
+            if oldest is None or (oldest + 1) * DAY > before:
+                return
+            connection.exec_driver_sql(f"DROP TABLE {_PREFIX}{oldest}")

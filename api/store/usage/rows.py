@@ -1,103 +1,102 @@
-"""Folds batches' rows into the minute, job and label-set tables."""
+"""Adds batches' rows to the sums by GPU, by job and by label set."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 
 import sqlalchemy as sa
 
-from ....core.figures.metrics import NAMES, RANKED
-from ....core.times import DAY, HOUR, MINUTE, WEEK
+from ....core.figures.metrics import PEAKS, RANKED, peaks_or_means
+from ....core.intervals import Interval
+from ....core.times import MINUTE
 from ....core.wire.batch import Batch
-from ..db.upsert import ADD, upsert
-from ..rollups.periods import Horizon
-from .labels import JobSightings, Labels, job_id, labels_id, owner_names, store_labels
-from .tables import gpu_minutes, job_usage, usage
+from ..rollups.definition import COARSE_STEPS, merges_of
+from ..rollups.periods import Coverage
+from ..rollups.writing import Groups, add_rows, cut_sample, merged, new_groups, table_rows, write_sums
+from .labels import JobSightings, Labels, job_id, labels_id, labels_of, store_labels
+from .tables import BY_GPU, BY_JOB, BY_LABELS, coarse_usage
 
-# Without these, a period's ragged start could take 23 hours' rows, and every GPU's rows of 59 minutes.
-QUARTER_DAY = 6 * HOUR
-FIVE_MINUTES = 5 * MINUTE
-SPANS = {usage: (WEEK, DAY, QUARTER_DAY, HOUR, FIVE_MINUTES), job_usage: (DAY, HOUR)}
-
-_SPANS_FROM = {
-    finest: {table: [span for span in spans if span >= finest] for table, spans in SPANS.items()}
-    for finest in (HOUR, DAY)
-}
-_MERGE = dict.fromkeys(("gpu_us", *NAMES), ADD)
-_RANKED_BITS = (1 << RANKED) - 1
-
-Amounts = list[int | None]  # GPU time, then the sums
-
-
-class Groups(dict[tuple, list[Amounts]]):
-    """Amounts by key, added up once at the end. A key ends with its `measured` bits."""
-
-    def __missing__(self, key: tuple) -> list[Amounts]:
-        return self.setdefault(key, [])
-
-    def summed(self) -> Iterable[tuple[tuple, Amounts]]:
-        for key, group in self.items():
-            yield key, group[0] if len(group) == 1 else list(map(_add, zip(*group, strict=True)))
-
-    def store(self, connection: sa.Connection, table: sa.Table) -> None:
-        upsert(connection, table, ((*key, *amounts) for key, amounts in self.summed()), _MERGE)
-
-
-def _add(column: tuple) -> int | None:
-    return None if column[0] is None else sum(column)
+_MERGES = list(merges_of(coarse_usage).values())
+_RANKED_AMOUNTS = slice(len(PEAKS), len(PEAKS) + 1 + RANKED)
+_LEAST_BY_JOB, _LEAST_BY_LABELS = min(BY_JOB.steps), min(BY_LABELS.steps)
 
 
 @lru_cache(maxsize=4096)
 def _measured(kinds: tuple[type, ...]) -> int:
-    return sum(1 << index for index, kind in enumerate(kinds) if kind is int)
+    return sum(1 << metric_id for metric_id, kind in enumerate(kinds) if kind is int)
 
 
-def store_usage(connection: sa.Connection, batches: list[Batch], horizon: Horizon) -> None:
-    width = max([RANKED, *(len(row.sums) for batch in batches for row in batch.rows)])
-    minutes, job_hours, sightings = Groups(), Groups(), JobSightings()
-    wanted: set[Labels] = set()
-    for batch in batches:
-        labels = [
-            Labels(
-                *owner_names(c.owner), c.model, c.source, c.cause, batch.origin, c.max_warps, int(c.shared)
-            )
-            for c in batch.charges
-        ]
-        wanted.update(labels)
+@lru_cache(maxsize=2048)
+def _coarse_step(minutes: int) -> int:
+    return next(step for step in COARSE_STEPS if minutes * MINUTE <= step)
+
+
+def coarse_samples(batches: list[Batch], coverage: Coverage) -> Iterator[tuple[int, Interval]]:
+    """Yield the step and the time of each row that the coarse table will keep."""
+    for row in (row for batch in batches for row in batch.rows if row.minutes > 1):
+        step = _coarse_step(row.minutes)
+        if row.end > coverage.horizon.of(COARSE_STEPS[step]):
+            yield step, (row.minute, row.end)
+
+
+class _Folded:
+    """Batches' rows, grouped by the keys of each table, and by step."""
+
+    def __init__(self, coverage: Coverage, width: int) -> None:
+        self._horizon, self._unknown = coverage.horizon, [None] * width
+        self.labels: set[Labels] = set()
+        self.sightings = JobSightings()
+        self.by_gpu = new_groups()
+        self.coarse: dict[int, Groups] = defaultdict(new_groups)
+        self.by_job: dict[int, Groups] = defaultdict(new_groups)
+        self.by_labels: dict[int, Groups] = defaultdict(new_groups)
+
+    def add(self, batch: Batch) -> None:
+        labels = [labels_of(charge, batch.origin) for charge in batch.charges]
+        self.labels.update(labels)
         ids = [
-            (labels_id(names), job_id(c.owner), batch.host)
-            for names, c in zip(labels, batch.charges, strict=True)
+            (labels_id(each), job_id(charge.owner))
+            for each, charge in zip(labels, batch.charges, strict=True)
         ]
         seen: list[list[int]] = [[] for _ in ids]
+        host, first_minute, bits = batch.host, self._horizon.minutes, BY_LABELS.measured_bits
+        by_job, by_labels = self.by_job[_LEAST_BY_JOB], self.by_labels[_LEAST_BY_LABELS]
         for row in batch.rows:
-            amounts = [row.gpu_us, *row.sums, *[None] * (width - len(row.sums))]
+            (labels_, job), gpu, start = ids[row.charge], batch.charges[row.charge].gpu, row.minute
+            amounts = [*peaks_or_means(row.peaks, row.sums, row.gpu_us), row.gpu_us, *row.sums]
+            amounts += self._unknown[len(row.sums) :]
             measured = _measured(tuple(map(type, row.sums)))
-            if row.minute >= horizon.minutes:
-                minutes[row.minute, *ids[row.charge], batch.charges[row.charge].gpu, measured].append(amounts)
-            job_hours[row.minute - row.minute % HOUR, *ids[row.charge], measured].append(amounts)
-            seen[row.charge].append(row.minute)
-        for charge, (names, _, _), times in zip(batch.charges, ids, seen, strict=True):
+            if row.minutes == 1:  # nearly all rows, so they go straight to each table's shortest step
+                if start >= first_minute:
+                    self.by_gpu[start, labels_, job, host, gpu, measured].append(amounts)
+                by_job[start - start % _LEAST_BY_JOB, labels_, job, host, measured].append(amounts)
+                by_labels[start - start % _LEAST_BY_LABELS, labels_, measured & bits].append(
+                    amounts[_RANKED_AMOUNTS]
+                )
+            else:
+                step = _coarse_step(row.minutes)
+                if row.end > self._horizon.of(COARSE_STEPS[step]):
+                    self.coarse[step][start, labels_, job, host, gpu, row.minutes, measured].append(amounts)
+                for t, part in cut_sample(start, row.minutes, amounts, _MERGES, step):
+                    self.by_job[step][t, labels_, job, host, measured].append(part)
+                    self.by_labels[step][t, labels_, measured & bits].append(part[_RANKED_AMOUNTS])
+            seen[row.charge] += start, start + row.minutes * MINUTE
+        for charge, (labels_, _), times in zip(batch.charges, ids, seen, strict=True):
             if times:
-                sightings.add(names, charge.owner, min(times), max(times) + MINUTE)
+                self.sightings.add(labels_, charge.owner, min(times), max(times))
 
-    by_job, by_labels = _roll_up(job_hours, horizon)
-    for (minute, names, _, _, _, measured), group in minutes.items():
-        key = FIVE_MINUTES, minute - minute % FIVE_MINUTES, names, measured & _RANKED_BITS
-        by_labels[key] += [amounts[: 1 + RANKED] for amounts in group]
-    store_labels(connection, wanted)
-    minutes.store(connection, gpu_minutes)
-    by_job.store(connection, job_usage)
+
+def store_usage(connection: sa.Connection, batches: list[Batch], coverage: Coverage) -> None:
+    """Write the batches' rows to every rollup that keeps their time."""
+    folded = _Folded(coverage, max([RANKED, *(len(row.sums) for batch in batches for row in batch.rows)]))
+    for batch in batches:
+        folded.add(batch)
+    store_labels(connection, folded.labels)
+    write_sums(connection, BY_GPU, coverage, {MINUTE: folded.by_gpu})
+    for step, groups in sorted(folded.coarse.items()):
+        entries = ((key, merged(group, _MERGES)) for key, group in groups.items())
+        add_rows(connection, coarse_usage, table_rows(coarse_usage, step, entries))
+    write_sums(connection, BY_JOB, coverage, folded.by_job)
     # These rows are shared between hosts, so their locks are taken last.
-    sightings.store(connection)
-    by_labels.store(connection, usage)
-
-
-def _roll_up(job_hours: Groups, horizon: Horizon) -> tuple[Groups, Groups]:
-    by_job, by_labels = Groups(), Groups()
-    for (hour, labels, job, host, measured), amounts in job_hours.summed():
-        kept = _SPANS_FROM[HOUR if hour >= horizon.hours else DAY]
-        for span in kept[job_usage]:
-            by_job[span, hour - hour % span, labels, job, host, measured].append(amounts)
-        ranked = amounts[: 1 + RANKED]
-        for span in kept[usage]:
-            by_labels[span, hour - hour % span, labels, measured & _RANKED_BITS].append(ranked)
-    return by_job, by_labels
+    folded.sightings.store(connection)
+    write_sums(connection, BY_LABELS, coverage, folded.by_labels)

@@ -1,4 +1,4 @@
-"""The one query behind every figure: sums over a period, for a selection, grouped by some keys."""
+"""Sums GPU use over a period, for a selection, grouped by some keys. Every figure comes from this one query."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,18 +8,17 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from ....core.figures.metrics import NAMES, RANKED, Totals
-from ....core.times import MINUTE, WEEK
+from ....core.times import DAY
 from ..db.database import STATEMENTS_KEPT, fetch_all
-from ..rollups.periods import Period, cover
-from .rows import SPANS
-from .tables import gpu_minutes, job_usage, jobs, labelsets, usage
+from ..rollups.periods import Period, read_coverage
+from ..rollups.tiling import Tile, select_tiles, tiles_for
+from .tables import BY_LABELS, USAGE_SUMS, jobs, labelsets, usage
 
 LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")
-_MOST_PROBES = 1500
 _AMOUNTS = frozenset(("gpu_us", *NAMES))
-_FIRST_AND_LAST_WEEK = sa.select(
+_FIRST_AND_LAST_DAY = sa.select(
     *(
-        sa.select(end(usage.c.t)).where(usage.c.span == WEEK).scalar_subquery()
+        sa.select(end(usage.c.t)).where(usage.c.step == DAY).scalar_subquery()
         for end in (sa.func.min, sa.func.max)
     )
 )
@@ -78,49 +77,45 @@ def usage_rows(
     step: int | None = None,
     job_ids: Sequence[int] | None = None,
 ) -> sa.Subquery:
-    """Stored rows that tile the period: `keys`, `labels`, `measured`, `gpu_us` and `width` sums.
+    """Select the stored rows that tile the period: `keys`, `labels`, `measured`, `gpu_us` and `width` sums.
 
     Keys may be `job`, `host`, `gpu` (from minute rows alone) and, with a step in seconds, `t`.
     """
     period = _within_data(connection, period) if selection.narrows_labels else period
-    return _tiles(selection, period, tuple(keys), width, step, None if job_ids is None else tuple(job_ids))
+    needed = {
+        *keys,
+        *NAMES[:width],
+        *(name for name in ("host", "job") if getattr(selection, name) is not None),
+    }
+    sums = next(sums for sums in reversed(USAGE_SUMS) if needed.issubset(sums.table.c.keys()))
+    tiles = tiles_for(sums, read_coverage(connection), period, step)
+    return _select(selection, tiles, tuple(keys), width, step, None if job_ids is None else tuple(job_ids))
 
 
 @lru_cache(maxsize=STATEMENTS_KEPT)
-def _tiles(
+def _select(
     selection: Selection,
-    period: Period,
+    tiles: tuple[Tile, ...],
     keys: tuple[str, ...],
     width: int,
     step: int | None,
     job_ids: tuple[int, ...] | None,
 ) -> sa.Subquery:
-    by_job = {"job", "host"} & set(keys) or width > RANKED or (selection.host, selection.job) != (None, None)
-    rollup = job_usage if by_job else usage
-    spans = [span for span in SPANS[rollup] if "gpu" not in keys and (step or span) % span == 0]
-    pieces = []
-    for span, first, last in list(cover(*period, [*spans, MINUTE])) or [(MINUTE, 0, 0)]:
-        table = gpu_minutes if span == MINUTE else rollup
-        columns = [table.c.t - table.c.t % step if key == "t" else table.c[key] for key in keys]
-        measured = table.c.measured.op("&")(sa.literal_column(str((1 << width) - 1)))
-        piece = sa.select(
-            *(column.label(key) for key, column in zip(keys, columns, strict=True)),
-            table.c.labels,
-            measured.label("measured"),
-            *(table.c[name] for name in ("gpu_us", *NAMES[:width])),
-        ).where(*selection.on_rows(table))
-        times = range(first, last, span)
-        # Naming each time lets the primary key lead straight to the selected label sets.
-        probe = selection.narrows_labels and len(times) <= _MOST_PROBES
-        piece = piece.where(table.c.t.in_(times) if probe else table.c.t.between(first, last - 1))
-        piece = piece if span == MINUTE else piece.where(table.c.span == span)
-        pieces.append(piece if job_ids is None else piece.where(table.c.job.in_(job_ids)))
-    return sa.union_all(*pieces).subquery()
+    return select_tiles(
+        tiles,
+        [*keys, "labels", "measured", "gpu_us", *NAMES[:width]],
+        lambda table: selection.on_rows(table) + ([] if job_ids is None else [table.c.job.in_(job_ids)]),
+        step=step,
+        measured_bits=(1 << width) - 1,
+        probe=selection.narrows_labels,
+    )
 
 
 def _within_data(connection: sa.Connection, period: Period) -> Period:
-    first, last = list(connection.execute(_FIRST_AND_LAST_WEEK).one())
-    return Period(max(period.start, first or 0), min(period.end, (last or 0) + WEEK))
+    first, last = list(connection.execute(_FIRST_AND_LAST_DAY).one())
+    longest = max(BY_LABELS.steps)  # whose whole rows then serve at both ends
+    start, end = first or 0, (last or 0) + DAY
+    return Period(max(period.start, start - start % longest), min(period.end, end + -end % longest))
 
 
 def grouped_sums(
@@ -133,8 +128,9 @@ def grouped_sums(
     step: int | None = None,
     job_ids: Sequence[int] | None = None,
 ) -> list[tuple[tuple, int, tuple, int]]:
-    """(values of the keys, GPU time, sums, max warps). Keys are label columns or those of `usage_rows`.
+    """Sum by some keys, into (their values, GPU time, sums, max warps).
 
+    Keys are label columns or those of `usage_rows`.
     Values repeat where rows differ in what was measured, so add each group up in a `Totals`.
     """
     row_keys = [key for key in keys if key not in labelsets.c]
@@ -153,7 +149,7 @@ def _grouped(rows: sa.Subquery, keys: tuple[str, ...]) -> sa.Select[*tuple[Any, 
 
 
 def by_label_set(rows: sa.Subquery) -> sa.Subquery:
-    """Summing before the join leaves one row to join for each label set, not one for each hour."""
+    """Sum rows for each label set, which leaves one row to join for each, not one for each hour."""
     keys = [column for column in rows.c if column.name not in _AMOUNTS]
     return sa.select(*keys, *_totals(rows)).group_by(*keys).subquery()
 

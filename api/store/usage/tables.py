@@ -2,26 +2,21 @@
 
 import sqlalchemy as sa
 
-from ....core.figures.metrics import NAMES, RANKED
+from ....core.figures.metrics import NAMES, PEAKS, RANKED
+from ....core.times import DAY, HOUR, MINUTE, WEEK
+from ..db.schema import integers, key, metadata, texts
+from ..rollups.definition import FIVE_MINUTES, MAXIMUM, SUM, SumsTable, amounts
 
-metadata = sa.MetaData()
-
-
-def key(name: str, kind: type[sa.types.TypeEngine] = sa.BigInteger) -> sa.Column:
-    return sa.Column(name, kind, primary_key=True, autoincrement=False)
-
-
-def texts(*names: str) -> list[sa.Column]:
-    return [sa.Column(name, sa.Text) for name in names]
+PEAK_COLUMNS = tuple(f"peak_{metric.name}" for metric in PEAKS)
 
 
-def integers(*names: str, kind: type[sa.Integer] = sa.BigInteger) -> list[sa.Column]:
-    return [sa.Column(name, kind) for name in names]
-
-
-def _sums(width: int) -> list[sa.Column]:
-    """`measured` has a bit for each sum that is known. As part of the key, it keeps the others null."""
-    return [key("measured", sa.Integer), *integers("gpu_us", *NAMES[:width])]
+def _detailed() -> list[sa.Column]:
+    """`measured` has a bit for each metric that is known. As part of the key, it keeps the other sums null."""
+    return [
+        key("measured"),
+        *amounts(MAXIMUM, *PEAK_COLUMNS, kind=sa.Integer),
+        *amounts(SUM, "gpu_us", *NAMES),
+    ]
 
 
 # `workflow` and `team` are the reported ones after the operator's rules.
@@ -42,24 +37,44 @@ jobs = sa.Table(
     *texts("name", "alias", "scheduler"),
 )
 
-# The same sums at three levels of detail. A row covers `span` seconds from `t`.
-usage = sa.Table("usage", metadata, key("span", sa.Integer), key("t"), key("labels"), *_sums(RANKED))
-job_usage = sa.Table(
-    "job_usage",
-    metadata,
-    key("span", sa.Integer),
-    *map(key, ("t", "labels", "job")),
-    key("host", sa.Text),
-    *_sums(len(NAMES)),
-)
+# The same sums at three levels of detail.
+_HOLDER = ("t", "labels", "job")
 gpu_minutes = sa.Table(
-    "gpu_minutes",
+    "gpu_minutes", metadata, *map(key, _HOLDER), key("host", sa.Text), key("gpu", sa.Text), *_detailed()
+)
+job_usage = sa.Table(
+    "job_usage", metadata, key("step", sa.Integer), *map(key, _HOLDER), key("host", sa.Text), *_detailed()
+)
+usage = sa.Table(
+    "usage",
     metadata,
-    *map(key, ("t", "labels", "job")),
+    key("step", sa.Integer),
+    *map(key, ("t", "labels", "measured")),
+    *amounts(SUM, "gpu_us", *NAMES[:RANKED]),
+)
+# Samples that are longer than a minute, one row each. `step` is the one of `COARSE_STEPS` that they fit in.
+coarse_usage = sa.Table(
+    "coarse_usage",
+    metadata,
+    key("step", sa.Integer),
+    *map(key, _HOLDER),
     key("host", sa.Text),
     key("gpu", sa.Text),
-    *_sums(len(NAMES)),
+    key("minutes", sa.Integer),
+    *_detailed(),
 )
+
+BY_GPU = SumsTable(gpu_minutes, {MINUTE: "minutes"}, coarse=coarse_usage)
+BY_JOB = SumsTable(job_usage, {HOUR: "hours", DAY: "forever"}, source=BY_GPU, coarse=coarse_usage)
+BY_LABELS = SumsTable(
+    usage,
+    # Without five minutes and six hours, a ragged start could take 23 hours' rows, and every GPU's of 59 minutes.
+    {FIVE_MINUTES: "minutes", HOUR: "hours", 6 * HOUR: "hours", DAY: "forever", WEEK: "forever"},
+    source=BY_JOB,
+    coarse=coarse_usage,
+    measured_bits=(1 << RANKED) - 1,
+)
+USAGE_SUMS = (BY_GPU, BY_JOB, BY_LABELS)
 
 hosts = sa.Table(
     "hosts",
@@ -89,4 +104,3 @@ tokens = sa.Table(
     *texts("name", "role", "subject"),
     *integers("created", "revoked"),
 )
-state = sa.Table("state", metadata, key("key", sa.Text), *texts("value"))

@@ -137,8 +137,8 @@ def test_old_detail_expires_and_totals_stay_even_without_gpus(store):
     )
     expire(store, load_settings())
     with store.read() as connection:
-        for sums in cache_rows.SUMS:
-            spans = connection.execute(sa.select(sums.c.span, sa.func.count()).group_by(sums.c.span)).all()
+        for sums in (each.table for each in cache_rows.CACHE_SUMS):
+            spans = connection.execute(sa.select(sums.c.step, sa.func.count()).group_by(sums.c.step)).all()
             assert dict(spans) == {60: 1, HOUR: 2, DAY: 3}
         periods = [read_period(connection, since) for since in ("all", "11d", "2h")]
     assert [ask(store, period).aggregate.lookups for period in periods] == [12, 8, 4]

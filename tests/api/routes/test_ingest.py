@@ -79,7 +79,7 @@ def test_bad_uploads_store_nothing(server):
         server.post("/ingest", Receipt, b" " * (MAX_UPLOAD_BYTES + 1))
     with pytest.raises(Conflict, match="upgrade the server"):
         server.post(
-            "/ingest", Receipt, msgspec.json.encode({"batches": [{"version": 2, "rows": "new shape"}]})
+            "/ingest", Receipt, msgspec.json.encode({"batches": [{"version": 99, "rows": "new shape"}]})
         )
     assert stored_hours(server) == 0
 

@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from tests.support.batches import START, batch, use
 from warpwatch.api.reports.periods import parse_moment, read_period
 from warpwatch.api.reports.ranking import RankingOptions, rank
+from warpwatch.api.store.caches.rows import CACHE_SUMS
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
-from warpwatch.api.store.rollups.periods import Period, cover
+from warpwatch.api.store.rollups.definition import COARSE_STEPS
+from warpwatch.api.store.rollups.periods import Coverage, Horizon, Period
+from warpwatch.api.store.rollups.tiling import tile
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.sums import Selection, totals_by
 from warpwatch.core.answers.usage import Grouping
@@ -70,14 +73,26 @@ def test_every_rollup_and_grouping_gives_back_the_time_put_in(store, sent, ends)
                 assert sum(totals.gpu_us for totals in series.values()) == of_a
 
 
-@given(st.integers(0, 10**5), st.integers(0, 10**5))
-def test_pieces_tile_a_period_exactly(first, length):
+@given(
+    st.integers(0, 10**5), st.integers(0, 10**5), st.lists(st.integers(0, 2 * 10**5), min_size=7, max_size=7)
+)
+def test_tiles_cover_a_period_exactly_with_rows_that_are_complete(first, length, filled):
+    rollups = list(tables.BY_LABELS.readable())
+    filled_from = {rollup.name: minute * MINUTE for rollup, minute in zip(rollups, [*filled, 0], strict=True)}
     start, end = first * MINUTE, (first + length) * MINUTE
-    for span, piece_start, piece_end in cover(start, end, [WEEK, DAY, HOUR, MINUTE]):
-        assert piece_start == start < piece_end
-        assert piece_start % span == piece_end % span == 0
-        start = piece_end
+    for each in tile(rollups, Coverage(Horizon(), filled_from, {}), Period(start, end)):
+        assert filled_from[f"{each.table.name}/{each.step}"] <= each.start == start < each.end
+        assert each.start % each.step == each.end % each.step == 0
+        start = each.end
     assert start == end
+
+
+def test_the_declarations_keep_what_readers_rely_on():
+    for sums in (*tables.USAGE_SUMS, *CACHE_SUMS):
+        kept = {(rollup.step, rollup.keep) for rollup in sums.readable()}
+        assert (MINUTE, "minutes") in kept
+        assert sums is tables.BY_GPU or {(HOUR, "hours"), (DAY, "forever")} <= kept
+        assert all(step % coarse == 0 for step in sums.steps for coarse in COARSE_STEPS if coarse <= step)
 
 
 @given(st.integers(1, 2000), st.floats(START, START + WEEK))
@@ -94,7 +109,7 @@ def test_old_detail_expires_and_old_time_stays_rankable(store):
 
     with store.read() as connection:
         assert connection.scalar(sa.select(sa.func.min(tables.gpu_minutes.c.t))) == START + 9 * DAY
-        oldest_hour = sa.select(sa.func.min(tables.job_usage.c.t)).where(tables.job_usage.c.span == HOUR)
+        oldest_hour = sa.select(sa.func.min(tables.job_usage.c.t)).where(tables.job_usage.c.step == HOUR)
         assert connection.scalar(oldest_hour) == START + 5 * DAY
 
         def ranked(since, until=None):

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 import warpwatch.api.store
 from tests.support.batches import batch, send, use
 from warpwatch.api.store.db.database import Store, database_url
-from warpwatch.api.store.usage.tables import metadata
+from warpwatch.api.store.db.schema import metadata
 from warpwatch.core.errors import Unavailable
 from warpwatch.core.rules import Rules
 from warpwatch.core.settings import load_settings

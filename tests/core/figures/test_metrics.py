@@ -3,14 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warpwatch.core.answers.usage import figures
-from warpwatch.core.figures.metrics import NAMES, RANKED, US_PER_HOUR, Totals, fold
+from warpwatch.core.figures.metrics import METRICS, NAMES, RANKED, US_PER_HOUR, Totals, fold, values_of
+from warpwatch.core.records import JobLoad, Reading
 
 
 def totals_of(*samples):
     """Each sample is (hours, max warps, metrics)."""
     totals = Totals()
     for hours, max_warps, metrics in samples:
-        for _, gpu_us, sums in fold(
+        for _, gpu_us, sums, _ in fold(
             [0], [hours * US_PER_HOUR], [tuple(metrics.get(name) for name in NAMES[:RANKED])]
         ):
             totals.add(gpu_us, [*sums, *[None] * (RANKED - len(sums))], max_warps)
@@ -75,7 +76,7 @@ fraction = st.none() | st.floats(0, 1)
 )
 def test_folding_keeps_all_time_and_each_metrics_own_mean(samples):
     totals = Totals()
-    for _, gpu_us, sums in fold([n // 7 for n in range(len(samples))], *zip(*samples, strict=True)):
+    for _, gpu_us, sums, _ in fold([n // 7 for n in range(len(samples))], *zip(*samples, strict=True)):
         assert all(value is None or value <= gpu_us for value in sums)
         totals.add(gpu_us, [*sums, *[None] * (RANKED - len(sums))], 64)
     assert totals.gpu_us == sum(weight for weight, _ in samples)
@@ -91,3 +92,14 @@ def test_rounding_never_moves_a_steady_value_across_its_threshold():
     totals = Totals()
     totals.add(19_999_993, [None, 9_999_996, 2_499_999, None, None, None], 64)
     assert (totals.warp_fill_bound, figures(totals)["verdict"]) == (0.125, "healthy")
+
+
+def test_released_metrics_keep_their_ids():
+    released = """gpu_util sm_active sm_occupancy tensor_active dram_active power_w memory_used_mib fp64_active
+        fp32_active fp16_active ipc pcie_tx_mib_s pcie_rx_mib_s nvlink_tx_mib_s nvlink_rx_mib_s temperature_c
+        sm_clock_mhz throttled read_mib_s write_mib_s disk_read_mib_s disk_write_mib_s cpu_cores cpu_saturation
+        io_pressure network_fs io_wait worker_busy"""
+    assert " ".join(NAMES).startswith(" ".join(released.split()))
+    assert [metric.id for metric in METRICS] == list(range(min(len(METRICS), 63)))
+    assert values_of(Reading.__struct_fields__, JobLoad.__struct_fields__) == NAMES
+    assert len(NAMES) == len(Reading.__struct_fields__ + JobLoad.__struct_fields__)

@@ -6,8 +6,8 @@ from tests.support.batches import START, batch, use
 from warpwatch.api.reports.ranking import RankingOptions, rank
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
+from warpwatch.api.store.rollups.definition import FIVE_MINUTES
 from warpwatch.api.store.rollups.periods import Period
-from warpwatch.api.store.usage.rows import FIVE_MINUTES, QUARTER_DAY
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.api.store.usage.tables import usage
 from warpwatch.core.settings import load_settings
@@ -38,9 +38,9 @@ def test_five_minutes_expire_with_the_minutes_and_six_hours_with_the_hours(store
     add(store, use("late", 30, at=START))
     with store.read() as connection:
         oldest = dict(
-            connection.execute(sa.select(usage.c.span, sa.func.min(usage.c.t)).group_by("span")).all()
+            connection.execute(sa.select(usage.c.step, sa.func.min(usage.c.t)).group_by("step")).all()
         )
-    assert (oldest[FIVE_MINUTES], oldest[QUARTER_DAY]) == (START + 9 * DAY + HOUR, START + 5 * DAY)
+    assert (oldest[FIVE_MINUTES], oldest[6 * HOUR]) == (START + 9 * DAY + HOUR, START + 5 * DAY)
 
 
 def test_a_group_names_its_user_or_team_only_if_it_has_just_one(store):
