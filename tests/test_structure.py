@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -44,13 +45,35 @@ def test_a_folder_imports_only_what_it_may(folder):
         assert ours <= MAY_IMPORT[folder] | {folder}, path
 
 
-def test_only_the_store_writes_sql():
-    for folder in (*MAY_IMPORT, "cli"):
-        for path in (ROOT / folder).rglob("*.py"):
-            if "store" not in path.parts:
-                assert not any(
-                    word in path.read_text() for word in ("sa.select(", "sa.text(", "exec_driver_sql")
-                ), path
+def sources():
+    return [path for folder in (*MAY_IMPORT, "cli") for path in (ROOT / folder).rglob("*.py")]
+
+
+def test_only_the_store_touches_sqlalchemy_or_a_table():
+    for path in sources():
+        if not path.is_relative_to(ROOT / "api/store"):
+            for name in (
+                name for name in imports(path) if not name[-1].isupper()
+            ):  # constants are plain values
+                assert name[0] not in ("sqlalchemy", "alembic", "psycopg"), path
+                assert not (name[:3] == ["warpwatch", "api", "store"] and {"tables", "schema"} & {*name}), (
+                    path
+                )
+
+
+def test_the_store_imports_nothing_above_it():
+    for path in (ROOT / "api/store").rglob("*.py"):
+        assert {name[2] for name in imports(path) if name[:2] == ["warpwatch", "api"]} <= {"store"}, path
+
+
+def test_no_folder_has_more_than_twenty_modules():
+    sizes = Counter(path.parent for path in sources())
+    assert {folder: size for folder, size in sizes.items() if size > 20} == {}
+
+
+def test_tests_mirror_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert {str(folder) for folder in folders if not (ROOT / folder).is_dir()} == {"e2e", "formats"}
 
 
 def loaded_by(*modules):
