@@ -5,7 +5,7 @@ import pytest
 from tests.support.pages import Visitor
 from warpwatch.api.access import LINK_CODE
 from warpwatch.api.store.access import sessions
-from warpwatch.api.store.usage import tables
+from warpwatch.api.store.db.state import state
 from warpwatch.core.wire.access import NewToken, Token
 from warpwatch.dashboards import assets, fleet, hosts, kernels, perfetto, reference, traces, workflow
 
@@ -43,7 +43,7 @@ def test_the_link_sets_a_cookie_that_holds_no_token(server, store):
     assert server.token not in cookie and "Secure" not in cookie
     assert cookie.startswith(f"warpwatch_{server.url.rpartition(':')[2]}=")
     with store.read() as connection:
-        assert visitor.headers["Cookie"][-20:] not in str(connection.execute(tables.state.select()).all())
+        assert visitor.headers["Cookie"][-20:] not in str(connection.execute(state.select()).all())
     assert "not the running server's" in Visitor(server.url).text("/signin", 401, code="é")
     behind_tls = Visitor(server.url).submit("/signin", {"X-Forwarded-Proto": "https"}, token=server.token)
     assert "Secure" in behind_tls.headers["set-cookie"]
