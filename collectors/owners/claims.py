@@ -7,9 +7,12 @@ from msgspec import Struct
 # Of two facts about one job, the stronger stands.
 PLACEHOLDER, SCRIPT, ON_GPU, TRACKER, SCHEDULER, AUTHORITY = range(6)
 
-_GENERIC_NAME = re.compile(
-    r"(ba|z|k|t?c|da|fi)?sh|wrap|interactive|sbatch|salloc|srun|stdin|noname|\(null\)|python[\d.]*"
-    r"|torchrun|mpirun|mpiexec|apptainer|singularity|enroot|env",
+_DEFAULT_JOB_NAME = re.compile(
+    r"(/usr)?(/bin/)?((ba|z|k|t?c|da|fi)?sh|wrap|interactive|sbatch|salloc|srun|stdin|noname|\(null\)"
+    r"|python[\d.]*|torchrun|mpirun|mpiexec|apptainer|singularity|enroot|env)"
+    # Open OnDemand's [PORTAL/]sys/dashboard/{sys,dev,usr}/APP. Where "/" is refused, sites use "-" or "_".
+    r"|(\S+[/_-])?sys[/_-]dashboard[/_-](sys|dev|usr)[/_-]\S+"
+    r"|(spawner-)?jupyterhub(-singleuser|-spawner)?",
     re.IGNORECASE,
 )
 
@@ -53,16 +56,17 @@ class Claim(Struct, kw_only=True):
 
     def offer_job_name(self, name: str | None, evidence: str) -> None:
         """Offer a scheduler's job name as the workflow, unless it is a default such as `bash`."""
-        if (
-            name
-            and name.strip()
-            and not _GENERIC_NAME.fullmatch(name.removeprefix("/usr").removeprefix("/bin/"))
-        ):
+        if not is_default_job_name(name):
             self.offer("workflow", name, evidence)
 
     def note(self, **details: str | int | None) -> None:
         """Keep details that `whois` shows, leaving out empty ones."""
         self.details |= {name: value for name, value in details.items() if value is not None and value != ""}
+
+
+def is_default_job_name(name: str | None) -> bool:
+    """Whether a job's name is empty, or one that a scheduler or portal gives to everybody's jobs."""
+    return not name or not name.strip() or bool(_DEFAULT_JOB_NAME.fullmatch(name.strip()))
 
 
 def whole_number(text: str | None) -> int | None:
