@@ -46,7 +46,7 @@ class Direction(Struct, kw_only=True):
 
 
 class Slices(Struct, kw_only=True):
-    """One value for each `slice_s` from the first issue. The last slice may be shorter."""
+    """One value for each `slice_s` from the first issue. A rest under half as long joins the last."""
 
     slice_s: float = 1.0
     read_mb_s: list[float] = []

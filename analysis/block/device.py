@@ -200,9 +200,9 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def _spread(values: list[float], duration_in_slices: float) -> tuple[float | None, float | None]:
-    """The 5th and 95th percentiles over time, so that a sliver of a last slice does not set either."""
+    """The 5th and 95th percentiles over time, in which the last slice counts by its length."""
     if not values:
         return None, None
-    lengths = np.clip(duration_in_slices - np.arange(len(values)), 0, 1)
+    lengths = np.append(np.ones(len(values) - 1), duration_in_slices - len(values) + 1)
     low, high = np.percentile(values, [5, 95], weights=lengths, method="inverted_cdf").tolist()
     return low, high

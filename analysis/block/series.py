@@ -38,8 +38,13 @@ class Series:
     def slices(self, duration_ns: int) -> Slices:
         if not duration_ns:
             return Slices(slice_s=self.width / 1e9)
-        lengths = np.minimum(self.width, duration_ns - np.arange(self._sums.shape[1]) * self.width)
-        read, write, depth = (self._sums / lengths * [[1000], [1000], [1]]).round(4).tolist()
+        sums = self._sums
+        # The requests still in flight all complete in the last slice, so a sliver would show a burst.
+        if sums.shape[1] > 1 and 2 * (duration_ns - (sums.shape[1] - 1) * self.width) < self.width:
+            sums = np.column_stack((sums[:, :-2], sums[:, -2:].sum(axis=1)))
+        lengths = np.full(sums.shape[1], self.width)
+        lengths[-1] = duration_ns - (len(lengths) - 1) * self.width
+        read, write, depth = (sums / lengths * [[1000], [1000], [1]]).round(4).tolist()
         return Slices(slice_s=self.width / 1e9, read_mb_s=read, write_mb_s=write, queue_depth=depth)
 
 

@@ -1,4 +1,5 @@
 import json
+import random
 from collections import defaultdict
 from unittest import mock
 
@@ -74,9 +75,30 @@ def test_slices_keep_empty_ones_and_the_last_ones_true_length(analyse):
     )
 
 
-def test_a_sliver_of_a_last_slice_does_not_set_the_spread(analyse):
-    reads = analyse([e for us in (0, 10**6, 2 * 10**6) for e in request(us, 0, 2000)]).devices[0].read
-    assert (reads.mb_s_p5, reads.mb_s_p95) == (1.024, 1.024)
+def test_a_sliver_of_a_last_slice_joins_the_one_before(analyse):
+    (disk,) = analyse([e for n in range(201) for e in request(n * 10**4, 0, 1000, latency=45)]).devices
+    assert disk.slices.read_mb_s == pytest.approx([51.2, 51.2], rel=0.02)
+    assert (disk.read.mb_s_p5, disk.read.mb_s_p95) == pytest.approx((51.2, 51.2), rel=0.02)
+    assert disk.timeline.read_mb_s[-1] < 2 * max(disk.timeline.read_mb_s[:-1])
+
+
+@pytest.mark.parametrize(("readers", "burst"), [(2, 1), (8, 1), (16, 8)])
+def test_readers_of_one_range_are_all_sequential(analyse, readers, burst):
+    turns = list(range(readers)) * (240 // burst)
+    random.Random(0).shuffle(turns)
+    done, events = [0] * readers, []
+    for reader in [each for each in turns for _ in range(burst)]:
+        events += request(len(events) * 100, done[reader] * 8)
+        done[reader] += 1
+    reads = analyse(events, batch_lines=999).devices[0].read
+    assert (reads.sequential_volume_pct, reads.sequential_streams) == (100, readers)
+
+
+def test_many_random_passes_over_a_small_file_are_not_sequential(analyse):
+    draw = random.Random(0)
+    blocks = [block for _ in range(80) for block in draw.sample(range(200), 200)]
+    events = [e for n, block in enumerate(blocks) for e in request(n * 200, block * 8)]
+    assert analyse(events, batch_lines=5000).devices[0].read.sequential_volume_pct < 1
 
 
 def test_payload_ties_go_to_the_larger_size_and_latency_has_percentiles(analyse):
@@ -114,7 +136,7 @@ def test_a_request_that_many_overtake_still_counts(analyse, monkeypatch):
 def test_a_long_trace_gives_a_report_of_bounded_size(analyse):
     result = analyse([e for n in range(200) for e in request(n * 10**8, 2**33 + n * 10**7, pid=n + 1)], 64)
     (disk,) = result.devices
-    assert (disk.slices.slice_s, len(disk.slices.read_mb_s)) == (4, 4976) and "widened" in result.warnings[0]
+    assert (disk.slices.slice_s, len(disk.slices.read_mb_s)) == (4, 4975) and "widened" in result.warnings[0]
     assert len(disk.timeline.queue_depth) <= device.CHART_POINTS
     assert (len(disk.processes), sum(process.requests for process in disk.processes)) == (33, 200)
     grid = disk.lba_map
@@ -143,12 +165,14 @@ def plainly(events, persistence):
             unmatched += event.action == "C"
         elif (issue := waiting[event.sector].pop(0)) is not None and event.action == "C":
             requests.append((issue, place))
-    runs, by_end = [], {}
+    runs, by_end = [], defaultdict(list)
     for issue, _ in sorted(requests):
-        if not (run := by_end.pop(events[issue].sector, None)):
+        if ending_here := by_end[events[issue].sector]:
+            run = ending_here.pop()
+        else:
             runs.append(run := [])
         run.append(issue)
-        by_end[events[issue].sector + 8] = run
+        by_end[events[issue].sector + 8].append(run)
     depth = max((sum(a <= issue < b for a, b in requests) for issue, _ in requests), default=None)
     latency = sum(events[b].us - events[a].us for a, b in requests)
     sequential = sum(len(run) for run in runs if len(run) > persistence)
