@@ -72,7 +72,7 @@ class Model(Struct, kw_only=True):
 class Config(Struct, kw_only=True):
     """A whole `ps.json`."""
 
-    supportlonglong: bool
+    supportlonglong: bool  # the width of a query's keys in HPS; a key file has 64-bit keys either way
     models: Annotated[list[Model], Some]
     volatile_db: VolatileDb = field(default_factory=lambda: VolatileDb("parallel_hash_map"))
     persistent_db: PersistentDb = field(default_factory=PersistentDb)
@@ -119,28 +119,36 @@ def _missing_keys(document: Any) -> list[str]:
 
 
 def _fold_case(value: Any, key: str = "") -> Any:
-    """Keys and named choices in any case. HPS also takes `rocksdb`, `hashmap` and `redis`."""
+    """Keys and named choices in any case. Choices have the other names that HPS gives them."""
     if isinstance(value, dict):
         return {name.strip().lower(): _fold_case(each, name.strip().lower()) for name, each in value.items()}
     if isinstance(value, list):
         return [_fold_case(each, key) for each in value]
     if isinstance(value, str) and key not in ("model", "sparse_files", "embedding_table_names"):
-        return _ALIASES.get(word := value.strip().lower(), word)
+        word = value.strip().lower()
+        return next((name for name, others in _ALIASES.get(key, {}).items() if word in others), word)
     return value
 
 
+# From HugeCTR 24.06, HugeCTR/src/hps/inference_utils.cpp.
 _ALIASES = {
-    "rocksdb": "rocks_db",
-    "hashmap": "hash_map",
-    "parallel_hashmap": "parallel_hash_map",
-    "multi_process_hashmap": "multi_process_hash_map",
-    "redis": "redis_cluster",
+    "type": {
+        "disabled": ("disable", "none"),
+        "hash_map": ("hashmap", "hash", "map"),
+        "parallel_hash_map": ("parallel_hashmap", "parallel_hash", "parallel_map"),
+        "multi_process_hash_map": ("multi_process_hashmap", "multi_process_hash", "multi_process_map"),
+        "redis_cluster": ("redis",),
+        "rocks_db": ("rocksdb", "rocks"),
+    },
+    "overflow_policy": {
+        "evict_random": ("random",),
+        "evict_least_used": ("least_used",),
+        "evict_oldest": ("oldest",),
+    },
 }
 
 
 def _fault(config: Config) -> BadInput | None:
-    if not config.supportlonglong:
-        return BadInput("`supportlonglong` is false, but keys are read as 64 bits", "set it to true")
     if config.fuse_embedding_table:
         return BadInput("`fuse_embedding_table` is true, but each table has its own cache", "set it to false")
     for number, model in enumerate(config.models):

@@ -241,7 +241,6 @@ def test_quoted_values_letter_case_and_a_byte_order_mark_change_nothing(config):
         ({"embedding_vecsize_per_table": [4, 8]}, "", "set embedding_vecsize_per_table to 4"),
         ({"sparse_files": ["table0", "gone"]}, "", r"sparse_files\[1\]`: cannot open"),
         ({"max_batch_size": 1}, "", "raise `max_batch_size`"),
-        ({"top": {"supportlonglong": False}}, "", "`supportlonglong` is false"),
         ({"top": {"fuse_embedding_table": True}}, "", "fuse_embedding_table"),
         ({"top": {"volatile_db": {}}}, "", "both disabled"),
         ({"top": {"volatile_db": {"type": "memcached"}}}, "", "volatile_db.type"),
@@ -318,3 +317,25 @@ def test_real_configs(corpus, tmp_path, name, fault):
     (tmp_path / "ps.json").write_text(json.dumps(whole))
     result = profile("--config", tmp_path / "ps.json", "--embedding_cache --num_key 26")
     assert result["stages"][-1]["mean"] > 0.8  # all three preload at least half the table
+
+
+@pytest.mark.parametrize(
+    ("volatile", "policy", "persistent", "expected"),
+    [
+        ("none", "oldest", "rocks", ("disabled", "evict_oldest", "rocks_db")),
+        ("parallel_map", "least_used", "none", ("parallel_hash_map", "evict_least_used", "disabled")),
+        ("hash", "random", "disable", ("hash_map", "evict_random", "disabled")),
+    ],
+)
+def test_the_short_names_and_32_bit_queries_of_hps(tmp_path, volatile, policy, persistent, expected):
+    model = {"sparse_files": ["a"], "deployed_device_list": [0], "embedding_vecsize_per_table": [4]}
+    model |= {"maxnum_catfeature_query_per_table_per_sample": [1], "default_value_for_each_table": [0]}
+    document = {"supportlonglong": False, "models": [model], "persistent_db": {"type": persistent}}
+    path = tmp_path / "ps.json"
+    path.write_text(json.dumps(document | {"volatile_db": {"type": volatile, "overflow_policy": policy}}))
+    config = load_config(path)
+    assert (
+        config.volatile_db.type,
+        config.volatile_db.overflow_policy,
+        config.persistent_db.type,
+    ) == expected
