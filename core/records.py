@@ -52,7 +52,7 @@ class Reading(Struct, gc=False):
 class JobLoad(Struct, gc=False):
     """What a whole job asks of one host's CPUs and storage, as means over one interval."""
 
-    read_mib_s: float | None = None  # by read calls, wherever the data came from
+    read_mib_s: float | None = None  # only 0.1.0 measured these two, which count pipes
     write_mib_s: float | None = None
     disk_read_mib_s: float | None = None  # that reached a block device
     disk_write_mib_s: float | None = None
@@ -60,8 +60,8 @@ class JobLoad(Struct, gc=False):
     cpu_saturation: float | None = None  # how close the job is to its CPU limit, 0 to 1
     io_pressure: float | None = None  # share of time with a task stalled on I/O
     network_fs: float | None = None  # 1 while it uses a filesystem that block counters miss
-    io_wait: float | None = None  # share of samples with a process blocked in the kernel
-    worker_busy: float | None = None  # mean use of a core by its active processes that hold no GPU
+    io_wait: float | None = None  # share of samples with a thread that waits for I/O
+    worker_busy: float | None = None  # how busy its workers are, or its GPUs' busiest threads if more
 
 
 class GpuProcess(Struct, frozen=True, gc=False):

@@ -40,10 +40,8 @@ TERMS = {
     "warp_active": Term(
         "Warps active", "Allocated time weighted by the share of warp slots that were filled."
     ),
-    "read": Term("Read", "Bytes that the job's read calls returned, wherever they came from."),
-    "written": Term("Written", "Bytes that the job's write calls took."),
-    "disk_read": Term("From disk", "Bytes that a block device supplied. Network filesystems are left out."),
-    "page_cache": Term("Page cache", "Share of the bytes read that no disk had to supply."),
+    "disk_read": Term("From disk", "Bytes that storage supplied. What the page cache served is left out."),
+    "disk_written": Term("To disk", "Bytes that the job wrote to storage."),
     "cpu_cores": Term("CPU cores", "Cores in use for each GPU."),
     "io_pressure": Term("I/O pressure", "Share of time with a task of the job stalled on I/O."),
     "lookups": Term("Lookups", "Keys asked for, counting each once a batch."),

@@ -60,10 +60,8 @@ def over_time(detail: WorkflowDetail, caches: Caches, axis: TimeAxis) -> dict[st
         return axis.chart(detail.series, detail.step_s, series, yaxis)
 
     plain = {"hoverformat": ",.1f"}
-    traffic = _means(
-        read_mib_s="Read", write_mib_s="Written", disk_read_mib_s="From disk", disk_write_mib_s="To disk"
-    )
-    waits = _means(io_pressure="I/O pressure", cpu_saturation="CPU limit used", worker_busy="Workers busy")
+    traffic = _means(disk_read_mib_s="From disk", disk_write_mib_s="To disk")
+    waits = _means(io_pressure="I/O pressure", cpu_saturation="CPU limit used", worker_busy="Feeders busy")
     rates = _figures("sm_efficiency", "miss_time_share", "l1_hit_rate", "dram_hit_rate")
     return {
         "activity": chart(_figures("sm_efficiency", "gpu_util", "warp_fill"), PERCENT_AXIS),

@@ -2,18 +2,14 @@
 
 from typing import Any
 
-import msgspec
-
-from ...core.answers.usage import Comparison, Dated, Figures, InputOutput, Point, WorkflowDetail, figures
-from ...core.figures.metrics import NAMES, RANKED, Totals
-from ...core.figures.starvation import Starvation, likely_cause, page_cache_share
+from ...core.answers.usage import Comparison, Dated, Figures, Point, WorkflowDetail, figures
+from ...core.figures.metrics import NAMES, Totals
 from ...core.figures.verdicts import judge
-from ...core.records import JobLoad
 from ...core.times import MINUTE, to_datetime
-from ..store.caches.sums import miss_cost
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
 from ..store.usage.sums import Selection, totals_by
+from .job_load import find_starvation, input_output, mean_figures
 from .selections import SeriesPlan, plan_series, require_known
 
 _LISTED_LABELS = ("user", "team", "package", "model", "source", "origin", "shared")
@@ -27,8 +23,6 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
     for totals in points.values():
         whole.merge(totals)
     labels = _label_values(connection, selection, plan.covered)
-    means = _means(whole)
-    load = msgspec.convert(means, JobLoad)
     underfed = judge(whole) == "underfed"
     return WorkflowDetail(
         **figures(whole),
@@ -41,9 +35,9 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
         shared=bool(labels["shared"]),
         sources=labels["source"],
         origins=labels["origin"],
-        means=means,
-        io=_input_output(whole, load),
-        likely_cause=_starvation(connection, selection, plan.covered, load) if underfed else None,
+        means=mean_figures(whole),
+        io=input_output(whole),
+        likely_cause=find_starvation(connection, selection, plan.covered, whole) if underfed else None,
         step_s=plan.step,
         series=[_point(t, totals, plan) for (t,), totals in sorted(points.items())],
     )
@@ -62,31 +56,8 @@ def _point(t: int, totals: Totals, plan: SeriesPlan) -> Point:
     # A step in which the workflow began or ended counts only for the time that it ran.
     ran_s = max(MINUTE, min(t + plan.step, plan.ran.end) - max(t, plan.ran.start))
     return Point(
-        **figures(totals), time=to_datetime(t), gpus=totals.gpu_us / 1e6 / ran_s, means=_means(totals)
+        **figures(totals), time=to_datetime(t), gpus=totals.gpu_us / 1e6 / ran_s, means=mean_figures(totals)
     )
-
-
-def _means(totals: Totals) -> dict[str, float | None]:
-    return {name: totals.mean(index) for index, name in enumerate(NAMES) if index >= RANKED}
-
-
-def _starvation(
-    connection: Connection, selection: Selection, period: Period, load: JobLoad
-) -> Starvation | None:
-    miss_rate, miss_time = miss_cost(connection, selection, period) or (None, None)
-    return likely_cause(load, cache_miss_rate=miss_rate, cache_miss_time=miss_time)
-
-
-def _input_output(totals: Totals, load: JobLoad) -> InputOutput | None:
-    if load == JobLoad():
-        return None
-    mib = (
-        totals.integral(NAMES.index(f"{way}_mib_s")) for way in ("read", "write", "disk_read", "disk_write")
-    )
-    read, written, disk_read, disk_written = (
-        None if amount is None else round(amount * 2**20) for amount in mib
-    )
-    return InputOutput(read, written, disk_read, disk_written, page_cache_share(load), bool(load.network_fs))
 
 
 def compare(connection: Connection, selection: Selection, before: Period, after: Period) -> Comparison:

@@ -2,6 +2,7 @@
 
 from ...core import display
 from ...core.answers.usage import Comparison, Figures, Job, Jobs, RankedRow, Ranking, WorkflowDetail
+from .job_load import print_load
 from .terminal import describe_period, origin_note, print_table, say, say_if_more
 
 CAUSES_SHOWN = 4
@@ -123,27 +124,7 @@ def print_workflow(detail: WorkflowDetail) -> None:
     ]
     step = f"LATEST, BY {display.duration(detail.step_s)}"
     print_table([step, ">GPUS", *FIGURE_HEADERS], [*latest, ["whole period", "", *figure_cells(detail)]])
-    _print_load(detail)
-
-
-def _print_load(detail: WorkflowDetail) -> None:
-    means, load = detail.means, detail.io
-    if load:
-        say()
-        read, written = display.size(load.read_bytes), display.size(load.write_bytes)
-        from_cache = (
-            "unknown on a network filesystem" if load.network_fs else display.percent(load.page_cache_share)
-        )
-        _say_known({"Read": read, "Written": written, "From the page cache": from_cache})
-        cores, pressure = display.number(means["cpu_cores"]), display.percent(means["io_pressure"])
-        _say_known({"CPU cores for each GPU": cores, "I/O pressure": pressure})
-    if cause := detail.likely_cause:
-        say(f"Likely cause: {cause.cause}: {cause.evidence}. {cause.fix}")
-
-
-def _say_known(figures: dict[str, str]) -> None:
-    if known := [f"{title}: {value}." for title, value in figures.items() if value != display.DASH]:
-        say(" ".join(known))
+    print_load(detail.io, detail.means, detail.likely_cause)
 
 
 def print_before_and_after(comparison: Comparison) -> None:

@@ -10,6 +10,7 @@ from ..figures.starvation import Starvation
 from ..figures.verdicts import Verdict, judge
 from ..records import Health
 from ..wire.batch import GpuStatus, Origin
+from .job_load import InputOutput
 
 Grouping = Literal["workflow", "team", "user", "package", "model", "host", "cluster"]
 SortKey = Literal[
@@ -105,17 +106,6 @@ class Point(Figures, kw_only=True):
     time: datetime
     gpus: float  # held, on average over the step
     means: dict[str, float | None]
-
-
-class InputOutput(Struct):
-    """Totals over the time they were measured. Disk figures leave out network filesystems."""
-
-    read_bytes: int | None
-    write_bytes: int | None
-    disk_read_bytes: int | None
-    disk_write_bytes: int | None
-    page_cache_share: float | None
-    network_fs: bool
 
 
 class WorkflowDetail(Figures, kw_only=True):

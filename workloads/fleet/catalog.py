@@ -23,22 +23,20 @@ class Profile(NamedTuple):
     load: Values
 
 
-def _load(
-    read: float, disk: float, cores: float, cpu: float, stalled: float = 0.01, nfs: float = 0
-) -> Values:
-    return astuple(JobLoad(read, 1.5, disk, 1.2, cores, cpu, stalled, nfs, stalled, cpu))
+def _load(disk: float, cores: float, cpu: float, stalled: float = 0.01, nfs: float = 0) -> Values:
+    return astuple(JobLoad(None, None, disk, 1.2, cores, cpu, stalled, nfs, stalled, cpu))
 
 
-IDLE = Profile(0.02, 0.008, 0.002, 0, 0.002, 0.35, _load(0.1, 0, 0.1, 0.02))
-CACHE_MISSES = Profile(0.78, 0.24, 0.06, 0.03, 0.12, 0.92, _load(140, 95, 3.1, 0.45, 0.06))
-SLOW_LOADER = Profile(0.42, 0.3, 0.09, 0.1, 0.14, 0.6, _load(85, 12, 3.9, 0.98))
-SLOW_DISK = Profile(0.33, 0.22, 0.07, 0.06, 0.1, 0.45, _load(48, 44, 1.2, 0.2, 0.52))
-SLOW_NETWORK = Profile(0.36, 0.26, 0.08, 0.07, 0.1, 0.5, _load(60, 0, 1.4, 0.25, 0.48, nfs=1))
-TINY_KERNELS = Profile(0.9, 0.18, 0.03, 0.02, 0.06, 0.25, _load(4, 0.5, 1.1, 0.3))
-FEW_WARPS = Profile(0.97, 0.78, 0.1, 0.04, 0.22, 0.55, _load(20, 2, 2.0, 0.35))
-TENSOR_BOUND = Profile(1.0, 0.97, 0.23, 0.72, 0.42, 0.95, _load(6, 5, 2.2, 0.2))
-MEMORY_BOUND = Profile(0.98, 0.9, 0.125, 0.16, 0.8, 0.9, _load(1, 0.1, 1.5, 0.2))
-HEALTHY = Profile(0.97, 0.86, 0.38, 0.34, 0.44, 0.8, _load(240, 60, 7.5, 0.6))
+IDLE = Profile(0.02, 0.008, 0.002, 0, 0.002, 0.35, _load(0, 0.1, 0.02))
+CACHE_MISSES = Profile(0.78, 0.24, 0.06, 0.03, 0.12, 0.92, _load(95, 3.1, 0.45, 0.06))
+SLOW_LOADER = Profile(0.42, 0.3, 0.09, 0.1, 0.14, 0.6, _load(12, 3.9, 0.98))
+SLOW_DISK = Profile(0.33, 0.22, 0.07, 0.06, 0.1, 0.45, _load(44, 1.2, 0.2, 0.52))
+SLOW_NETWORK = Profile(0.36, 0.26, 0.08, 0.07, 0.1, 0.5, _load(0, 1.4, 0.25, 0.48, nfs=1))
+TINY_KERNELS = Profile(0.9, 0.18, 0.03, 0.02, 0.06, 0.25, _load(0.5, 1.1, 0.3))
+FEW_WARPS = Profile(0.97, 0.78, 0.1, 0.04, 0.22, 0.55, _load(2, 2.0, 0.35))
+TENSOR_BOUND = Profile(1.0, 0.97, 0.23, 0.72, 0.42, 0.95, _load(5, 2.2, 0.2))
+MEMORY_BOUND = Profile(0.98, 0.9, 0.125, 0.16, 0.8, 0.9, _load(0.1, 1.5, 0.2))
+HEALTHY = Profile(0.97, 0.86, 0.38, 0.34, 0.44, 0.8, _load(60, 7.5, 0.6))
 
 
 class Workflow(NamedTuple):

@@ -119,8 +119,9 @@ def test_a_workflows_series_and_the_effect_of_a_fix(database, server):
     assert (detail.name, detail.step_s, len(detail.series)) == (ODD, 60, 40)  # the ten idle minutes are a gap
     assert [(point.gpus, point.sm_efficiency) for point in detail.series[29:31]] == [(1, 0.25), (1, 0.75)]
     assert (detail.means["temperature_c"], detail.means["ipc"]) == (pytest.approx(61.5), None)
-    assert (detail.io.read_bytes, detail.io.write_bytes) == (180_000 * 2**20, None)
-    assert (detail.io.page_cache_share, detail.likely_cause.cause) == (pytest.approx(0.25), "storage")
+    assert (detail.io.disk_read_bytes, detail.io.disk_write_bytes) == (135_000 * 2**20, None)
+    assert detail.likely_cause.cause == "storage"
+    assert "read_mib_s" not in detail.means  # release 0.1.0 sends it, with pipes counted
     change = server.get(f"/comparisons/{path}", Comparison, {"at": START + 2100})
     assert (change.before.verdict, change.after.verdict, change.change["sm_efficiency"]) == (
         "underfed",
