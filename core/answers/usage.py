@@ -163,6 +163,8 @@ class XidEvent(Struct):
     time: datetime
     gpu: str
     code: int
+    severity: Literal["job", "warning", "failed"] = "warning"  # `job`: a job usually causes it itself
+    meaning: str = ""
 
 
 class Host(Struct, kw_only=True):

@@ -74,6 +74,8 @@ class GpuStatus(Struct, omit_defaults=True):
     source: Name
     cause: Cause = ""
     throttle_reasons: tuple[Name, ...] = ()
+    parent: Name = ""  # a MIG instance's card
+    instance: int | None = None  # its GPU instance id
 
 
 class HostStatus(Struct, kw_only=True):
@@ -115,6 +117,7 @@ class Upload(Struct, kw_only=True):
 class Receipt(Struct):
     stored: int = 0
     repeated: int = 0
+    skipped_us: int = 0  # GPU time that was left out, since another source gave it first
     rewind: bool = False  # the store lacks `after`, as after a restore: send all kept batches again
 
 
