@@ -141,7 +141,9 @@ def _read_file(path: Path | None) -> dict[str, Any]:
 def _convert(name: str, value: object, origin: str) -> Any:
     kind = _FIELDS[name]
     try:
-        if Seconds in (kind, *get_args(kind)) and not str(value).replace(".", "", 1).isdecimal():
+        # What is kept gets deleted, so its age is never guessed to be in seconds.
+        in_seconds = str(value).replace(".", "", 1).isdecimal() and not name.startswith("keep_")
+        if Seconds in (kind, *get_args(kind)) and not in_seconds:
             value = parse_duration(str(value))
         return msgspec.convert(
             value, kind, strict=False, dec_hook=lambda _, text: Path(text).expanduser().absolute()

@@ -15,7 +15,7 @@ def config(tmp_path, monkeypatch):
 
 def test_flags_beat_variables_which_beat_the_file(config, monkeypatch):
     config.write_text(
-        '\ufeffPort = 1\nflush = "2m"\ncluster = "file"\nkeep-minutes = 3600\ntrace_every = "6h"'
+        '\ufeffPort = 1\nflush = "2m"\ncluster = "file"\nkeep-minutes = "1h"\ntrace_every = "6h"'
     )
     monkeypatch.setenv("WARPWATCH_PORT", "2")
     monkeypatch.setenv("WARPWATCH_CLUSTER", "variable")
@@ -64,3 +64,9 @@ def test_the_home_is_private(home):
 def test_every_setting_is_documented():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert set(re.findall(r"(?m)^\| `([a-z_]+)`", manual)) == set(Settings.__struct_fields__)
+
+
+@pytest.mark.parametrize("name", ["keep_minutes", "keep_hours", "keep_traces"])
+def test_retention_needs_a_unit(name):
+    with pytest.raises(BadInput, match="a number and a unit"):
+        load_settings(**{name: 9600})
