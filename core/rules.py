@@ -1,6 +1,8 @@
 """Applies an operator's rules, which rename workflows and map users to teams."""
 
 import re
+from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,7 +10,6 @@ from msgspec.structs import replace
 
 from .errors import BadInput
 from .records import Owner
-from .text import clean_name
 from .wire.batch import Name
 
 
@@ -17,7 +18,7 @@ class Rename(Struct, forbid_unknown_fields=True):
     workflow: Annotated[Name, Meta(min_length=1)]  # may use the groups: \1
 
 
-class Rules(Struct, forbid_unknown_fields=True):
+class Rules(Struct, forbid_unknown_fields=True, dict=True):
     rename: Annotated[list[Rename], Meta(max_length=500)] = []
     teams: Annotated[dict[Name, Name], Meta(max_length=200_000)] = {}
 
@@ -25,7 +26,7 @@ class Rules(Struct, forbid_unknown_fields=True):
         """Refuse a rename whose pattern or replacement is not valid."""
         for number, rule in enumerate(self.rename, 1):
             try:
-                re.sub(rule.match, rule.workflow, "")
+                re.compile(rule.match).sub(rule.workflow, "", count=-1)  # reads both, and matches nothing
             except (re.error, IndexError, OverflowError) as error:
                 raise BadInput(
                     f"rename rule {number} ({rule.match!r}) is not valid ({error})",
@@ -37,10 +38,13 @@ class Rules(Struct, forbid_unknown_fields=True):
 
         The first rule that matches wins. Time that nobody holds keeps its empty name.
         """
-        for rule in self.rename if reported else ():
-            if found := re.fullmatch(rule.match, reported):
-                return clean_name(found.expand(rule.workflow)) or reported
-        return reported
+        return self._renamed(reported) if reported and self.rename else reported
+
+    @cached_property
+    def _renamed(self) -> Callable[[str], str]:
+        from .renaming import renamer_for  # late, since only a server with renames needs its engines
+
+        return renamer_for(tuple((rule.match, rule.workflow) for rule in self.rename)).rename
 
     def team(self, user: str, reported: str) -> str:
         """Return the user's team under the rules, or else the reported one."""
