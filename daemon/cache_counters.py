@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, TypeVar
-from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
@@ -36,7 +35,8 @@ class CacheCounters:
     def __init__(self, identify: Callable[[int], Identity | None]) -> None:
         self.handlers: dict[str, Handler] = {"cache": self._receive}
         self._identify = identify
-        self._sources: WeakKeyDictionary[Peer, tuple[int, Source]] = WeakKeyDictionary()
+        self._sources: dict[tuple[int, int], tuple[int, Source]] = {}  # by pid and uid
+        self._minute = 0  # in which those that have fallen silent were last dropped
         self._lock = threading.Lock()
         self._rows: dict[tuple[int, Source], dict[str, TableReport]] = {}
         self._bytes: Counter[int] = Counter()
@@ -78,12 +78,17 @@ class CacheCounters:
 
     def _source(self, peer: Peer, minute: int) -> Source:
         """Asked once a minute, since a name can come late. A process that has just ended keeps its last."""
-        asked, source = self._sources.get(peer, (None, (UNATTRIBUTED, None)))
+        asked, source = self._sources.get((peer.pid, peer.uid), (None, (UNATTRIBUTED, None)))
         if asked != minute:
             if identity := self._identify(peer.pid):
                 rank = identity.rank if identity.rank is not None and 0 <= identity.rank <= MAX_RANK else None
                 source = clean_owner(identity.owner), rank
-            self._sources[peer] = minute, source
+            if self._minute != minute:
+                self._minute = minute
+                self._sources = {
+                    key: kept for key, kept in self._sources.items() if kept[0] >= minute - MINUTE
+                }
+            self._sources[peer.pid, peer.uid] = minute, source
         return source
 
     def _add(self, uid: int, key: tuple[int, Source], report: TableReport) -> None:
