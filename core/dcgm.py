@@ -43,12 +43,18 @@ FIELDS = (
     _field(100, "DEV_SM_CLOCK", "sm_clock_mhz"),
 )
 BY_NAME = {name: field for field in FIELDS for name in field.names}
+UTILISATION, GRAPHICS_ENGINE = FIELDS[:2]
+# What warpwatch ranks on. The exporter's stock counters file has both commented out.
+SM_FIELDS = {"DCGM_FI_PROF_SM_ACTIVE": "SM activity", "DCGM_FI_PROF_SM_OCCUPANCY": "SM occupancy"}
 
 
-def to_metrics(values: Mapping[str, float]) -> dict[str, float]:
-    """Turn one GPU's values by DCGM's names into values by `Reading`'s, in its units. Other names are left out."""
+def to_metrics(values: Mapping[str, float], *, mig: bool = False) -> dict[str, float]:
+    """Turn one GPU's values by DCGM's names into values by `Reading`'s, in its units. Other names are left out.
+
+    So is a MIG instance's plain utilisation, which some versions give as 0 (dcgm-exporter issue 216).
+    """
     return {
         field.metric: values[name] / field.divisor
         for name, field in reversed(BY_NAME.items())
-        if name in values
+        if name in values and not (mig and field is UTILISATION)
     }

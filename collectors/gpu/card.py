@@ -39,6 +39,7 @@ class RawSample(Struct, kw_only=True):
     capability: tuple[int, int] = layout.UNKNOWN_CAPABILITY
     top_clock_mhz: int | None = None
     exclusive: bool = True  # a context of ours would lock a job out
+    mixed_sizes: bool = False  # its card has MIG instances of different sizes
     failed: bool = False
 
 
@@ -131,6 +132,7 @@ class Card:
             processes=part.processes.read(options.ours, values.get("memory_used_mib")),
             capability=self._capability,
             top_clock_mhz=self._board.top_clock_mhz,
+            mixed_sizes=bool(part.gpu.parent) and layout.has_mixed_sizes(self.gpus),
         )
 
     def _read_gpm(self, part: _Part, options: ReadOptions) -> Values | Refusal:

@@ -5,11 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ...core.dcgm import SM_FIELDS
 from ...core.errors import WarpwatchError
 from ...core.records import Cause, Health, Reading
 
 Values = dict[str, float]  # keyed by `Reading`'s field names
 FAULT_TICKS = 5  # ticks after which a fault is no passing one
+BUSY_UTIL = 0.9  # from here on, counters that read 0 are dead
 _ROUNDING = 0.01  # a fraction this far past its limit is the limit
 _LIMITS = dict.fromkeys(Reading.__struct_fields__, 1.0) | {
     "power_w": 10_000.0,
@@ -64,6 +66,9 @@ def as_health(conditions: Iterable[Condition]) -> list[Health]:
 
 STARTING = Refusal("starting", "starting")
 PAUSED = Refusal("paused", "paused")
+NO_SM_FIELDS = Refusal(
+    "unsupported", "the exporter lacks SM counters", f"add {' and '.join(SM_FIELDS)} to its counters file"
+)
 
 
 class Mean:
@@ -106,4 +111,4 @@ def drop_impossible(values: Values) -> list[str]:
 
 def stuck_at_zero(counters: Values, gpu_util: float | None) -> bool:
     """Whether kernels run, yet no SM does. Even one thread keeps one SM of a few hundred active."""
-    return counters.get("sm_active") == 0 and gpu_util is not None and gpu_util >= 0.9
+    return counters.get("sm_active") == 0 and gpu_util is not None and gpu_util >= BUSY_UTIL

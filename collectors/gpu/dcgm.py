@@ -6,33 +6,26 @@ from collections.abc import Iterable
 
 import urllib3
 
+from ...core.dcgm import BY_NAME, GRAPHICS_ENGINE, to_metrics
 from ...core.process.backoff import Backoff
-from ...core.records import Gpu
-from .counters import Refusal, Values
+from .card import RawSample
+from .counters import BUSY_UTIL, NO_SM_FIELDS, Refusal, Values
 from .worker import Worker
 
-FIELDS = {
-    "PROF_GR_ENGINE_ACTIVE": ("gpu_util", 1),
-    "DEV_GPU_UTIL": ("gpu_util", 100),  # wins where there are both, since it outlives a fault in the counters
-    "PROF_SM_ACTIVE": ("sm_active", 1),
-    "PROF_SM_OCCUPANCY": ("sm_occupancy", 1),
-    "PROF_PIPE_TENSOR_ACTIVE": ("tensor_active", 1),
-    "PROF_DRAM_ACTIVE": ("dram_active", 1),
-    "PROF_PIPE_FP64_ACTIVE": ("fp64_active", 1),
-    "PROF_PIPE_FP32_ACTIVE": ("fp32_active", 1),
-    "PROF_PIPE_FP16_ACTIVE": ("fp16_active", 1),
-    "PROF_PCIE_TX_BYTES": ("pcie_tx_mib_s", 2**20),
-    "PROF_PCIE_RX_BYTES": ("pcie_rx_mib_s", 2**20),
-    "PROF_NVLINK_TX_BYTES": ("nvlink_tx_mib_s", 2**20),
-    "PROF_NVLINK_RX_BYTES": ("nvlink_rx_mib_s", 2**20),
-}
 STALE_S = 100.0  # over three of the exporter's default collections
 LARGEST_PAGE = 8 * 2**20
 _ANSWER_S = 1.0
 # prometheus_client's parser takes longer for one page than everything else in a tick.
-_LINE = re.compile(r"^DCGM_FI_(\w+)\{(.*)\}[ \t]+(\S+)", re.MULTILINE)
+_LINE = re.compile(r"^(DCGM_FI_\w+)\{(.*)\}[ \t]+(\S+)", re.MULTILINE)
 _LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
-_NO_FIELDS = "add DCGM_FI_PROF_SM_ACTIVE and DCGM_FI_PROF_SM_OCCUPANCY to the exporter's counters file"
+_COUNTERS = {name for name in BY_NAME if name.startswith("DCGM_FI_PROF_")}
+_WANTED = _COUNTERS | {
+    name for name, field in BY_NAME.items() if field.metric == "gpu_util"
+}  # NVML has the rest
+# A full 3g instance beside a 1g reads 33% (DCGM issues 138 and 248), and others read over 100% (issue 152).
+_MIXED_SIZES = Refusal(
+    "suspect", "DCGM misreads MIG instances of different sizes on one card", "use one size on each card"
+)
 
 Key = tuple[str, str]  # a card's UUID, and a MIG instance's id or ""
 
@@ -64,7 +57,7 @@ class Dcgm:
         self._failure = Refusal("gpu_error", "")
         self._changed: dict[Key, tuple[dict[str, float], float]] = {}
 
-    def read(self, gpus: Iterable[Gpu]) -> dict[str, Values | Refusal]:
+    def read(self, raws: Iterable[RawSample]) -> dict[str, Values | Refusal]:
         """Scrape the exporter, and return each GPU's counters or why there are none."""
         page = self._worker.call(self._fetch, _ANSWER_S) if self._retry.due else None
         if isinstance(page, Exception):
@@ -74,14 +67,14 @@ class Dcgm:
                 "gpu_error", f"cannot read the exporter ({why})", "start it or correct dcgm_url"
             )
         if not isinstance(page, dict):
-            return {gpu.uuid: self._failure for gpu in gpus}
+            return {raw.gpu.uuid: self._failure for raw in raws}
         self._retry.reset()
         now, before = time.monotonic(), self._changed
         self._changed = {
             key: before[key] if key in before and before[key][0] == fields else (fields, now)
             for key, fields in page.items()
         }
-        return {gpu.uuid: self._values(gpu, now) for gpu in gpus}
+        return {raw.gpu.uuid: self._values(raw, now) for raw in raws}
 
     def close(self) -> None:
         self._worker.stop()
@@ -96,16 +89,23 @@ class Dcgm:
             raise ValueError(f"a page of over {LARGEST_PAGE >> 20} MiB")
         return parse(page.decode(errors="replace"))
 
-    def _values(self, gpu: Gpu, now: float) -> Values | Refusal:
+    def _values(self, raw: RawSample, now: float) -> Values | Refusal:
+        gpu = raw.gpu
         key = (gpu.parent, str(gpu.instance)) if gpu.parent else (gpu.uuid, "")
         if key not in self._changed:
             return Refusal(
                 "unsupported", "the exporter does not list this GPU", "dcgm_url must name this host's"
             )
         fields, changed_at = self._changed[key]
-        values = {name: fields[field] / scale for field, (name, scale) in FIELDS.items() if field in fields}
-        if "sm_active" not in values and "sm_occupancy" not in values:
-            return Refusal("unsupported", _NO_FIELDS)
+        if _COUNTERS.isdisjoint(fields):
+            return NO_SM_FIELDS
+        if raw.mixed_sizes:
+            return _MIXED_SIZES
+        values = to_metrics({name: fields[name] for name in _WANTED & fields.keys()}, mig=bool(gpu.parent))
+        # Dead counters on a busy GPU would pass for a hung job. With SM activity, the sensor catches them.
+        engine_idle = any(fields.get(name) == 0 for name in GRAPHICS_ENGINE.names)
+        if engine_idle and "sm_active" not in values and values["gpu_util"] >= BUSY_UTIL:
+            return Refusal("suspect", "the exporter's counters read 0 while kernels run", "restart it")
         if now - changed_at > STALE_S and any(values.values()):
             return Refusal("suspect", "the exporter keeps serving the same values", "restart it")
         return values

@@ -1,5 +1,6 @@
 """What one card is, and how MIG divides it."""
 
+from collections import Counter
 from typing import Any
 
 import pynvml
@@ -79,3 +80,12 @@ def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
             replace(card, uuid=card.uuid + REMAINDER, parent=card.uuid, sm_count=sms, share=rest / whole)
         )
     return parts
+
+
+def has_mixed_sizes(parts: list[Gpu]) -> bool:
+    """Whether a card's GPU instances differ in size. One of them may be divided among several parts."""
+    sms = Counter[int]()
+    for part in parts:
+        if part.instance is not None:
+            sms[part.instance] += part.sm_count or 0
+    return len(set(sms.values())) > 1

@@ -28,7 +28,7 @@ class GpuMonitor:
         self._choice = settings.source
         self._lock = threading.Lock()
         self._driver = Driver(proc, settings.interval)
-        self._cupti = Cupti(proc, settings.interval, passive)
+        self._cupti = Cupti(settings, passive)
         self._sensors: dict[str, Sensor] = {}
         self._gpus: list[Gpu] = []
         self._sources: dict[Source, CounterSource] = {
@@ -117,7 +117,7 @@ class GpuMonitor:
 
     def _checked(self, raw: RawSample, answers: BySource) -> GpuSample:
         in_use = SOURCES[next(reversed(answers))]
-        return self._sensors[raw.gpu.uuid].sample(raw, answers, lags=in_use.lags)
+        return self._sensors[raw.gpu.uuid].sample(raw, answers, in_use.lags, in_use.incomplete)
 
     def _keep_sensors(self, uuids: set[str]) -> None:
         for uuid in self._sensors.keys() - uuids:

@@ -36,10 +36,19 @@ class Sensor:
         """Whether the counters have been stuck at zero for long enough to open them afresh."""
         return self._contradictions % _RESTART_EVERY == FAULT_TICKS
 
-    def sample(self, raw: RawSample, answers: dict[Source, Values | Refusal], lags: bool) -> GpuSample:
+    @property
+    def lacks_counters(self) -> bool:
+        """Whether the source in use gives no SM counters, and is not about to."""
+        why = self.refusals.get(self.source)
+        return self.source == "nvml" or (why is not None and why.cause != "starting")
+
+    def sample(
+        self, raw: RawSample, answers: dict[Source, Values | Refusal], lags: bool, incomplete: Refusal
+    ) -> GpuSample:
         """Merge NVML's values and a source's counters into a checked sample.
 
-        `answers` holds each source tried, best first. The last one is the one in use.
+        `answers` holds each source tried, best first. The last one is the one in use, and `lags` and
+        `incomplete` are its own.
         """
         self.refusals = {name: answer for name, answer in answers.items() if isinstance(answer, Refusal)}
         source, counters = next(reversed(answers.items()))
@@ -52,6 +61,8 @@ class Sensor:
         else:
             self.source = source
             values, cause = self._merge(values, dict(counters), lags)
+            if cause == "unsupported":
+                self.refusals[source] = incomplete
         self.clock_check.observe(raw, sampled=source == "cupti" and not isinstance(counters, Refusal))
         self._log_changes(raw)
         return GpuSample(
@@ -101,7 +112,7 @@ class Sensor:
         self._contradictions = self._contradictions + 1 if stuck_at_zero(counters, gpu_util) else 0
         if self._contradictions or "sm_active" in dropped or "sm_occupancy" in dropped:
             return values, "suspect"
-        return counters | values, "" if "sm_occupancy" in counters else "unsupported"
+        return counters | values, "" if {"sm_active", "sm_occupancy"} <= counters.keys() else "unsupported"
 
     def _count(self, dropped: list[str]) -> None:
         if dropped:
@@ -126,7 +137,7 @@ def summarize(sensors: Iterable[tuple[Gpu, Sensor]], counters_wanted: bool) -> l
     for gpu, sensor in sensors:
         if not gpu.uuid.endswith(REMAINDER):
             descriptions.setdefault(sensor.describe_source(), []).append(gpu.index)
-            lacking |= counters_wanted and sensor.source == "nvml"
+            lacking |= counters_wanted and sensor.lacks_counters
         for warning in sensor.warnings():
             warnings.setdefault(warning, []).append(gpu.index)
     state = "warning" if lacking else "ok"

@@ -6,7 +6,7 @@ from typing import ClassVar
 from ...core.records import Source
 from ...core.settings import Settings
 from .card import RawSample
-from .counters import FAULT_TICKS, PAUSED, Refusal, Values
+from .counters import FAULT_TICKS, NO_SM_FIELDS, PAUSED, Refusal, Values
 from .cupti.pm_messages import SamplerSetup
 from .cupti.source import Cupti
 from .layout import REMAINDER
@@ -26,6 +26,8 @@ class CounterSource:
 
     exclusive: ClassVar[bool] = False  # no later source may touch its GPUs' counters, even for a trace
     lags: ClassVar[bool] = False  # its values are older than NVML's of the same tick
+    # Why values that it gives may lack SM activity or occupancy.
+    incomplete: ClassVar[Refusal] = Refusal("unsupported", "it lacks SM occupancy")
 
     def __init__(self, settings: Settings, sensors: Mapping[str, Sensor], cupti: Cupti) -> None:
         self._settings, self._sensors, self._cupti = settings, sensors, cupti
@@ -77,6 +79,7 @@ class DcgmSource(CounterSource):
     """A dcgm-exporter. It keeps its GPUs while it is down, or it could not get their counters back."""
 
     exclusive = lags = True
+    incomplete = NO_SM_FIELDS
 
     def __init__(self, settings: Settings, sensors: Mapping[str, Sensor], cupti: Cupti) -> None:
         from .dcgm import Dcgm  # late, since most hosts have no exporter
@@ -90,7 +93,7 @@ class DcgmSource(CounterSource):
 
     def read(self, asked: list[RawSample], free: list[RawSample]) -> ByGpu:
         if self._exporter and asked:
-            return self._exporter.read(raw.gpu for raw in asked)
+            return self._exporter.read(asked)
         return {raw.gpu.uuid: _NO_EXPORTER for raw in asked}
 
     def close(self) -> None:

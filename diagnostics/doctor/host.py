@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...collectors.gpu.counters import FAULT_TICKS, Condition
 from ...collectors.gpu.cupti import access, pm_process
+from ...collectors.gpu.cupti.dcgm_watch import DcgmWatch
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...collectors.gpu.monitor import GpuMonitor
@@ -16,6 +17,7 @@ from ...collectors.gpu.nvml import driver_version
 from ...core.records import GpuSample
 from ...core.settings import Settings
 from .check import Check
+from .dcgm import advise_on_dcgm
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the kernel
 _CUPTI_DRIVER = 580
@@ -50,6 +52,7 @@ def check_host(settings: Settings) -> Iterator[Check]:
         yield _permission(bool(waiting))
         yield _pid_namespace(settings.host_root)
         yield _rivals(settings, bool(waiting))
+        yield from _dcgm(settings, gpus)
 
 
 def _check_of(name: str, condition: Condition, prefix: str = "") -> Check:
@@ -120,9 +123,18 @@ def _rivals(settings: Settings, needs_cupti: bool) -> Check:
         return Check(
             "profilers", "ok", f"{detail}: no conflict with the sources in use" if running else "none runs"
         )
-    if set(running.values()) <= set(access.PROFILERS):
-        return Check(
-            "profilers", "warning", f"{detail} may hold the counters", "wait: sampling resumes by itself"
-        )
-    remedy = "set dcgm_url to read them from dcgm-exporter, or stop its profiling"
+    remedy = "wait: sampling resumes by itself"
+    if not set(running.values()) <= set(access.PROFILERS):
+        remedy = "`source` is cupti, which can stop dcgm-exporter from starting: use auto, with dcgm_url"
     return Check("profilers", "warning", f"{detail} may hold the counters", remedy)
+
+
+def _dcgm(settings: Settings, gpus: list[GpuSample]) -> Iterator[Check]:
+    """Say how to get SM counters from DCGM, where it is present and some GPU is without them."""
+    lacking = any(sample.cause in ("unsupported", "counters_busy") for sample in gpus)
+    if not lacking or settings.source not in ("auto", "dcgm"):
+        return
+    if settings.dcgm_url:
+        yield advise_on_dcgm(settings, "the exporter does not give SM counters for every GPU")
+    elif evidence := DcgmWatch(settings, passive=True).evidence():
+        yield advise_on_dcgm(settings, f"{evidence}, so warpwatch leaves the counters to it")

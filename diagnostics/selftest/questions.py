@@ -149,6 +149,7 @@ class Questions:
             raise NoCounters("needs warpwatch's `cupti` extra")
         if self._rig.gpu.parent or self._rig.settings.dcgm_url:
             raise NoCounters("CUPTI stays off MIG instances, and off counters that dcgm-exporter owns")
+        self._rig.check_cupti_is_free()
         self._rig.kernels.hold(self._case)
         child = Child(*(arguments or self._arguments), wrapper=wrapper)
         try:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ...collectors.gpu.cupti.dcgm_watch import DcgmWatch
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
 from ...collectors.procfs import Procfs
@@ -79,6 +80,8 @@ class Rig:
     @contextmanager
     def sampling(self, source: Source) -> Iterator[Sampler]:
         """Open a sampler of this GPU's counters alone, and wait until they give values."""
+        if source == "cupti":
+            self.check_cupti_is_free()
         with closing(Sampler(replace(self.settings, source=source))) as sampler:
             sampler.monitor.pause(HOUR, self._others)
             patience_s = self.patience_s
@@ -88,11 +91,16 @@ class Rig:
                     raise Unavailable(f"no values after {patience_s:.0f} s")
                 time.sleep(2 * SHORTEST_INTERVAL_S)
             if source != "nvml" and cause not in ("", "suspect"):
-                why = sampler.monitor.refusal(self.gpu.uuid) or "it lacks SM occupancy"
+                why = sampler.monitor.refusal(self.gpu.uuid)
                 if cause == "counters_busy":
                     why += " (if a warpwatch daemon runs here, `warpwatch pause 3m` first)"
                 raise (Unavailable if cause == "gpu_error" else NoCounters)(why)
             yield sampler
+
+    def check_cupti_is_free(self) -> None:
+        """Raise `NoCounters` where the daemon, too, would leave the counters to DCGM."""
+        if self.settings.source != "cupti" and (why := DcgmWatch(self.settings, passive=True).refusal()):
+            raise NoCounters(why.reason, why.remedy)
 
     def tick(self, sampler: Sampler, after_s: float = 0.0) -> Tick:
         """Wait `after_s`, take a tick and check that nobody else has come."""

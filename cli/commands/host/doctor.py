@@ -26,7 +26,7 @@ def doctor(json: JsonFlag = False) -> None:
         width = max(len(check.name) for check in checks)
         for check in checks:
             say(f"{check.state:<7}  {check.name:<{width}}  {check.detail}")
-            if check.remedy:
-                say(f"{'':<{width + 11}}-> {check.remedy}")
+            for number, line in enumerate(check.remedy.splitlines()):
+                say(f"{'':<{width + 11}}{'  ' if number else '->'} {line}")
     if not healthy:
         raise Exit(1)

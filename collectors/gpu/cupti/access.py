@@ -8,7 +8,7 @@ from ...procfs import list_folder, read_bytes, read_text
 
 # As the kernel shortens them.
 PROFILERS = ("ncu", "nsys", "nvprof", "nv-nsight-cu-cl")
-MONITORS = ("nv-hostengine", "dcgm-exporter", "dynolog")
+MONITORS = ("nv-hostengine", "dcgm-exporter", "dcgm-exporter-e", "dynolog")  # -e: its image's entry script
 _FULL_SCAN_EVERY = 30
 _CAPABILITIES = 1 << 21 | 1 << 38  # CAP_SYS_ADMIN, CAP_PERFMON
 REMEDY = "grant CAP_PERFMON or CAP_SYS_ADMIN, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"

@@ -5,14 +5,15 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from ....core.process.backoff import Backoff
+from ....core.settings import Settings
 from ..counters import STARTING, Mean, Refusal, Values
 from . import pm_process
 from .access import ProgramFinder
+from .dcgm_watch import DcgmWatch
 from .pm_messages import Answer, Point, SamplerSetup
 from .pm_process import Child
 
@@ -26,14 +27,15 @@ NOT_INSTALLED = Refusal("unsupported", "not installed", "add warpwatch's `cupti`
 
 
 class Cupti:
-    """Runs the child while some GPU needs it, and gives way to profilers. Any thread may call it."""
+    """Runs the child while some GPU needs it, and gives way to profilers and DCGM. Any thread may call it."""
 
-    def __init__(self, proc: Path, interval_s: float, passive: bool = False) -> None:
+    def __init__(self, settings: Settings, passive: bool = False) -> None:
         self._lock = threading.Lock()
         self._installed, self._passive = pm_process.installed(), passive
-        self._interval_s = interval_s
+        self._interval_s = settings.interval
         self._empty_ticks: Counter[str] = Counter()
-        self._profilers = ProgramFinder(proc)
+        self._profilers = ProgramFinder(settings.host_root / "proc")
+        self._dcgm = None if settings.source == "cupti" else DcgmWatch(settings, passive=passive)
         self._child: Child | None = None
         self._stopped: list[Child] = []
         self._standing: dict[str, SamplerSetup] = {}
@@ -41,7 +43,7 @@ class Cupti:
         self._fast: list[tuple[float, dict[str, list[Point]]]] = []
         self._means: defaultdict[str, Mean] = defaultdict(Mean)
         self._refused: dict[str, tuple[Refusal, Backoff]] = {}
-        self._left_to_profiler: Refusal | None = None
+        self._given_way: Refusal | None = None
 
     @property
     def pids(self) -> list[int]:
@@ -51,7 +53,8 @@ class Cupti:
     def read(self, wanted: list[str], allowed: dict[str, SamplerSetup]) -> dict[str, Values | Refusal]:
         """Return the means since the last call for each wanted GPU. Only `allowed` ones may be sampled at all."""
         if self._passive or not self._installed:
-            return dict.fromkeys(wanted, STARTING if self._installed else NOT_INSTALLED)
+            why = self._dcgm.refusal() if wanted and self._dcgm else None
+            return dict.fromkeys(wanted, why or (STARTING if self._installed else NOT_INSTALLED))
         with self._lock:
             self._allowed, self._standing = allowed, {uuid: allowed[uuid] for uuid in wanted}
             self._exchange(ANSWER_S)
@@ -99,12 +102,17 @@ class Cupti:
         for interval_s, series in sorted(self._fast, key=lambda entry: -entry[0]):
             for uuid in series.keys() & self._allowed.keys():
                 setups[uuid] = replace(self._allowed[uuid], interval_s=interval_s, series=True)
-        setups = {u: t for u, t in setups.items() if u not in self._refused or self._refused[u][1].due}
-        rivals = self._profilers.running() if setups else {}
-        self._left_to_profiler = None
-        for pid, name in rivals.items():
-            self._left_to_profiler = Refusal("counters_busy", f"left to {name} (pid {pid}) until it ends")
-        return {} if rivals else setups
+        self._given_way = self._rival() if setups else None
+        if self._given_way:
+            return {}
+        return {u: t for u, t in setups.items() if u not in self._refused or self._refused[u][1].due}
+
+    def _rival(self) -> Refusal | None:
+        if self._dcgm and (why := self._dcgm.refusal()):
+            return why
+        for pid, name in self._profilers.running().items():
+            return Refusal("counters_busy", f"left to {name} (pid {pid}) until it ends")
+        return None
 
     def _exchange(self, seconds: float, stop_s: float = 0.0) -> None:
         self._stopped = [child for child in self._stopped if child.process.poll() is None]
@@ -158,8 +166,8 @@ class Cupti:
             self._refused[uuid] = (why, backoff)
 
     def _why_not(self, uuid: str) -> Refusal:
-        if self._left_to_profiler:
-            return self._left_to_profiler
+        if self._given_way:
+            return self._given_way
         if uuid in self._refused:
             return self._refused[uuid][0]
         return _SILENT if self._empty_ticks[uuid] * self._interval_s > pm_process.HUNG_S else STARTING

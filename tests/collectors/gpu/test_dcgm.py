@@ -76,12 +76,51 @@ def test_there_is_no_default_exporter(gpu_monitor):
 
 
 def test_mig_instances_are_matched_by_id(nvml, exporter, gpu_monitor):
-    nvml[0].partition(14, 28)
+    nvml[0].partition(28, 28)
     for instance, active in ((2, 0.6), (1, 0.2)):
         fields = {"PROF_SM_ACTIVE": active, "PROF_SM_OCCUPANCY": 0.1, "PROF_GR_ENGINE_ACTIVE": 0.7}
+        fields["DEV_GPU_UTIL"] = 0  # as exporter 3.3.0 gives for every instance
         exporter.page += page(nvml[0].uuid, f',GPU_I_ID="{instance}"', **fields)
     readings = [sample.reading for sample in gpu_monitor(dcgm_url=exporter.url).tick()]
     assert [(r.sm_active, r.gpu_util) for r in readings] == [(0.2, 0.7), (0.6, 0.7), (None, None)]
+
+
+def test_mig_instances_of_different_sizes_are_suspect(nvml, exporter, gpu_monitor):
+    """Both are full. DCGM scales the 3g by the 1g's size."""
+    nvml[0].partition(42, 14)
+    for instance, read in ((1, 0.333), (2, 1)):
+        fields = {"PROF_SM_ACTIVE": read, "PROF_SM_OCCUPANCY": read / 8, "PROF_GR_ENGINE_ACTIVE": read}
+        exporter.page += page(nvml[0].uuid, f',GPU_I_ID="{instance}"', **fields)
+    monitor = gpu_monitor(dcgm_url=exporter.url)
+    got = [(s.cause, s.reading.sm_active, s.reading.gpu_util) for s in monitor.tick()[:2]]
+    assert got == [("suspect", None, None)] * 2
+    assert "different sizes" in monitor.state("counters").detail
+
+
+def test_the_stock_counters_keep_tensor_and_dram(nvml, exporter, gpu_monitor):
+    stock = {"DEV_GPU_UTIL": 100, "PROF_GR_ENGINE_ACTIVE": 0.99, "DEV_POWER_USAGE": 1}
+    exporter.page = page(nvml[0].uuid, **stock, PROF_PIPE_TENSOR_ACTIVE=0.45, PROF_DRAM_ACTIVE=0.3)
+    monitor = gpu_monitor(dcgm_url=exporter.url)
+    [sample] = monitor.tick()
+    reading = sample.reading
+    assert (sample.source, sample.cause, reading.sm_active) == ("dcgm", "unsupported", None)
+    assert (reading.tensor_active, reading.dram_active, reading.power_w) == (0.45, 0.3, 70)
+    health = monitor.state("counters")
+    assert health.state == "warning" and "add DCGM_FI_PROF_SM_ACTIVE" in health.detail
+
+
+def test_the_names_of_dcgm_4_6_are_read(nvml, exporter, gpu_monitor):
+    new = {"PROF_SM_UTIL_RATIO": 0.8, "PROF_SM_OCCUPANCY_RATIO": 0.1, "PROF_TENSOR_UTIL_RATIO": 0.4}
+    exporter.page = page(nvml[0].uuid, **new, PROF_DRAM_ACTIVE=0.3)
+    [sample] = gpu_monitor(dcgm_url=exporter.url).tick()
+    r = sample.reading
+    assert (sample.cause, r.sm_active, r.sm_occupancy, r.tensor_active, r.dram_active) == (
+        "",
+        0.8,
+        0.1,
+        0.4,
+        0.3,
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,6 +130,7 @@ def test_mig_instances_are_matched_by_id(nvml, exporter, gpu_monitor):
         ({"PROF_SM_ACTIVE": "NaN", "PROF_SM_OCCUPANCY": 0.1}, "suspect", "1 of sm_active"),
         ({"PROF_SM_ACTIVE": 0, "PROF_SM_OCCUPANCY": 0, "DEV_GPU_UTIL": 100}, "suspect", "source dcgm"),
         ({"DEV_GPU_UTIL": 100, "PROF_SM_ACTIVE": "N/A"}, "unsupported", "counters file"),
+        ({"DEV_GPU_UTIL": 100, "PROF_GR_ENGINE_ACTIVE": 0, "PROF_DRAM_ACTIVE": 0}, "suspect", "read 0"),
         ({}, "unsupported", "does not list this GPU"),
     ],
 )
@@ -118,4 +158,6 @@ def test_frozen_hung_and_huge_pages_are_gaps(nvml, exporter, gpu_monitor, monkey
 def test_no_pod_name_changes_what_is_read(pod, value):
     registry = CollectorRegistry()
     Gauge("DCGM_FI_PROF_SM_ACTIVE", "", ["UUID", "pod"], registry=registry).labels("GPU-a", pod).set(value)
-    assert dcgm.parse(generate_latest(registry).decode()) == {("GPU-a", ""): {"PROF_SM_ACTIVE": value}}
+    assert dcgm.parse(generate_latest(registry).decode()) == {
+        ("GPU-a", ""): {"DCGM_FI_PROF_SM_ACTIVE": value}
+    }

@@ -1,7 +1,9 @@
+import csv
 import json
 import os
 import socket
 import time
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +23,7 @@ def doctor(nvml, tmp_path, monkeypatch):
     (tmp_path / "proc/self/ns").mkdir(parents=True)
     (tmp_path / "proc/self/ns/pid").symlink_to("pid:[4026531836]")
     monkeypatch.setenv("WARPWATCH_HOST_ROOT", str(tmp_path))
+    monkeypatch.setattr(pm_process, "library_folders", lambda *_: [tmp_path])
 
     def run():
         result = CliRunner().invoke(app, ["--json"], catch_exceptions=False)
@@ -68,9 +71,8 @@ def test_a_server_that_is_down_and_a_spool_that_grows(doctor, home, monkeypatch)
 def test_what_stands_in_cuptis_way_is_named_without_starting_it(nvml, doctor, pm, tmp_path, monkeypatch):
     nvml[0].set(gpm=False, capability=(8, 0))
     monkeypatch.setattr(access, "may_profile", lambda: False)
-    monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path])
     (tmp_path / "proc/9").mkdir()
-    (tmp_path / "proc/9/stat").write_text("9 (nv-hostengine) S 1")
+    (tmp_path / "proc/9/stat").write_text("9 (nsys) S 1")
     (tmp_path / "proc/self/ns/pid").unlink()
     checks = doctor()
     expected = {
@@ -81,8 +83,44 @@ def test_what_stands_in_cuptis_way_is_named_without_starting_it(nvml, doctor, pm
     }
     assert problems(checks) == expected
     assert "source cupti" in checks["GPU 0"].detail
-    assert "dcgm_url" in checks["profilers"].remedy
+    assert "nsys (pid 9)" in checks["profilers"].detail
     assert pm.events(nvml[0].uuid) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "file", "url"),
+    [
+        ("", "", "/etc/dcgm-exporter/default-counters.csv", "http://127.0.0.1:9400"),
+        ("-f /etc/site.csv -k --address=10.0.0.5:9500", "", "/etc/site.csv", "http://10.0.0.5:9500"),
+        (
+            "",
+            "DCGM_EXPORTER_COLLECTORS=/dcp.csv DCGM_EXPORTER_LISTEN=[::]:9401",
+            "/dcp.csv",
+            "http://127.0.0.1:9401",
+        ),
+        ("-m monitoring:counters", "", "the ConfigMap monitoring:counters", "http://127.0.0.1:9400"),
+    ],
+)
+def test_beside_dcgm_exporter_it_prints_the_lines_that_get_sm_counters(
+    nvml, doctor, pm, home, tmp_path, arguments, variables, file, url
+):
+    nvml[0].set(gpm=False, capability=(8, 0))
+    home.mkdir()
+    (process := tmp_path / "proc/9").mkdir()
+    (process / "stat").write_text("9 (dcgm-exporter) S 1")
+    (process / "cmdline").write_text(f"/usr/bin/dcgm-exporter {arguments} ".replace(" ", "\0"))
+    (process / "environ").write_text(variables.replace(" ", "\0"))
+    checks = doctor()
+    assert problems(checks) == {"GPU 0": "warning", "DCGM": "warning", "server": "warning"}
+    first, *lines = [line.strip() for line in checks["DCGM"].remedy.splitlines()]
+    assert first.endswith(f"{file}:")
+    # The exporter reads three columns: a field, a Prometheus type and a help text.
+    assert [row[:-1] for row in csv.reader(lines[:2], skipinitialspace=True)] == [
+        ["DCGM_FI_PROF_SM_ACTIVE", "gauge"],
+        ["DCGM_FI_PROF_SM_OCCUPANCY", "gauge"],
+    ]
+    assert tomllib.loads(lines[-1]) == {"dcgm_url": url}
+    assert not list(home.iterdir())
 
 
 def test_each_gpu_gets_its_own_line(nvml, doctor, monkeypatch):

@@ -102,6 +102,17 @@ def test_it_does_not_pass_with_no_counters_to_check(nvml, selftest):
     assert "no source of SM counters could be checked" in result.stdout
 
 
+def test_it_leaves_dcgms_counters_alone(nvml, pm, selftest, tmp_path, monkeypatch):
+    monkeypatch.setattr(questions.Questions, "all", lambda self, _: {"": self.context})
+    monkeypatch.setattr(suite._Suite, "_time", lambda *_: True)
+    (tmp_path / "proc/9").mkdir()
+    (tmp_path / "proc/9/stat").write_text("9 (dcgm-exporter) S 1")
+    report = json.loads(selftest("--json", cupti=True, ask=True).stdout)
+    assert "left to DCGM" in report["unavailable"]["cupti"]
+    assert "left to DCGM" in report["findings"][0]["answer"]
+    assert pm.events(nvml[0].uuid) == []
+
+
 def test_it_stops_when_someone_else_starts_on_the_gpu(selftest):
     report = json.loads(selftest("--json", fault="intruder").stdout)
     assert report["failures"][0].startswith("pid 4242 began to use GPU 0")
