@@ -1,5 +1,6 @@
 """Each GPU job's storage and CPU use on this host, data-loader workers included."""
 
+import heapq
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ from ...core.settings import Settings
 from .job_cgroup import JobCgroup, cpu_quota
 from .job_usage import ProcessTable, Usage, UsageMeter
 from .open_files import Mount, mounts, open_files
+from .threads import Io, ThreadUse, ThreadWatch
 
 MIB = 2**20
 PATIENCE_S = 0.1  # reading /proc waits for a process that is in the middle of an exec
@@ -23,6 +25,7 @@ ACTIVE_CORES = 0.05
 # Scans are spaced so that their cost a second stays level as jobs grow.
 PROCESSES_PER_INTERVAL = 10
 LISTED_PER_PROCESS = 50
+THREADS_PER_PROCESS = 10
 MOST_INTERVALS = 30
 # They also space out with age, since a job's last stretch goes uncounted and a long job can spare more.
 SETTLED_INTERVALS = 5
@@ -99,6 +102,7 @@ class JobLoads:
         if due:
             listed = len(self._table) if any(not h.cgroup for group in held.values() for h in group) else 0
             work = sum(map(len, members.values())) + listed // LISTED_PER_PROCESS
+            work += sum(len(job.threads) for job in jobs.values()) // THREADS_PER_PROCESS
             youngest = now - max((job.first_seen for job in jobs.values()), default=now)
             by_age = min(SETTLED_INTERVALS, youngest * SHARE_OF_AGE // self._interval)
             by_size = min(MOST_INTERVALS, 1 + work // PROCESSES_PER_INTERVAL)
@@ -128,7 +132,7 @@ class JobLoads:
     def _judge(self) -> Health:
         if not self._jobs:
             return Health(collector="job_load", state="no_data", detail="no job holds a GPU")
-        if closed := sum(1 for job in self._jobs.values() if job.load and job.load.read_mib_s is None):
+        if closed := sum(1 for job in self._jobs.values() if job.load and job.load.disk_read_mib_s is None):
             detail = f"cannot read the I/O counters of {closed} job(s): run the system service, or as root"
             return Health(collector="job_load", state="warning", detail=detail)
         return Health(collector="job_load", state="ok")
@@ -155,6 +159,23 @@ def _cgroups(root: Path, holders: list[Holder]) -> list[JobCgroup]:
     return [JobCgroup(root, path) for path in {holder.cgroup for holder in holders} - {"", "/"}]
 
 
+def _feeders_busy(
+    usage: Usage, threads: dict[int, list[ThreadUse]], on_gpu: set[int], gpus: int, elapsed: float
+) -> float:
+    """Say how busy the active workers are, or the GPU processes' busiest threads if those are busier.
+
+    It takes a thread for each GPU, so that one which spins for a busy GPU is not blamed for idle ones beside it.
+    """
+    computing = {pid: [use.busy for use in uses if not use.io] for pid, uses in threads.items()}
+    workers = [
+        min(1.0, max([used / elapsed, *computing.get(pid, ())]))
+        for pid, used in usage.own_cpu_s.items()
+        if pid not in on_gpu and used / elapsed >= ACTIVE_CORES
+    ]
+    busiest = heapq.nlargest(gpus, (busy for pid in on_gpu for busy in computing.get(pid, ())))
+    return max(fmean(workers or [0.0]), sum(busiest) / gpus)
+
+
 class _Rate:
     """Pays out each amount over the time until the next scan, and makes up for a scan that came late."""
 
@@ -173,10 +194,11 @@ class _Job:
         self.first_seen = now
         self._proc = str(root / "proc")
         self.meter = UsageMeter(self._proc)
+        self.threads = ThreadWatch(self._proc)
         self.load: JobLoad | None = None
         self._scanned_at = self._facts_due = 0.0
         self._cpu = _Rate()
-        self._io = [_Rate() for _ in range(4)]
+        self._io = [_Rate() for _ in range(2)]
         self._stalls: dict[str, float] = {}
         self._cpu_limit: float | None = None
         self._mounts: dict[int, Mount] = {}
@@ -187,6 +209,8 @@ class _Job:
         usage = self.meter.advance(pids, now)
         elapsed, self._scanned_at = now - self._scanned_at, now
         stalled_s = self._stalled_s(holders)
+        moved = dict.fromkeys(self.meter.processes, 0) | (usage.disk_bytes if usage else {})
+        threads = self.threads.look(moved, elapsed) if elapsed > 0 else {}
         if usage is None or elapsed <= 0:
             self.load = None
             return
@@ -194,25 +218,26 @@ class _Job:
         if now >= self._facts_due:
             self._learn_facts(min(on_gpu) if on_gpu else max(self.meter.processes))
             self._facts_due = now + SLOW_FACTS_S
-        self._watch_files(usage)
-        amounts = usage.io or [0] * 4
+        waits = {use.io for uses in threads.values() for use in uses}
+        blocked = {pid for pid, process in self.meter.processes.items() if process.blocked}
+        blocked |= {pid for pid, uses in threads.items() if any(use.io for use in uses)}
+        self._watch_files(usage, sorted(blocked))
+        if stalled_s is not None and Io.IN_CALL in waits:
+            stalled_s = elapsed  # each look stands for its interval
+        amounts = usage.io or [0, 0]
         io = [
             rate.update(amount / MIB, elapsed, period) for rate, amount in zip(self._io, amounts, strict=True)
         ]
-        read, write, disk_read, disk_write = io if usage.io else [None] * 4
-        workers = [used / elapsed for pid, used in usage.own_cpu_s.items() if pid not in on_gpu]
-        active = [min(1.0, cores) for cores in workers if cores >= ACTIVE_CORES]
+        disk_read, disk_write = io if usage.io else (None, None)
         self.load = JobLoad(
-            read_mib_s=read,
-            write_mib_s=write,
             disk_read_mib_s=disk_read,
             disk_write_mib_s=disk_write,
             cpu_cores=self._cpu.update(usage.cpu_s, elapsed, period),
             cpu_saturation=min(1.0, usage.cpu_s / elapsed / self._cpu_limit) if self._cpu_limit else None,
             io_pressure=None if stalled_s is None else min(1.0, stalled_s / elapsed),
             network_fs=self._network,
-            io_wait=float(any(process.blocked for process in self.meter.processes.values())),
-            worker_busy=fmean(active or [0.0]) if workers else None,
+            io_wait=float(bool(blocked)),
+            worker_busy=_feeders_busy(usage, threads, on_gpu, len(holders), elapsed),
         )
 
     def _stalled_s(self, holders: list[Holder]) -> float | None:
@@ -231,7 +256,7 @@ class _Job:
         self._cpu_limit = min(filter(None, (len(allowed), cpu_quota(self._root, pid))), default=None)
         self._mounts = mounts(self._proc, pid)
 
-    def _watch_files(self, usage: Usage) -> None:
+    def _watch_files(self, usage: Usage, blocked: list[int]) -> None:
         """Loaders hold a file only briefly, so one seen on a network filesystem stands for good."""
         if self._network or not self._mounts:
             return
@@ -239,8 +264,7 @@ class _Job:
             self._network = 0.0
             return
         processes = self.meter.processes
-        suspects = [pid for pid in processes if processes[pid].blocked]
-        suspects = suspects or [pid for pid, used in usage.own_cpu_s.items() if used] or list(processes)
+        suspects = blocked or [pid for pid, used in usage.own_cpu_s.items() if used] or list(processes)
         self._turn += 1
         for file in open_files(self._proc, suspects[self._turn % len(suspects)]):
             if not (mount := self._mounts.get(file.mount_id)):

@@ -22,7 +22,7 @@ class ProcessCounts(NamedTuple):
     own_faults: int
     children_faults: int
     ticks: int
-    io: tuple[int, ...] | None  # read, written, read from disk, written to disk
+    io: tuple[int, ...] | None  # bytes read from storage, and written to it
 
 
 class Usage(NamedTuple):
@@ -31,17 +31,20 @@ class Usage(NamedTuple):
     cpu_s: float
     io: list[int] | None  # None when a process's counters are closed to us
     own_cpu_s: dict[int, float]  # by pid
+    disk_bytes: dict[int, int]  # by pid, both ways
 
 
-def _stat(proc: str, pid: int) -> list[bytes]:
+def read_stat(proc: str, pid: int | str) -> list[bytes]:
+    """Read the fields of a process's or thread's `stat` that follow its name."""
     return read_bytes(f"{proc}/{pid}/stat").rpartition(b")")[2].split(None, 20)
 
 
 def _process(proc: str, pid: int) -> ProcessCounts | None:
     words = read_bytes(f"{proc}/{pid}/io").split()
-    if not (stat := _stat(proc, pid)):
+    if not (stat := read_stat(proc, pid)):
         return None
-    io = (int(words[1]), int(words[3]), int(words[9]), int(words[11]) - int(words[13])) if words else None
+    # The counts of read and write calls are no use: they take in pipes, and leave out mapped and asynchronous I/O.
+    io = (int(words[9]), int(words[11]) - int(words[13])) if words else None
     own = int(stat[11]) + int(stat[12])
     ticks = own + int(stat[13]) + int(stat[14])
     if stat[0] == b"Z" and not io:
@@ -71,7 +74,7 @@ class ProcessTable:
             if pid in (siblings := self._children.get(self._parents.pop(name), [])):
                 siblings.remove(pid)
         for name in names - self._parents.keys():
-            if name.isdecimal() and (stat := _stat(self._proc, int(name))):
+            if name.isdecimal() and (stat := read_stat(self._proc, int(name))):
                 self._parents[name] = parent = int(stat[1])
                 self._children.setdefault(parent, []).append(int(name))
 
@@ -102,7 +105,7 @@ class UsageMeter:
         if scanned_at is None or not now:
             return None
         inherited = _inherited(before, now)
-        ticks, io, own, readable = 0, [0, 0, 0, 0], {}, True
+        ticks, io, own, moved, readable = 0, [0, 0], {}, {}, True
         for pid, process in now.items():
             last = before[pid] if _same(before.get(pid), process) else None
             if not last and process.started + 1 < scanned_at * TICKS_PER_SECOND:
@@ -116,9 +119,11 @@ class UsageMeter:
                 now[pid] = process._replace(io=last.io if last else ())
             elif not last or process.io != last.io:
                 known = [earlier.io for earlier in counted if earlier.io]
+                total = sum(io)
                 for column, (value, *earlier) in enumerate(zip(process.io, *known, strict=True)):
                     io[column] += value - sum(earlier)
-        return Usage(ticks / TICKS_PER_SECOND, io if readable else None, own)
+                moved[pid] = sum(io) - total
+        return Usage(ticks / TICKS_PER_SECOND, io if readable else None, own, moved)
 
     def _snapshot(self, pids: set[int]) -> dict[int, ProcessCounts]:
         """Parents go first, and again after a child ends meanwhile, so its counts show exactly once."""

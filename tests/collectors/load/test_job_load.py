@@ -22,13 +22,13 @@ NFS = "2 1 0:50 / /data rw shared:3 - nfs4 filer:/data rw\n"
 
 # Each line of input makes a worker read 32 MiB. An empty line ends the workers.
 JOB = """
-import os, sys
+import mmap, os, sys
 workers = []
 for line in sys.stdin:
     if line.strip():
         done, tell = os.pipe()
         if not (pid := os.fork()):
-            os.read(os.open("/dev/zero", os.O_RDONLY), 32 * 2**20)
+            os.readv(os.open(sys.argv[1], os.O_RDONLY | os.O_DIRECT), [mmap.mmap(-1, 32 * 2**20)])
             os.close(tell)
             __import__("time").sleep(120)
         os.close(tell)
@@ -58,10 +58,10 @@ class Host:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
 
-    def process(self, pid, parent=1, read=0, disk=0, ticks=0, reaped=0, started=1, state="S"):
+    def process(self, pid, parent=1, read=0, ticks=0, reaped=0, started=1, state="S"):
         figures = f"100 {reaped * 100} 0 0 {ticks} 0 0 0 20 0 1 0 {started * 100} 0"
         self.write(f"proc/{pid}/stat", f"{pid} (a) b) {state} {parent} 0 0 0 0 0 {figures}")
-        counts = f"rchar: {read * MIB} wchar: 0 syscr: 0 syscw: 0 read_bytes: {disk * MIB}"
+        counts = f"rchar: {999 * read} wchar: 0 syscr: 0 syscw: 0 read_bytes: {read * MIB}"
         self.write(f"proc/{pid}/io", f"{counts} write_bytes: 0 cancelled_write_bytes: 0")
 
     def end(self, pid):
@@ -71,7 +71,7 @@ class Host:
         for _ in range(times):
             self.now += 1
             load = self.loads.sample(holders or [Holder(OWNER, pids=(10,))]).get(OWNER)
-            self.read_mib += (load and load.read_mib_s) or 0
+            self.read_mib += (load and load.disk_read_mib_s) or 0
         return load
 
 
@@ -80,10 +80,12 @@ def host(tmp_path):
     return Host(tmp_path)
 
 
-def test_real_workers_count_once_whether_they_live_or_end():
+def test_real_workers_count_once_whether_they_live_or_end(disk_file):
     skew = 0.0
     loads = JobLoads(Settings(interval=0.001), lambda: time.clock_gettime(time.CLOCK_BOOTTIME) + skew)
-    with subprocess.Popen([sys.executable, "-S", "-c", JOB], stdin=-1, stdout=-1, bufsize=0) as job:
+    with subprocess.Popen(
+        [sys.executable, "-S", "-c", JOB, disk_file], stdin=-1, stdout=-1, bufsize=0
+    ) as job:
         holders = [Holder(OWNER, pids=(job.pid,))]
         meter = job_load.UsageMeter("/proc")
 
@@ -99,7 +101,7 @@ def test_real_workers_count_once_whether_they_live_or_end():
         assert [mib_after(b"w", b"w"), mib_after(b""), mib_after(b"w", b""), mib_after()] == [64, 0, 32, 0]
         skew = 1.0
         load = loads.sample(holders)[OWNER]
-    assert load.read_mib_s > 0 and load.cpu_cores is not None and load.cpu_saturation <= 1
+    assert load.disk_read_mib_s > 0 and load.cpu_cores is not None and load.cpu_saturation <= 1
     assert loads.health()[0].state == "ok"
 
 
@@ -111,9 +113,9 @@ def test_a_cold_read_reaches_the_disk_and_a_cached_one_does_not(loop_device):
         for _ in range(2):
             job.stdin.write(f"dd if={loop_device} of=/dev/null bs=1M count=16 status=none; echo\n".encode())
             job.stdout.readline()
-            read, _, from_disk, _ = meter.advance({job.pid}, 0).io
-            figures.append((read // MIB, from_disk >= 15 * MIB))
-    assert figures == [(16, True), (16, False)]
+            from_disk, _ = meter.advance({job.pid}, 0).io
+            figures.append(from_disk >= 15 * MIB)
+    assert figures == [True, False]
 
 
 @given(st.lists(st.tuples(st.integers(0, 500), st.integers(0, 12), st.integers(1, 4)), max_size=5))
@@ -147,7 +149,7 @@ def test_an_old_job_is_looked_at_less_often_and_loses_nothing(host):
     rates = []
     for second in range(130):
         host.process(10, read=min(second, 120) ** 2)
-        rates.append((load := host.tick()) and load.read_mib_s)
+        rates.append((load := host.tick()) and load.disk_read_mib_s)
     assert (len(set(rates[1:21])), len(set(rates[105:120])) <= 4) == (20, True)
     assert host.read_mib == pytest.approx(120**2)
 
@@ -171,7 +173,7 @@ def test_a_child_that_is_another_job_is_left_to_it(host):
     host.process(11, parent=10)
     host.tick(*holders)
     host.process(11, parent=10, read=5)
-    assert host.tick(*holders).read_mib_s == 0
+    assert host.tick(*holders).disk_read_mib_s == 0
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -186,10 +188,10 @@ def test_a_cgroup_gives_members_quota_and_pressure(host, version):
     holder = Holder(OWNER, 0.5, (10,), "/job")
     for step in range(2):
         host.process(10)
-        host.process(20, read=8 * step, disk=2 * step, ticks=40 * step, state="D")
+        host.process(20, read=2 * step, ticks=40 * step, state="D")
         host.write(f"{folder}/io.pressure", f"some avg10=0.00 total={300_000 * step}\nfull total=0\n")
         load = host.tick(holder, holder)
-    assert (load.read_mib_s, load.disk_read_mib_s, load.cpu_cores, load.cpu_saturation) == (8, 2, 0.4, 0.8)
+    assert (load.read_mib_s, load.disk_read_mib_s, load.cpu_cores, load.cpu_saturation) == (None, 2, 0.4, 0.8)
     assert (load.io_pressure, load.io_wait, load.worker_busy) == (0.3 if version == 2 else None, 1, 0.4)
 
 
