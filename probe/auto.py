@@ -1,6 +1,8 @@
-"""Importing this module makes the job traceable. Until the job imports torch, nothing else is loaded."""
+"""Importing this module makes the job traceable. Until the job imports torch, next to nothing is loaded."""
 
 import sys
+
+from . import unpatched  # noqa: F401 (it must load before the job can patch anything)
 
 TYPE_CHECKING = False  # importing typing would cost more than all the rest
 if TYPE_CHECKING:
@@ -33,14 +35,15 @@ class _TorchWatcher:
         finally:
             self.searching = False
         if spec and spec.loader and hasattr(spec.loader, "exec_module"):
-            execute = spec.loader.exec_module
+            loader, execute = spec.loader, spec.loader.exec_module
 
             def execute_and_attach(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == "torch":
+                    vars(loader).pop("exec_module", None)
                     _attach(module)
 
-            spec.loader.exec_module = execute_and_attach
+            loader.exec_module = execute_and_attach
         return spec
 
 

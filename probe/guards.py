@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .unpatched import posix, thread
+
 YIELD_WAIT_S = 60.0
 OWN_PROFILER = "the job started its own profiler"
+EXIT = "the job exited"
 GRAPH_CAPTURE = "the job began to capture a CUDA graph"
 
 
@@ -24,9 +27,10 @@ class Guards:
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch
-        self.importer = _thread.get_ident()
+        self.importer = thread.get_ident()
+        self.main_thread = _main_thread()
         self.uses_graphs = False
-        self._asked_teardown = False
+        self.detaching: set[str] = set()  # Kineto's threads that have yet to detach CUPTI
         self._leave_quickly: Callable[[], None] | None = None
         self._forked_after_trace = False
         self._claims: dict[int, str] = {}  # what the job is doing now that rules a trace out
@@ -40,15 +44,15 @@ class Guards:
     def _reset(self) -> None:
         self.interruption = ""
         self._holder: int | None = None
-        self._recording = _thread.allocate_lock()
-        self.wake = _thread.allocate_lock()  # released to end the recording thread's sleep
+        self._recording = thread.allocate_lock()
+        self.wake = thread.allocate_lock()  # released to end the recording thread's sleep
         self.wake.acquire()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Hold torch's profiler. Whatever conflicts with it in the job waits for this block to end."""
         with self._recording:
-            self._holder, self.interruption = _thread.get_ident(), ""
+            self._holder, self.interruption = thread.get_ident(), ""
             try:
                 self._refuse_if_unsafe()
                 self._leave_quickly = self._leave_quickly or _quick_exit()
@@ -68,25 +72,8 @@ class Guards:
         with suppress(RuntimeError):
             self.wake.release()
 
-    def teardown_hazard(self) -> str:
-        """Say why CUPTI cannot be detached from this job after a trace, or return "" if it can."""
-        version = tuple(int(part) for part in (self.torch.version.cuda or "0.0").split(".")[:2])
-        if self.uses_graphs and self.torch.version.cuda and version < (12, 6):
-            return f"the job uses CUDA graphs on CUDA {self.torch.version.cuda}, before 12.6"
-        return "the job sets TEARDOWN_CUPTI=0" if os.environ.get("TEARDOWN_CUPTI") == "0" else ""
-
-    def ask_teardown(self, wanted: bool) -> None:
-        """Tell Kineto whether to detach CUPTI.
-
-        Kineto reads this in C, some time after a trace. The job's `os.environ` never shows it.
-        """
-        if wanted:
-            os.putenv("TEARDOWN_CUPTI", "1")
-        elif self._asked_teardown and "TEARDOWN_CUPTI" in os.environ:
-            os.putenv("TEARDOWN_CUPTI", os.environ["TEARDOWN_CUPTI"])
-        elif self._asked_teardown:
-            os.unsetenv("TEARDOWN_CUPTI")
-        self._asked_teardown = wanted
+    def is_claimed_for(self, activity: str) -> bool:
+        return activity in list(self._claims.values())
 
     def _refuse_if_unsafe(self) -> None:
         if not self._guarded:
@@ -126,10 +113,9 @@ class Guards:
 
         @functools.wraps(begin)
         def guarded_begin(instance: Any, *arguments: Any, **options: Any) -> Any:
-            if _thread.get_ident() != self._holder and getattr(instance, "enabled", True):
+            if thread.get_ident() != self._holder and getattr(instance, "enabled", True):
                 self.uses_graphs |= activity == GRAPH_CAPTURE
                 self.claim(id(instance), activity)
-                self.ask_teardown(False)
             try:
                 return begin(instance, *arguments, **options)
             except BaseException:
@@ -149,17 +135,25 @@ class Guards:
 
     def _before_fork(self) -> None:
         """A child forked during a trace would record for ever, into memory that nobody empties."""
-        self.claim(_thread.get_ident(), "the job forked")
+        self.claim(thread.get_ident(), "the job forked")
 
     def _release_fork(self) -> None:
-        self._claims.pop(_thread.get_ident(), None)
+        self._claims.pop(thread.get_ident(), None)
 
     def _in_child(self) -> None:
         self._release_fork()
         self._reset()
+        self.main_thread = thread.get_ident()
         if self._leave_quickly:
             self._forked_after_trace = True
             self._leave_quickly()
+
+
+def _main_thread() -> int:
+    """Under gevent, `threading` has a greenlet's id for it."""
+    if thread.get_native_id() == posix.getpid():
+        return thread.get_ident()
+    return threading.main_thread().ident or 0
 
 
 def _quick_exit() -> Callable[[], None]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import functools
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from .unpatched import thread, time
 
 MAX_STEPS = 1000
 
@@ -20,7 +20,8 @@ def _replaced(owner: Any, name: str, replacement: object) -> Iterator[None]:
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        if getattr(owner, name) is replacement:  # or else the job has since put its own there
+            setattr(owner, name, original)
 
 
 def _hide_from_compiler(*functions: Any) -> None:
@@ -77,7 +78,7 @@ class StepClock:
         self._optimizer = self._optimizer or optimizer
         if optimizer == self._optimizer and not self.enough and len(self.ends_ns) <= MAX_STEPS:
             self.ends_ns.append(time.time_ns())
-            self.thread = _thread.get_native_id()
+            self.thread = thread.get_native_id()
             if self.enough:
                 self._on_enough()
 
@@ -104,12 +105,12 @@ class NvtxMirror:
 
     def rangePushA(self, name: str) -> Any:
         depth = self._binding.rangePushA(name)
-        self._stacks.setdefault(_thread.get_ident(), []).append(self._open(name))
+        self._stacks.setdefault(thread.get_ident(), []).append(self._open(name))
         return depth
 
     def rangePop(self) -> Any:
         with suppress(LookupError):  # it was pushed before the trace
-            self._stacks[_thread.get_ident()].pop()[3] = time.time_ns()
+            self._stacks[thread.get_ident()].pop()[3] = time.time_ns()
         return self._binding.rangePop()
 
     def rangeStartA(self, name: str) -> Any:
@@ -123,7 +124,7 @@ class NvtxMirror:
         return self._binding.rangeEnd(handle)
 
     def _open(self, name: str) -> list[Any]:
-        entry = [str(name)[:256], _thread.get_native_id(), time.time_ns(), None]
+        entry = [str(name)[:256], thread.get_native_id(), time.time_ns(), None]
         if len(self.ranges) < self.MAX_RANGES:
             self.ranges.append(entry)
         return entry
@@ -135,13 +136,14 @@ def closing_annotations(torch: Any) -> Iterator[None]:
 
     Ended during a later trace, one would write to this trace's freed memory.
     """
-    kind, lock, still_open = torch.autograd.profiler.record_function, _thread.RLock(), {}
-    begin, end = kind.__enter__, kind.__exit__
+    kind, lock, still_open = torch.autograd.profiler.record_function, thread.RLock(), {}
+    begin, end, watching = kind.__enter__, kind.__exit__, True
 
     @functools.wraps(begin)
     def noted_begin(annotation: Any) -> Any:
         entered = begin(annotation)
-        still_open[id(annotation)] = annotation
+        if watching:
+            still_open[id(annotation)] = annotation
         return entered
 
     @functools.wraps(end)
@@ -155,6 +157,7 @@ def closing_annotations(torch: Any) -> Iterator[None]:
         with _replaced(kind, "__enter__", noted_begin):
             yield
         with lock:
+            watching = False
             while still_open:
                 annotation = still_open.popitem()[1]
                 if annotation.run_callbacks_on_exit:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
+from .descriptors import read_text
 from .guards import Refusal
+from .unpatched import posix
 
 MAX_RECORDING_BYTES = 64 << 20
 LEAST_HEADROOM_BYTES = 192 << 20
@@ -64,7 +65,7 @@ class MemoryWatch:
 def headrooms() -> Iterator[int]:
     """Yield the bytes left on the machine, and under each cgroup limit."""
     yield _figures("/proc/meminfo").get("MemAvailable:", 1 << 40) << 10
-    for line in _text("/proc/self/cgroup").splitlines():
+    for line in read_text("/proc/self/cgroup").splitlines():
         _, controller, path = line.split(":", 2)
         if controller not in _FILES:
             continue
@@ -72,7 +73,7 @@ def headrooms() -> Iterator[int]:
         parts = path.rstrip("/").split("/")
         for folder in (_CGROUPS + root + "/".join(parts[: depth + 1]) for depth in range(len(parts))):
             with suppress(ValueError):  # no such file, or no limit
-                left = int(_text(f"{folder}/{limit}")) - int(_text(f"{folder}/{used}"))
+                left = int(read_text(f"{folder}/{limit}")) - int(read_text(f"{folder}/{used}"))
                 stat = _figures(f"{folder}/memory.stat")
                 yield left + stat.get(cached, 0) - stat.get("shmem", 0)
 
@@ -83,15 +84,9 @@ def trim_heap() -> None:
 
 
 def _private_bytes() -> int:
-    _, resident, shared, *_ = map(int, _text("/proc/self/statm").split())
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    _, resident, shared, *_ = map(int, read_text("/proc/self/statm").split())
+    return (resident - shared) * posix.sysconf("SC_PAGE_SIZE")
 
 
 def _figures(path: str) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, _text(path).splitlines())}
-
-
-def _text(path: str) -> str:
-    with suppress(OSError), open(path) as file:
-        return file.read()
-    return ""
+    return {words[0]: int(words[1]) for words in map(str.split, read_text(path).splitlines())}

@@ -7,13 +7,14 @@ would abort the job.
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from ctypes import c_bool, c_int32, c_void_p
 from typing import Any
+
+from .unpatched import thread
 
 # A mangled name spells out the arguments, so a function whose arguments have changed is not found.
 _STATE = "_ZN5torch8profiler4impl17ProfilerStateBase3getEb"
@@ -78,9 +79,9 @@ class Profiler:
     def _as_importer(self) -> AbstractContextManager[None]:
         """Kineto prints an error if it is first used on another thread than the one that loaded it."""
         if self._has(_KINETO) and (kineto := self._call(_KINETO).value):
-            thread = c_int32.from_address(kineto + _REGISTERED_THREAD_AT)
-            if thread.value == c_int32(self._importer).value:  # which shows that this is the field
-                return _set_meanwhile(thread, _thread.get_ident())
+            registered = c_int32.from_address(kineto + _REGISTERED_THREAD_AT)
+            if registered.value == c_int32(self._importer).value:  # which shows that this is the field
+                return _set_meanwhile(registered, thread.get_ident())
         return nullcontext()
 
     def _has(self, *symbols: str) -> bool:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-import threading
-import time
 from collections.abc import Callable
 
 from .guards import Refusal
+from .unpatched import time
 
 STARTING_S = 20.0
 SETTLE_S = 0.3
@@ -19,8 +18,9 @@ LOOK_EVERY_S = 0.01
 class Readiness:
     """What a job's next trace must wait for."""
 
-    def __init__(self) -> None:
-        self.exiting = threading.Event()  # ends every wait, so that none holds up the job
+    def __init__(self, main_thread: int) -> None:
+        self._main_thread = main_thread
+        self.exiting = False  # ends every wait, so that none holds up the job
         self.unfinished_operators: list[Callable[[], bool]] = []  # each says whether its operator is over
         self._attached = time.monotonic()
 
@@ -34,7 +34,7 @@ class Readiness:
         """A job's first optimizer imports for seconds, and a trace of that would show nothing."""
         settled = self._attached + SETTLE_S
         while (now := time.monotonic()) < self._attached + STARTING_S:
-            if _is_importing():
+            if _is_importing(self._main_thread):
                 settled = now + SETTLE_S
             elif now >= settled:
                 return
@@ -56,12 +56,15 @@ class Readiness:
                 )
 
     def _sleep(self, seconds: float) -> None:
-        if self.exiting.wait(max(seconds, 0)):
+        deadline = time.monotonic() + seconds
+        while not self.exiting and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, LOOK_EVERY_S))
+        if self.exiting:
             raise Refusal("the job exited before its trace began", "trace a job that is still running")
 
 
-def _is_importing() -> bool:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+def _is_importing(thread: int) -> bool:
+    frame = sys._current_frames().get(thread)
     while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
         frame = frame.f_back
     return frame is not None

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import os
-import tempfile
-import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import IO, Any
+from contextlib import ExitStack, suppress
+from typing import Any
 
-from . import hooks, operators, wire
-from .guards import GRAPH_CAPTURE, OWN_PROFILER, Guards, Refusal
+from . import hooks, operators, teardown, wire
+from .descriptors import File
+from .guards import EXIT, OWN_PROFILER, Guards, Refusal
 from .memory import MemoryWatch, trim_heap
 from .profiler import Profiler
+from .unpatched import posix, time
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2
@@ -51,16 +50,14 @@ class Recording:
                 f"torch {self._torch.__version__} gives only GPU activity: 2.7 adds the CPU's operators"
             )
 
-    def run(self, on_stopping: Callable[[], None]) -> IO[bytes]:
+    def run(self, on_stopping: Callable[[], None]) -> File:
         """Record, and return Kineto's file, already unlinked. Call `free` afterwards, even if this fails."""
         self._check_teardown()
         scratch = _scratch_folder()
         positions = self._record(on_stopping)
         self.unfinished_operators[:] = positions.likely_checks()
         try:
-            with tempfile.TemporaryDirectory(prefix="warpwatch-", dir=scratch) as folder:
-                self._profiler.export(f"{folder}/trace.json")
-                trace = open(f"{folder}/trace.json", "rb")  # noqa: SIM115
+            trace = self._export(scratch)
         except OSError:
             raise Refusal(f"torch could not write the trace in {scratch}", "make room there") from None
         if self._profiler.marks_unfinished:
@@ -71,6 +68,19 @@ class Recording:
         """Release the memory that recording and exporting took."""
         self._profiler.free()
         trim_heap()
+
+    def _export(self, scratch: str) -> File:
+        folder = f"{scratch}/warpwatch-{posix.urandom(8).hex()}"
+        posix.mkdir(folder, 0o700)
+        try:
+            self._profiler.export(f"{folder}/trace.json")
+            return File(f"{folder}/trace.json")
+        finally:
+            for name in ("trace.json", "trace.json.tmp"):  # Kineto renames the one to the other
+                with suppress(FileNotFoundError):
+                    posix.unlink(f"{folder}/{name}")
+            with suppress(OSError):
+                posix.rmdir(folder)
 
     def _record(self, on_stopping: Callable[[], None]) -> operators.ThreadPositions:
         self._profiler.start()
@@ -94,7 +104,7 @@ class Recording:
             "start_ns": self._start_ns,
             "end_ns": self._end_ns,
             "steps": self._steps if self._clock.enough else None,
-            "pid": os.getpid(),
+            "pid": posix.getpid(),
             "devices": [str(getattr(device, "uuid", "")) for device in devices],
             "notes": self._notes,
         }
@@ -112,20 +122,26 @@ class Recording:
         return steps + ranges
 
     def _check_teardown(self) -> None:
-        hazard = self._on_gpu and self._guards.teardown_hazard()
+        if not self._on_gpu:
+            return
+        teardown.complete(self._torch, self._guards.detaching)
+        if self._guards.detaching:
+            raise Refusal("CUPTI is still being detached after the last trace", "trace again in a minute")
+        if teardown.asked_by_job():  # one that its own profiler left waiting would empty this trace
+            teardown.call_runtime(self._torch)
+            time.sleep(GPU_MARGIN_S)
+        hazard = teardown.hazard(self._torch, self._guards.uses_graphs)
         if hazard and not self._order.get("force"):
             raise Refusal(
                 f"{hazard}, so CUPTI could not be detached after the trace",
                 "add --force if the job may stay 10 to 20% slower until it ends",
             )
-        if hazard:
-            self._notes.append(f"CUPTI stays attached, since {hazard}: the job may run slower until it ends")
 
     def _describe_rank(self) -> None:
         distributed = self._torch.distributed
         if distributed.is_available() and distributed.is_initialized():
             info = {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
-            self._torch.autograd._add_metadata_json("distributedInfo", json.dumps(info))
+            self._torch.autograd._add_metadata_json("distributedInfo", wire.to_json(info))
 
     def _wait(self) -> None:
         margin_s = GPU_MARGIN_S if self._on_gpu else 0
@@ -155,19 +171,29 @@ class Recording:
             time.sleep(seconds)
 
     def _stop(self) -> operators.ThreadPositions:
-        if self._on_gpu:
-            # Teardown is asynchronous, and would land in the middle of the job's own profile or capture.
-            in_the_way = self._guards.interruption in (OWN_PROFILER, GRAPH_CAPTURE)
-            self._guards.ask_teardown(not (in_the_way or self._guards.teardown_hazard()))
         self._profiler.stop_collecting()
         try:
-            return operators.ThreadPositions()
+            return operators.ThreadPositions(self._guards.main_thread)
         finally:
+            if self._on_gpu:
+                self._stop_and_detach()
+            else:
+                self._profiler.stop()
+
+    def _stop_and_detach(self) -> None:
+        guards = self._guards
+        hazard = teardown.hazard(self._torch, guards.uses_graphs)
+        # The job's profiler would attach CUPTI again. But if it sets the variable, it would first detach it.
+        needed = guards.is_claimed_for(OWN_PROFILER) and not teardown.asked_by_job()
+        wanted = not (hazard or needed or guards.is_claimed_for(EXIT))
+        with teardown.detaching(self._torch, wanted) as guards.detaching:
             self._profiler.stop()
+        if reason := hazard or (guards.detaching and "torch did not finish detaching it"):
+            self._notes.append(f"CUPTI stays attached, since {reason}: the job may run slower until it ends")
 
 
 def _scratch_folder() -> str:
     for folder in (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm"):
-        if os.access(folder, os.W_OK):
+        if posix.access(folder, os.W_OK):
             return folder
     raise Refusal("the job has no folder where torch could write the trace", "give it a writable TMPDIR")

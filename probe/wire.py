@@ -7,33 +7,49 @@ import math
 import os
 import socket
 import struct
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from .unpatched import time
+
+if TYPE_CHECKING:
+    from .descriptors import Connection
 
 VERSION = 1
 SOCKET_NAME = "probe.sock"
 SYSTEM_FOLDER = "/run/warpwatch"
+CALL_PREFIX = ".call-"  # with a probe's name, the symlink that calls on it. It points to the capture's id
+THREAD_NAME = "warpwatch-probe"
 MAX_MESSAGE_BYTES = 256 * 1024
+LONGEST_PATH = 99  # that is sure to fit in a socket's address
 
 Message = dict[str, Any]
+
+# Bound now, since a job's tests may mock `json.dumps`.
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_from_json = json.JSONDecoder().decode
 
 
 def encode(message: Message) -> bytes:
     """Turn a message into its line. Raises `ValueError` if that is too long."""
-    line = json.dumps({**message, "v": VERSION}, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    line = to_json({**message, "v": VERSION}).encode() + b"\n"
     if len(line) > MAX_MESSAGE_BYTES:
         raise ValueError(f"a message may have {MAX_MESSAGE_BYTES} bytes")
     return line
 
 
-def send(connection: socket.socket, message: Message) -> None:
-    """Send one message, with no SIGPIPE if the other end has gone."""
-    connection.sendall(encode(message), socket.MSG_NOSIGNAL)
+def send(connection: socket.socket | Connection, message: Message) -> None:
+    """Send one message."""
+    send_bytes(connection, encode(message))
 
 
-def receive(connection: socket.socket) -> Message:
+def send_bytes(connection: socket.socket | Connection, data: bytes) -> None:
+    """Send all of `data`, with no SIGPIPE if the other end has gone."""
+    connection.sendall(data, socket.MSG_NOSIGNAL)
+
+
+def receive(connection: socket.socket | Connection) -> Message:
     """Read one message and not a byte more, since a trace may follow it. The timeout is for all of it."""
     line, deadline = b"", time.monotonic() + (connection.gettimeout() or math.inf)
     while not line.endswith(b"\n"):
@@ -49,7 +65,7 @@ def receive(connection: socket.socket) -> Message:
 def decode(line: bytes) -> Message:
     """Turn a line into its message. Raises `ValueError` if it is not a JSON object."""
     try:
-        message = json.loads(line)
+        message = _from_json(line.decode())
     except RecursionError:
         message = None
     if not isinstance(message, dict):
@@ -62,7 +78,11 @@ def short_address(path: str) -> Iterator[str]:
     """Give the socket a name that fits in the kernel's 108 bytes, however deep its folder is."""
     folder = os.open(os.path.dirname(path) or ".", os.O_PATH)
     try:
-        yield path if len(os.fsencode(path)) < 100 else f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+        yield (
+            path
+            if len(os.fsencode(path)) <= LONGEST_PATH
+            else f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+        )
     finally:
         os.close(folder)
 
@@ -80,7 +100,7 @@ def connect(path: str, timeout: float) -> socket.socket:
     return connection
 
 
-def credentials(connection: socket.socket) -> tuple[int, int]:
+def credentials(connection: socket.socket | Connection) -> tuple[int, int]:
     """Return the other end's pid and uid, as the kernel vouches for them in our own namespaces."""
     pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     return pid, uid

@@ -45,7 +45,7 @@ class Tracing:
     ) -> None:
         self._settings, self._client = settings, client
         self._changed = threading.Event()
-        self._probes = Probes(self._changed)
+        self._probes = Probes(self._changed, settings.socket_path.parent)
         self._finder = TargetFinder(settings, attribution)
         self._capturer = Capturer(settings, attribution, monitor, self._probes, self._finder)
         self._closing = self._capturer.stop

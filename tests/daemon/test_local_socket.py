@@ -106,7 +106,7 @@ def test_one_daemon_has_the_socket_and_a_stale_one_is_replaced(tmp_path):
         assert request(path, {"type": "who"})
 
 
-def test_a_job_cannot_send_a_trace_unasked(tmp_path):
-    probes = Probes(threading.Event())
+def test_a_job_cannot_send_a_trace_unasked(tmp_path, home):
+    probes = Probes(threading.Event(), home)
     with closing(LocalSocket(tmp_path / "s", {"capture": probes.on_capture})), pytest.raises(NotFound):
         request(tmp_path / "s", {"type": "capture", "id": "guess"})

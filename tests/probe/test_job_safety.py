@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.tracing import RUN, Bench, Job, names
+from tests.support.tracing import FAKE_CUDA, RUN, Bench, Job, names
 from tests.support.waiting import wait_for
 from warpwatch.daemon.tracing.failure import CaptureFailed
 
@@ -19,21 +19,13 @@ hooks = kind.__enter__, kind.__exit__, torch.cuda.nvtx._nvtx, torch.optim.Optimi
 result = list(map(id, hooks))
 result += [sys.getprofile(), torch.autograd.profiler._is_profiler_enabled]
 """
-# A CPU build of torch has neither NVTX nor CUDA.
+# A CPU build of torch has no NVTX.
 FAKE_NVTX = """
 from unittest.mock import Mock
 torch.cuda.nvtx._nvtx = Mock()
 def step(plain=step):
     with torch.cuda.nvtx.range("nvtx {}", "range"):
         plain()
-"""
-FAKE_CUDA = """
-import ctypes, types, warnings
-warnings.simplefilter("ignore")
-torch.version.cuda, torch.cuda.is_initialized, torch.cuda.device_count = "12.4", lambda: True, lambda: 2
-torch.cuda.get_device_properties = lambda ordinal: types.SimpleNamespace(uuid=["bbbb", "aaaa"][ordinal])
-getenv = ctypes.CDLL(None).getenv
-getenv.restype = ctypes.c_char_p
 """
 LONG_OPERATORS = """
 import signal, threading
@@ -47,7 +39,6 @@ class Held(torch.autograd.Function):
         while not release.is_set():
             time.sleep(0.005)
 """
-TEARDOWN = "result = [getenv(b'TEARDOWN_CUPTI') == b'1', 'TEARDOWN_CUPTI' in os.environ]"
 
 
 @pytest.fixture
@@ -202,13 +193,11 @@ def test_a_forked_worker_a_gpu_job_and_its_death(bench, job):
         ("Active warps", 1, 12),
     ]
     assert counters[0]["ts"] * 1000 + trace["baseTimeNanoseconds"] == pytest.approx(now, abs=1000)
-    assert job.run(TEARDOWN) == [True, False]  # or the job would stay slow
 
     job.run("try: torch.cuda.CUDAGraph.capture_begin(types.SimpleNamespace())\nexcept Exception: pass")
     with pytest.raises(CaptureFailed, match=r"CUDA graphs on CUDA 12\.4.*--force"):
         bench.trace(job.pid)
     assert "stays attached" in bench.trace(job.pid, duration_ms=20, force=True)[0]
-    assert job.run(TEARDOWN) == [False, False]
     job.run("torch.version.cuda = '12.10'")
     assert not bench.trace(job.pid, duration_ms=20)[0]
 

@@ -27,7 +27,7 @@ MEMINFO = {"/proc/meminfo": f"MemAvailable: {64 << 20} kB\n"}
     ids=["v2", "v1"],
 )
 def test_a_job_near_its_memory_limit_is_not_traced(monkeypatch, files):
-    monkeypatch.setattr(memory, "_text", lambda path: (MEMINFO | files).get(path, ""))
+    monkeypatch.setattr(memory, "read_text", lambda path: (MEMINFO | files).get(path, ""))
     with pytest.raises(Refusal, match="only 90 MiB"):
         memory.MemoryWatch()
 

@@ -15,6 +15,7 @@ from tests.support.tracing import RUN
 from tests.support.waiting import wait_for
 from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.daemon.tracing.publish import publish_probe
+from warpwatch.probe.descriptors import File
 from warpwatch.probe.tracer import _base_time_ns
 
 REPORT = "from {}.link import report_regularly as report\n"
@@ -79,6 +80,7 @@ def test_start_up_loads_next_to_nothing(folder):
         "sitecustomize",
         "warpwatch_probe",
         "warpwatch_probe.auto",
+        "warpwatch_probe.unpatched",
     }
     assert "warpwatch_probe.auto" in probed and threads == "1"
     assert "warpwatch_probe" not in python(code, PYTHONPATH=str(folder), WARPWATCH_PROBE="off")
@@ -120,7 +122,10 @@ print(os.getpid(), worker.pid)
 
 
 def test_it_reconnects_after_a_restart(folder):
-    code = REPORT.format("warpwatch.probe") + "import warpwatch.probe.link as link; link.REPORT_EVERY_S = 0\n"
+    code = (
+        REPORT.format("warpwatch.probe")
+        + "import warpwatch.probe.link as link; link.REPORT_EVERY_TICKS = 1\n"
+    )
     code += "report(lambda: {'type': 'count', 'n': 1}); import sys; sys.stdin.read()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as job:
         for _ in range(2):
@@ -141,13 +146,15 @@ def test_only_the_service_user_is_trusted(request, listener_uid, trusted):
     listener = (
         "import socket as s; l = s.socket(s.AF_UNIX); l.bind('probe.sock'); l.listen(); print(flush=True)\n"
     )
-    listener += "print(l.accept()[0].recv(99))"
+    listener += (
+        "import sys; sys.stdin.read(); l.setblocking(False)\nwhile True: print(l.accept()[0].recv(99))"
+    )
     job = REPORT.format("warpwatch_probe") + "report(lambda: {'type': 'count'})"
     options = {"cwd": folder, "user": listener_uid, "umask": 0, "stdout": subprocess.PIPE, "env": {}}
-    with subprocess.Popen([SYSTEM_PYTHON, "-c", listener], **options) as other:
+    with subprocess.Popen([SYSTEM_PYTHON, "-c", listener], stdin=subprocess.PIPE, **options) as other:
         other.stdout.readline()
         subprocess.run([SYSTEM_PYTHON, "-c", job], env={"PYTHONPATH": str(folder)}, user=4002, check=True)
-        assert (b"count" in other.stdout.read()) == trusted
+        assert (b"count" in other.communicate()[0]) == trusted
 
 
 def test_an_upgrade_leaves_running_jobs_their_version(folder, tmp_path, monkeypatch):
@@ -175,5 +182,5 @@ def test_the_traces_clock_is_found_in_old_and_new_layouts(tmp_path, layout):
     (path := tmp_path / "trace.json").write_text(
         layout.format(base='"baseTimeNanoseconds": 17', events=" " * (5 << 20))
     )
-    with path.open("rb") as file:
+    with closing(File(str(path))) as file:
         assert _base_time_ns(file) == 17

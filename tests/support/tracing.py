@@ -20,6 +20,13 @@ from warpwatch.daemon.tracing.timeline import capture_timeline
 
 JOB = Path(__file__).with_name("torch_job.py")
 RUN = [sys.executable, "-m", "warpwatch.cli", "run"]
+# Makes a job on a CPU build of torch look as if it used two GPUs.
+FAKE_CUDA = """
+import types, warnings
+warnings.simplefilter("ignore")
+torch.version.cuda, torch.cuda.is_initialized, torch.cuda.device_count = "12.4", lambda: True, lambda: 2
+torch.cuda.get_device_properties = lambda ordinal: types.SimpleNamespace(uuid=["bbbb", "aaaa"][ordinal])
+"""
 
 
 class Job(subprocess.Popen):
@@ -51,7 +58,7 @@ class Bench:
     """The daemon's socket and capture code."""
 
     def __init__(self, path):
-        self.path, self.probes = path, Probes(threading.Event())
+        self.path, self.probes = path, Probes(threading.Event(), path.parent)
         self._socket = LocalSocket(path, {"hello": self.probes.on_hello, "capture": self.probes.on_capture})
         self._threads = ThreadPoolExecutor()
 
