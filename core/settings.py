@@ -62,6 +62,14 @@ class Settings(Struct, kw_only=True, frozen=True):
     traces_mib: Mebibytes = 10240
     trace_every: Seconds | None = None
 
+    prometheus: str = ""
+    prometheus_token: str = ""
+    prometheus_user: str = ""
+    prometheus_password: str = ""
+    prometheus_tenant: str = ""
+    prometheus_ca_file: Path | None = None
+    sacct_file: Path | None = None
+
     @property
     def socket_path(self) -> Path:
         return self.socket or self.home / "run" / SYSTEM_SOCKET.name
