@@ -30,7 +30,7 @@ PEER = "import nvitop_exporter.cli as c; c.get_ip_address = lambda: '127.0.0.1';
 CUPTI_CHILD = """if True:
     import sys
     from warpwatch.collectors.gpu.cupti import pm_child, pm_library, pm_process, pm_sampler
-    pm_library.load(pm_process.library_folders()[0])
+    pm_library.load(pm_process.libraries("")[0])
     configs = [pm_library.single_pass("GA100") for _ in range(8)]
     print(flush=True)
     sys.stdin.read()

@@ -1,5 +1,6 @@
 """Reads what plain NVML has for every GPU: memory, utilisation, power, clocks and Xid errors."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -76,6 +77,11 @@ def driver_version() -> str:
         return optional(pynvml.nvmlSystemGetDriverVersion) or ""
     finally:
         pynvml.nvmlShutdown()
+
+
+def is_older(release: str, *numbers: int) -> bool:
+    """Whether a driver's version, such as "535.104.05", is known and before the one with these numbers."""
+    return () < tuple(map(int, re.findall(r"\d+", release))) < numbers
 
 
 def memory(handle: Any) -> Values:

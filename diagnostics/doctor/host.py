@@ -20,7 +20,6 @@ from .check import Check
 from .dcgm import advise_on_dcgm
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed by the kernel
-_CUPTI_DRIVER = 580
 
 
 def check_host(settings: Settings) -> Iterator[Check]:
@@ -49,7 +48,7 @@ def check_host(settings: Settings) -> Iterator[Check]:
         yield _source(sample, refusals[sample.gpu.uuid], settings)
     yield from (_check_of(entry.collector, entry) for entry in others if entry.collector != "counters")
     if samples:
-        yield _permission(bool(waiting))
+        yield _permission(bool(waiting), release)
         yield _pid_namespace(settings.host_root)
         yield _rivals(settings, bool(waiting))
         yield from _dcgm(settings, gpus)
@@ -62,22 +61,24 @@ def _check_of(name: str, condition: Condition, prefix: str = "") -> Check:
 
 def _libraries(needs_cupti: bool, release: str) -> Check:
     found = []
-    for name in ("nvidia-ml-py", "cupti-python", "nvidia-cuda-cupti", "cuda-bindings"):
+    for name in (
+        "nvidia-ml-py",
+        "cupti-python",
+        "nvidia-cuda-cupti",
+        "nvidia-cuda-cupti-cu12",
+        "cuda-bindings",
+    ):
         with suppress(PackageNotFoundError):
             found.append(f"{name} {version(name)}")
-    detail, major = ", ".join(found), release.partition(".")[0]
+    detail = ", ".join(found)
     if not pm_process.installed():
         return Check(
             "libraries", "ok", f"{detail}; no `cupti` extra, which `selftest` and GPUs before Hopper need"
         )
-    if not pm_process.library_folders():
-        return Check("libraries", "failed", f"{detail}; no libcupti", "reinstall warpwatch's `cupti` extra")
-    if needs_cupti and major.isdecimal() and int(major) < _CUPTI_DRIVER:
-        remedy = "upgrade the driver, or run dcgm-exporter and set dcgm_url"
-        return Check(
-            "libraries", "failed", f"CUPTI needs driver {_CUPTI_DRIVER} or later, not {release}", remedy
-        )
-    return Check("libraries", "ok", detail)
+    if usable := pm_process.libraries(release):
+        return Check("libraries", "ok", f"{detail}; CUPTI sampling loads {usable[0].name}")
+    why = pm_process.no_library(release)
+    return Check("libraries", "failed" if needs_cupti else "warning", f"{detail}; {why.reason}", why.remedy)
 
 
 def _source(sample: GpuSample, refusal: str, settings: Settings) -> Check:
@@ -95,13 +96,15 @@ def _source(sample: GpuSample, refusal: str, settings: Settings) -> Check:
     )
 
 
-def _permission(needed: bool) -> Check:
-    if access.may_profile():
+def _permission(needed: bool, release: str) -> Check:
+    if access.may_profile(release):
         return Check("profiling", "ok", "this process may read the performance counters")
     if not needed:
         return Check("profiling", "ok", "not permitted, but only traces' 1 ms counters would need it")
-    detail = "this process may not read the performance counters (the systemd service may)"
-    return Check("profiling", "failed", detail, access.REMEDY)
+    detail = "this process may not read the performance counters"
+    if access.takes_perfmon(release):
+        detail += " (the systemd service may)"
+    return Check("profiling", "failed", detail, access.remedy(release))
 
 
 def _pid_namespace(host_root: Path) -> Check:

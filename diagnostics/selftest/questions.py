@@ -15,6 +15,7 @@ from ...collectors.gpu.counters import Refusal
 from ...collectors.gpu.cupti import pm_process
 from ...collectors.gpu.cupti.pm_messages import Answer, SamplerSetup
 from ...collectors.gpu.cupti.pm_process import Child
+from ...collectors.gpu.nvml import driver_version
 from ..calibration.cases import Figures, half
 from .checks import measure
 from .rig import NoCounters, Rig
@@ -64,15 +65,12 @@ class Questions:
     def library(self) -> str:
         """Try each installed libcupti until one gives values."""
         lines = []
-        for folder in pm_process.library_folders():
-            with self._child(str(folder)) as child:
+        for library in pm_process.libraries(driver_version()):
+            with self._child(str(library)) as child:
                 answer = self._read(child, replace(self._setup, context="if_needed"))
-            version = next(
-                (p.stem.partition("-")[2] for p in folder.parents[2].glob("nvidia_cuda_cupti-*")), folder
-            )
-            lines.append(f"{version}: {self._judge(answer)}")
+            lines.append(f"{library.name}: {self._judge(answer)}")
             if answer.values:
-                self._arguments = [str(folder)]
+                self._arguments = [str(library)]
                 break
         return "; ".join(lines) or "none is installed"
 

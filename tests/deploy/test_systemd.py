@@ -29,6 +29,24 @@ def test_units_are_valid_and_hardened(name, exposure, tmp_path):
     assert subprocess.run(security, capture_output=True).returncode == 0
 
 
+@pytest.mark.parametrize("name", ["daemon", "up"])
+def test_uvm_is_loaded_outside_the_sandbox_and_may_be_missing(name):
+    """`+` lifts NoNewPrivileges and ProtectKernelModules, and `-` forgives a failure (systemd.service(5))."""
+    assert directive(name, "ExecStartPre") == "-+/usr/bin/nvidia-modprobe -u -c 0"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_the_drop_in_for_old_drivers_adds_sys_admin_and_no_mounts(tmp_path):
+    unit = tmp_path / "warpwatch-daemon.service"
+    unit.write_text((UNITS / unit.name).read_text() + (UNITS / "old-driver.conf").read_text())
+    security = ["systemd-analyze", "security", "--offline=true", "--json=short", unit]
+    safe = {row["name"]: row["set"] for row in json.loads(subprocess.check_output(security))}
+    assert (
+        not safe["CapabilityBoundingSet=~CAP_SYS_ADMIN"] and not safe["CapabilityBoundingSet=~CAP_SYS_PTRACE"]
+    )
+    assert safe["SystemCallFilter=~@mount"] and safe["RestrictNamespaces=~mnt"]
+
+
 def test_hardening_does_not_blind_the_daemon():
     for name in ("daemon", "up"):
         assert not any(

@@ -20,9 +20,9 @@ def real_python():
     return sys.executable if importlib.util.find_spec("cupti") else separate if separate.exists() else None
 
 
-def real_environment():
-    """CUPTI's host API needs a libcuda, though no GPU. conda-forge's cuda-compat has one."""
-    compat = ROOT / ".cache/cuda-compat/cuda-compat"
+def real_environment(cuda=13):
+    """CUPTI's host API needs a libcuda, though no GPU. conda-forge's cuda-compat has driver 595's and 575's."""
+    compat = ROOT / ".cache" / {13: "cuda-compat", 12: "cuda-compat-12"}[cuda] / "cuda-compat"
     if Path("/dev/nvidiactl").exists():
         return dict(os.environ)
     search = ":".join(filter(None, [str(compat), os.environ.get("LD_LIBRARY_PATH")]))

@@ -121,6 +121,7 @@ class StandIn(_Faulty):
     _fields_ = (
         ("code", c_int),
         ("only", c_char * 60),
+        ("release", c_char * 16),
         ("count", c_uint),
         ("users", c_int),
         ("gpm_samples", c_int),
@@ -146,7 +147,7 @@ class StandIn(_Faulty):
             parts[0].set(uuid=f"GPU-{index:08x}-0000-4000-8000-000000000000", model="NVIDIA H100 80GB HBM3")
             parts[0].set(minor=index, capability=(9, 0), sm_count=132, gpm=True)
             parts[0].set(power_w=70, temperature_c=35, sm_clock_mhz=1980)
-        self.count = 1
+        self.count, self.release = 1, b"580.95.05"
         return self
 
     def __getitem__(self, index):

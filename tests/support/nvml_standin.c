@@ -26,7 +26,13 @@ typedef struct {
     u64 memory_used;
     double millijoules, millijoules_at, metrics[METRICS]; /* a metric of -1 is unsupported */
 } Device;
-typedef struct { Fault fault; unsigned count; int users, gpm_samples; Device devices[GPUS][PARTS]; } State;
+typedef struct {
+    Fault fault;
+    char release[16];
+    unsigned count;
+    int users, gpm_samples;
+    Device devices[GPUS][PARTS];
+} State;
 typedef struct { unsigned seen[GPUS], registered[GPUS]; } Events;
 
 static State *state;
@@ -84,8 +90,8 @@ int nvmlShutdown(void) {
 }
 size_t standinSize(void) { return sizeof(State); }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
-int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(0); snprintf(out, size, "580.95.05"); return OK; }
-int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(0); *out = 13000; return OK; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(0); strncpy(out, state->release, size); return OK; }
+int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(0); *out = atoi(state->release) < 580 ? 12020 : 13000; return OK; }
 int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(0); *out = state->count; return OK; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **out) {

@@ -5,23 +5,37 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ...procfs import list_folder, read_bytes, read_text
+from ..nvml import is_older
 
 # As the kernel shortens them.
 PROFILERS = ("ncu", "nsys", "nvprof", "nv-nsight-cu-cl")
 MONITORS = ("nv-hostengine", "dcgm-exporter", "dcgm-exporter-e", "dynolog")  # -e: its image's entry script
 _FULL_SCAN_EVERY = 30
-_CAPABILITIES = 1 << 21 | 1 << 38  # CAP_SYS_ADMIN, CAP_PERFMON
-REMEDY = "grant CAP_PERFMON or CAP_SYS_ADMIN, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+_SYS_ADMIN, _PERFMON = 1 << 21, 1 << 38
 
 
-def may_profile(proc: Path = Path("/proc")) -> bool:
-    """Whether the driver lets this process read the counters that CUPTI uses."""
+def takes_perfmon(release: str) -> bool:
+    """Whether this driver lets CAP_PERFMON profile. `kern_profiler_v2.c` does at 565.77, and not up to 560."""
+    return not is_older(release, 565, 77)
+
+
+def remedy(release: str) -> str:
+    """Say how to permit profiling on this driver."""
+    grant = "grant CAP_PERFMON or CAP_SYS_ADMIN"
+    if not takes_perfmon(release):
+        grant = f"driver {release} ignores CAP_PERFMON: grant CAP_SYS_ADMIN (deploy/systemd/old-driver.conf)"
+    return f"{grant}, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+
+
+def may_profile(release: str, proc: Path = Path("/proc")) -> bool:
+    """Whether this version of the driver lets this process read the counters that CUPTI uses."""
     if re.search(r"^RmProfilingAdminOnly:\s*0\b", read_text(proc / "driver/nvidia/params"), re.MULTILINE):
         return True
     held = re.search(r"^CapEff:\s*([0-9a-f]+)", read_text(proc / "self/status"), re.MULTILINE)
     # Capabilities count only in the first user namespace, which maps every uid.
     first_namespace = read_text(proc / "self/uid_map").split() in ([], ["0", "0", "4294967295"])
-    return bool(held and int(held[1], 16) & _CAPABILITIES and first_namespace)
+    enough = _SYS_ADMIN | (_PERFMON if takes_perfmon(release) else 0)
+    return bool(held and int(held[1], 16) & enough and first_namespace)
 
 
 class ProgramFinder:

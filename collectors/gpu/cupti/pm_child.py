@@ -1,4 +1,4 @@
-"""The process that holds CUPTI: `python -m warpwatch.collectors.gpu.cupti.pm_child [LIBRARY_FOLDER]`."""
+"""The process that holds CUPTI: `python -m warpwatch.collectors.gpu.cupti.pm_child [LIBCUPTI]`."""
 
 import os
 import select
@@ -13,9 +13,10 @@ from typing import Protocol
 import msgspec
 
 from ..counters import Mean, Refusal, drop_impossible
+from ..nvml import driver_version
 from .pm_messages import Answer, Decoded, Point, Refused, SamplerSetup
 from .pm_metrics import to_values
-from .pm_process import library_folders
+from .pm_process import libraries, no_library
 
 SILENT_S = 5.0
 _SLOW_DRAIN_S, _FAST_DRAIN_S = 2.0, 0.25  # well before a counter image would be full
@@ -162,18 +163,25 @@ def _next_request(samplings: Collection[GpuSampling]) -> dict[str, SamplerSetup]
 
 
 def _real_opener() -> Opener:
+    release = driver_version()
+    if not (found := [*map(Path, sys.argv[1:]), *libraries(release)]):
+        return _refusing(no_library(release))
     try:
         from . import pm_library, pm_sampler
 
-        pm_library.load(Path(sys.argv[1]) if sys.argv[1:] else library_folders()[0])
-    except (ImportError, OSError, IndexError) as error:
-        reason = f"cannot be loaded ({error})"
-
-        def refuse(*_: object) -> PmSampler:
-            raise Refused(reason, "reinstall warpwatch's `cupti` extra", cause="unsupported")
-
-        return refuse
+        pm_library.load(found[0])
+    except (ImportError, OSError) as error:
+        return _refusing(
+            Refusal("unsupported", f"cannot be loaded ({error})", "reinstall warpwatch's `cupti` extra")
+        )
     return pm_sampler.PmSampler
+
+
+def _refusing(why: Refusal) -> Opener:
+    def refuse(*_: object) -> PmSampler:
+        raise Refused(why.reason, why.remedy, cause=why.cause)
+
+    return refuse
 
 
 if __name__ == "__main__":

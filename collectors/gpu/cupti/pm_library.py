@@ -1,7 +1,11 @@
-"""Loads and calls the CUPTI library, and compiles metric sets. None of this needs a GPU."""
+"""Loads and calls the CUPTI library, and compiles metric sets. None of this needs a GPU.
+
+cupti-python gives the parameter structs, which libcupti 12 shares. Its functions reach only libcupti 13, so
+the calls go through ctypes.
+"""
 
 import ctypes
-from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +13,22 @@ from cupti import cupti
 
 from .pm_metrics import SETS
 
-_LIBRARIES = ("libnvperf_host.so", "libnvperf_target.so", "libcupti.so.13")
+_NEEDED = ("libnvperf_host.so", "libnvperf_target.so")
+_PROCESS = ctypes.CDLL(None)  # finds the functions of whichever libcupti is loaded
 _HOST_PARAMS_BEFORE_13_3 = 48
 
 
-def load(folder: Path) -> None:
+def load(libcupti: Path) -> None:
     """Load the libraries by full path and in order, or another CUDA install's libnvperf may answer instead."""
-    for name in _LIBRARIES:
-        ctypes.CDLL(str(folder / name), ctypes.RTLD_GLOBAL)
+    for path in (*map(libcupti.with_name, _NEEDED), libcupti):
+        ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+    if not hasattr(_PROCESS, "cuptiPmSamplingEnable"):
+        raise OSError(f"{libcupti} is older than 12.6, and has no PM sampling")
 
 
 def call(function: str, **fields: Any) -> Any:
     """Call a function with its parameter struct, whose names follow from the function's, and return that."""
-    params = getattr(cupti, function.title().replace("_", "") + "Params")()
+    params = getattr(cupti, f"{_camel_case(function)}Params")()
     params.struct_size = getattr(cupti, f"{function.upper()}_PARAMS_STRUCT_SIZE")
     for name, value in fields.items():
         setattr(params, name, ctypes.addressof(value) if isinstance(value, ctypes.Array) else value)
@@ -35,8 +42,18 @@ def call(function: str, **fields: Any) -> Any:
 
 def invoke(function: str, params: Any) -> None:
     """Call a function with a parameter struct that is already filled in."""
-    bound: Callable[[int], None] = getattr(cupti, function)
-    bound(params.ptr)
+    call_c(function, ctypes.c_void_p(params.ptr))
+
+
+def call_c(function: str, *arguments: Any) -> None:
+    """Call a function of the loaded library with ctypes' arguments, and raise `cuptiError` if it fails."""
+    if result := getattr(_PROCESS, f"cupti{_camel_case(function)}")(*arguments):
+        raise cupti.cuptiError(result)
+
+
+@cache
+def _camel_case(function: str) -> str:
+    return function.title().replace("_", "")
 
 
 def status(error: cupti.cuptiError) -> int:

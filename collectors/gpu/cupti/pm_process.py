@@ -13,10 +13,15 @@ from pathlib import Path
 
 import msgspec
 
+from ..counters import Refusal
+from ..nvml import is_older
 from .pm_messages import Answer, SamplerSetup
 
 COMMAND = [sys.executable, "-P", "-m", f"{__package__}.pm_child"]
 HUNG_S = 30.0
+OLDEST_DRIVER = 525
+# Where each wheel puts libcupti, and the first driver of that CUDA version. Newest first.
+_WHEELS = (("nvidia/cu13/lib/libcupti.so.13", 580), ("nvidia/cuda_cupti/lib/libcupti.so.12", OLDEST_DRIVER))
 
 
 def installed() -> bool:
@@ -24,10 +29,19 @@ def installed() -> bool:
     return importlib.util.find_spec("cupti") is not None
 
 
-def library_folders() -> list[Path]:
-    """List every folder in which a wheel has put libcupti, the one in use first."""
-    found = (Path(entry, "nvidia/cu13/lib").resolve() for entry in sys.path)
-    return list(dict.fromkeys(folder for folder in found if os.path.exists(folder / "libcupti.so.13")))
+def libraries(release: str) -> list[Path]:
+    """List each installed libcupti that this version of the driver can run, the one to use first."""
+    usable = [path for path, first_driver in _WHEELS if not is_older(release, first_driver)]
+    found = (Path(entry, path).resolve() for path in usable for entry in sys.path)
+    return list(dict.fromkeys(filter(os.path.exists, found)))
+
+
+def no_library(release: str) -> Refusal:
+    """Say why `libraries` has none for this driver."""
+    if is_older(release, OLDEST_DRIVER):
+        reason = f"CUPTI needs driver {OLDEST_DRIVER} or later, not {release}"
+        return Refusal("unsupported", reason, "upgrade the driver, or run dcgm-exporter and set dcgm_url")
+    return Refusal("unsupported", "no libcupti for this driver", "reinstall warpwatch's `cupti` extra")
 
 
 class Child:

@@ -13,6 +13,7 @@ from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue] 
 from cupti import cupti
 
 from ....core.records import Cause
+from ..nvml import driver_version
 from . import access
 from .pm_library import call, single_pass, status
 from .pm_messages import Decoded, Refused, SamplerSetup
@@ -26,17 +27,15 @@ _CYCLE_TRIGGERED = ("TU", "GA100")
 
 _OVERFLOWED = "the sample buffer overflowed"
 _BUSY = ("counters_busy", "another profiler or DCGM holds the counters; if it is dcgm-exporter, set dcgm_url")
-_FORBIDDEN = ("no_permission", access.REMEDY)
 _UNKNOWN = ("gpu_error", "`warpwatch selftest` tries the alternatives")
 _VIRTUAL = ("unsupported", "not offered on a virtual GPU")
 _STATUSES: dict[int, tuple[Cause, str]] = {
     7: _BUSY,
     8: ("gpu_error", _OVERFLOWED),
-    15: ("unsupported", "needs driver 580 or later"),
+    15: ("unsupported", "this libcupti does not work with the driver; `warpwatch selftest` tries the others"),
     26: _BUSY,
     27: ("unsupported", "not offered on this GPU"),
     33: _VIRTUAL,
-    35: _FORBIDDEN,
     39: _BUSY,
     40: _VIRTUAL,
     41: ("unsupported", "not offered under confidential computing"),
@@ -49,11 +48,18 @@ def _refusing() -> Iterator[None]:
     try:
         yield
     except cupti.cuptiError as error:
-        # Restricted profiling can also show as an unknown error.
-        cause, remedy = _STATUSES.get(status(error), _UNKNOWN if access.may_profile() else _FORBIDDEN)
+        cause, remedy = _STATUSES.get(status(error)) or _permission_or_unknown(status(error))
         raise Refused(f"{error.__notes__[0]} gave {error}", remedy, cause=cause) from error
-    except RuntimeError as error:  # how both packages say that libcuda is missing or too old
-        raise Refused(f"needs CUDA driver 580 or later: {error}", cause="unsupported") from error
+    except RuntimeError as error:  # how cuda-bindings says that libcuda is missing or too old
+        raise Refused(f"needs a CUDA driver: {error}", cause="unsupported") from error
+
+
+def _permission_or_unknown(number: int) -> tuple[Cause, str]:
+    """Restricted profiling can also show as an unknown error."""
+    release = driver_version()
+    if number == cupti.Result.ERROR_INSUFFICIENT_PRIVILEGES or not access.may_profile(release):
+        return "no_permission", access.remedy(release)
+    return _UNKNOWN
 
 
 def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
@@ -66,7 +72,11 @@ def cuda(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a CUDA driver function, and return its first output or raise `Refused`."""
     result, *outputs = function(*arguments)
     if result:
-        raise Refused(f"{function.__name__} gave {result.name}", "check `nvidia-smi`")
+        # Without the UVM module, CUDA cannot start though NVML works.
+        remedy = (
+            "run `nvidia-modprobe -u -c 0` as root" if function is driver.cuInit else "check `nvidia-smi`"
+        )
+        raise Refused(f"{function.__name__} gave {result.name}", remedy)
     return outputs[0] if outputs else None
 
 
@@ -93,16 +103,22 @@ class PmSampler:
             self._undo = undo.pop_all()
 
     def read(self) -> Iterator[Decoded]:
-        """Yield everything that the GPU has recorded since the last call."""
+        """Yield everything that the GPU has recorded since the last call.
+
+        After a decode that fills the image, later samples are stamped 0 whatever is done to it. So that
+        raises `Refused`, after the image's own samples, for the sampler to be rebuilt.
+        """
         with _refusing():
             self._enter_context()
-            count = self._decode()
+            count, full = self._decode()
             for index in range(count):
                 times = self._call("counter_data_get_sample_info", sample_index=index, **self._image_fields)
                 yield times.start_timestamp, times.end_timestamp, self._config.evaluate(self._image, index)
             if count and self._save_to:
                 Path(self._save_to).write_bytes(self._image)
                 self._save_to = ""
+            if full:
+                raise Refused("the counter image filled up")
             self._clear_image()
 
     def close(self) -> None:
@@ -113,17 +129,18 @@ class PmSampler:
         _quietly(self._enter_context)
         self._undo.close()
 
-    def _decode(self) -> int:
-        """Move the GPU's records into the image, and count its complete samples."""
+    def _decode(self) -> tuple[int, bool]:
+        """Move the GPU's records into the image. Return its count of complete samples, and whether it is full."""
         try:
-            overflow = self._call("decode_data", **self._image_fields).overflow
+            decoded = self._call("decode_data", **self._image_fields)
         except cupti.cuptiError as error:
             if status(error) in _NO_RECORD_YET and time.monotonic() - self._started_at < _FIRST_RECORD_S:
-                return 0
+                return 0, False
             raise
-        if overflow:
+        if decoded.overflow:
             raise Refused(_OVERFLOWED)
-        return call("pm_sampling_get_counter_data_info", **self._image_fields).num_completed_samples
+        count = call("pm_sampling_get_counter_data_info", **self._image_fields).num_completed_samples
+        return count, decoded.decode_stop_reason == cupti.PmSamplingDecodeStopReason.COUNTER_DATA_FULL
 
     def _retain_context(self, device: Any) -> Any:
         if cuda(

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 import tomllib
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,7 +24,10 @@ def doctor(nvml, tmp_path, monkeypatch):
     (tmp_path / "proc/self/ns").mkdir(parents=True)
     (tmp_path / "proc/self/ns/pid").symlink_to("pid:[4026531836]")
     monkeypatch.setenv("WARPWATCH_HOST_ROOT", str(tmp_path))
-    monkeypatch.setattr(pm_process, "library_folders", lambda *_: [tmp_path])
+    for library in ("nvidia/cu13/lib/libcupti.so.13", "nvidia/cuda_cupti/lib/libcupti.so.12"):
+        (tmp_path / library).parent.mkdir(parents=True)
+        (tmp_path / library).touch()
+    monkeypatch.syspath_prepend(tmp_path)
 
     def run():
         result = CliRunner().invoke(app, ["--json"], catch_exceptions=False)
@@ -70,7 +74,7 @@ def test_a_server_that_is_down_and_a_spool_that_grows(doctor, home, monkeypatch)
 
 def test_what_stands_in_cuptis_way_is_named_without_starting_it(nvml, doctor, pm, tmp_path, monkeypatch):
     nvml[0].set(gpm=False, capability=(8, 0))
-    monkeypatch.setattr(access, "may_profile", lambda: False)
+    monkeypatch.setattr(access, "may_profile", lambda _: False)
     (tmp_path / "proc/9").mkdir()
     (tmp_path / "proc/9/stat").write_text("9 (nsys) S 1")
     (tmp_path / "proc/self/ns/pid").unlink()
@@ -121,6 +125,31 @@ def test_beside_dcgm_exporter_it_prints_the_lines_that_get_sm_counters(
     ]
     assert tomllib.loads(lines[-1]) == {"dcgm_url": url}
     assert not list(home.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("release", "library", "permitted"),
+    [
+        ("470.256.02", "needs driver 525", False),
+        ("535.104.05", "libcupti.so.12", False),
+        ("560.35.03", "libcupti.so.12", False),
+        ("565.77", "libcupti.so.12", True),
+        ("575.57.08", "libcupti.so.12", True),
+        ("580.95.05", "libcupti.so.13", True),
+    ],
+)
+def test_an_a100s_library_and_the_worth_of_cap_perfmon_follow_the_driver(
+    nvml, doctor, pm, tmp_path, monkeypatch, release, library, permitted
+):
+    nvml[0].set(gpm=False, capability=(8, 0))
+    nvml.release = release.encode()
+    (tmp_path / "proc/self/status").write_text(f"CapEff:\t{1 << 38:016x}\n")
+    monkeypatch.setattr(access, "may_profile", partial(access.may_profile, proc=tmp_path / "proc"))
+    checks = doctor()
+    assert library in checks["libraries"].detail
+    assert (checks["libraries"].state == "ok") == library.startswith("libcupti")
+    assert (checks["profiling"].state == "ok") == permitted
+    assert permitted or "old-driver.conf" in checks["profiling"].remedy
 
 
 def test_each_gpu_gets_its_own_line(nvml, doctor, monkeypatch):

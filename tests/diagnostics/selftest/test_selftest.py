@@ -28,7 +28,7 @@ def selftest(nvml, pm, monkeypatch, tmp_path):
     )
     monkeypatch.setattr(checks, "ROUNDS", (False, True, True, False))
     monkeypatch.setattr(launcher, "installed", lambda: True)
-    monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path / "nvidia/cu13/lib"])
+    monkeypatch.setattr(pm_process, "libraries", lambda _: [tmp_path / "libcupti.so.13"])
 
     def run(*arguments, fault="none", cupti=False, ask=False):
         monkeypatch.setattr(launcher, "COMMAND", [*KERNELS, pm.folder, fault])
@@ -87,7 +87,7 @@ def test_one_noisy_run_earns_more_pairs(selftest):
 
 def test_a_crashing_sampler_does_not_hide_the_next_alternative(nvml, pm, selftest, monkeypatch, tmp_path):
     monkeypatch.setattr(questions.Questions, "all", lambda self, _: {"": self.library})
-    monkeypatch.setattr(pm_process, "library_folders", lambda: [tmp_path / "a/b/c", tmp_path / "a/b/d"])
+    monkeypatch.setattr(pm_process, "libraries", lambda _: [tmp_path / "a", tmp_path / "b"])
     monkeypatch.setattr(pm_process, "COMMAND", [sys.executable, "-c", "input()"])
     monkeypatch.setattr(suite._Suite, "check_sources", lambda _: None)
     [finding] = json.loads(selftest("--json", cupti=True, ask=True).stdout)["findings"]

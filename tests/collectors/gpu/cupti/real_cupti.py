@@ -1,8 +1,12 @@
-"""Runs where cupti-python is installed, and prints what the real library makes of our calls, as JSON."""
+"""Runs where cupti-python is installed, and prints what the real library makes of our calls, as JSON.
+
+`python real_cupti.py DRIVER_VERSION CHIP...`
+"""
 
 import ctypes
 import json
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 from cuda.bindings import driver
@@ -23,7 +27,7 @@ def metric_sets(*chips):
     return found
 
 
-def walk(chip, fail="", context=False, compute_mode=0):
+def walk(chip, fail="", context=False, compute_mode=0, full=False):
     """One sampler's life. The host API and every struct are real; calls that need a GPU stop at `invoke`."""
     calls, decodes = [], iter([None, 2, 1])  # samples; there are no records at first
     outputs = {
@@ -34,7 +38,7 @@ def walk(chip, fail="", context=False, compute_mode=0):
     }
 
     def invoke(function, params):
-        assert callable(getattr(cupti, function))
+        assert hasattr(library, "cupti" + function.title().replace("_", ""))
         names = [
             name for name in dir(params) if name.startswith(("sampling_", "trigger_", "device_", "p_pm_"))
         ]
@@ -47,6 +51,8 @@ def walk(chip, fail="", context=False, compute_mode=0):
             if (count := next(decodes, 0)) is None:
                 raise cupti.cuptiError(cupti.Result.ERROR_UNKNOWN)
             outputs["pm_sampling_get_counter_data_info"] = {"num_completed_samples": count}
+            reasons = cupti.PmSamplingDecodeStopReason
+            params.decode_stop_reason = reasons.COUNTER_DATA_FULL if full else reasons.END_OF_RECORDS
         elif function == "profiler_host_evaluate_to_gpu_values":
             ctypes.c_double.from_address(params.p_metric_values).value = 1000 + params.range_index
         elif function.startswith("profiler_host"):
@@ -66,20 +72,30 @@ def walk(chip, fail="", context=False, compute_mode=0):
         sampler = pm_sampler.PmSampler(UUID, SamplerSetup(max_warps=64), context)
     except Refused as refused:
         return {"calls": calls, "cause": refused.refusal.cause, "detail": refused.refusal.detail}
-    samples = [(start, end, numbers[0]) for _ in range(3) for start, end, numbers in sampler.read()]
+    samples, detail = [], ""
+    try:
+        for _ in range(3):
+            for start, end, numbers in sampler.read():
+                samples.append((start, end, numbers[0]))
+    except Refused as refused:
+        detail = refused.refusal.detail
     sampler.close()
-    return {"calls": calls, "samples": samples}
+    return {"calls": calls, "samples": samples, "detail": detail}
 
 
-folder = pm_process.library_folders()[0]
-pm_library.load(folder)
+path = pm_process.libraries(sys.argv[1])[0]
+pm_library.load(path)
+library = ctypes.CDLL(path)
 pm_sampler._FIRST_RECORD_S = 600
 result = {
-    "include": str(folder.parent / "include"),
-    "sets": metric_sets(*sys.argv[1:]),
+    "include": str(path.parents[1] / "include"),
+    "sets": metric_sets(*sys.argv[2:]),
     "hopper": walk("GH100"),
     "a100": walk("GA100", context=True),
+    "full": walk("GA100", full=True),
     "busy": walk("GH100", fail="pm_sampling_set_config"),
     "exclusive": walk("GH100", context=True, compute_mode=3),
 }
+mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+result["loaded"] = sorted(name for name in mapped if "libcupti" in name or "libnvperf" in name)
 print(json.dumps(result))

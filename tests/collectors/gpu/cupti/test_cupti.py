@@ -293,4 +293,5 @@ def test_profiling_permission(tmp_path, admin_only, capabilities, uids, allowed)
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert may_profile(tmp_path) == allowed
+    assert may_profile("580.95.05", tmp_path) == allowed
+    assert may_profile("550.54.15", tmp_path) == (allowed and capabilities != 1 << 38)

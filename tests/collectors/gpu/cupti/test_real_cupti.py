@@ -24,12 +24,17 @@ SETS = {
 }
 
 
-@pytest.fixture(scope="module")
-def real():
-    if not (env := real_environment()):
-        pytest.skip("needs a libcuda: a driver, or conda-forge's cuda-compat in .cache/cuda-compat")
+def environment(cuda):
+    return real_environment(cuda) or pytest.skip(
+        f"needs a driver, or conda-forge's cuda-compat {cuda} in .cache"
+    )
+
+
+def run_real(cuda, release):
     program = Path(__file__).with_name("real_cupti.py")
-    return json.loads(subprocess.check_output([real_python(), program, *SETS], env=env))
+    return json.loads(
+        subprocess.check_output([real_python(), program, release, *SETS], env=environment(cuda))
+    )
 
 
 def names(walk):
@@ -38,8 +43,24 @@ def names(walk):
     ]
 
 
-def check_metric_sets(real):
-    assert real["sets"] == SETS
+def check_library(real, cuda):
+    """One wheel's libraries, and none of the other's."""
+    paths = [Path(name) for name in real["loaded"]]
+    assert [path.name for path in paths] == [
+        f"libcupti.so.{cuda}",
+        "libnvperf_host.so",
+        "libnvperf_target.so",
+    ]
+    assert len({path.parent for path in paths}) == 1
+
+
+def check_metric_sets(real, cuda):
+    assert real["sets"] == SETS | ({"GB202": "realtime_ipc"} if cuda == 12 else {})
+
+
+def check_a_full_image_ends_the_sampler(real):
+    assert real["full"]["samples"] == [[5, 6, 1000], [5, 6, 1001]]
+    assert (real["full"]["detail"], real["hopper"]["detail"]) == ("the counter image filled up", "")
 
 
 def check_order_of_calls(real):
@@ -90,15 +111,20 @@ def check_struct_sizes(real, folder):
     ]
     (folder / "sizes.c").write_text("\n".join(lines))
     (folder / "cuda.h").write_text("typedef int CUdevice; typedef void *CUcontext;")
+    (folder / "string").touch()  # CUPTI 12 includes this C++ header, and uses nothing of it
     subprocess.run(
         ["cc", "-fsyntax-only", "-I", folder, "-I", real["include"], folder / "sizes.c"], check=True
     )
     assert len(sizes) == 20
 
 
-def test_our_calls_against_the_real_library(real, tmp_path):
+@pytest.mark.parametrize(("cuda", "release"), [(13, "580.95.05"), (12, "535.104.05")])
+def test_our_calls_against_the_real_library(cuda, release, tmp_path):
     """One test, so that parallel workers do not each load the library."""
-    check_metric_sets(real)
+    real = run_real(cuda, release)
+    check_library(real, cuda)
+    check_a_full_image_ends_the_sampler(real)
+    check_metric_sets(real, cuda)
     check_order_of_calls(real)
     check_parameters(real)
     check_clean_up(real)
@@ -106,10 +132,23 @@ def test_our_calls_against_the_real_library(real, tmp_path):
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs a machine without a driver")
-def test_the_real_child_says_why_it_cannot_sample(nvml, gpu_monitor, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "libcuda", "told"),
+    [
+        ("580.95.05", None, "needs a CUDA driver"),
+        ("470.256.02", None, "needs driver 525 or later"),
+        ("575.57.08", 12, "cuInit gave CUDA_ERROR_NO_DEVICE"),  # as far as that driver's libcuda goes here
+    ],
+)
+def test_the_real_child_says_why_it_cannot_sample(
+    nvml, gpu_monitor, monkeypatch, tmp_path, release, libcuda, told
+):
+    nvml.release = release.encode()
+    if libcuda:
+        monkeypatch.setenv("LD_LIBRARY_PATH", environment(libcuda)["LD_LIBRARY_PATH"])
     monkeypatch.setattr(pm_process, "COMMAND", [real_python(), *pm_process.COMMAND[1:]])
     monkeypatch.setattr(pm_process, "installed", lambda: True)
     monitor = gpu_monitor(source="cupti", host_root=tmp_path)
     wait_for(lambda: monitor.tick()[0].cause != "starting")
-    assert "needs CUDA driver" in monitor.state("counters").detail
+    assert told in monitor.state("counters").detail
     wait_for(lambda: monitor.tick() and not monitor._cupti.pids)  # its memory is not held for nothing
