@@ -1,5 +1,7 @@
 """Puts the application together: routes, chores, errors and the OpenAPI description."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
@@ -22,9 +24,11 @@ from .routes import (
     timelines,
     trace_orders,
     traces,
+    waste,
     workflows,
 )
 from .services import Services
+from .store.usage.judging import judge_older_rows
 
 ROUTERS = (
     admin.router,
@@ -37,8 +41,10 @@ ROUTERS = (
     timelines.router,
     trace_orders.router,
     traces.router,
+    waste.router,
     workflows.router,
 )
+_JUDGING_AT_START_S = 10
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -47,6 +53,7 @@ def create_app(services: Services, pages: Sequence[APIRouter], chores: Sequence[
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Services]]:
+        await asyncio.to_thread(_judge_for_a_while, services)
         async with aclosing(services.tracing.analyser), running_chores(chores, services):
             yield {"services": services}
 
@@ -65,6 +72,13 @@ def create_app(services: Services, pages: Sequence[APIRouter], chores: Sequence[
         return respond(openapi(app))
 
     return app
+
+
+def _judge_for_a_while(services: Services) -> None:
+    """Give a small store of an earlier release its states before the first answer. A chore finishes a large one."""
+    deadline = time.monotonic() + _JUDGING_AT_START_S
+    while judge_older_rows(services.store) and time.monotonic() < deadline:
+        pass
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

@@ -18,6 +18,7 @@ COMMANDS = {
         "serve": ("server.serve", "Run the API and dashboards for a fleet"),
     },
     "Find waste": {
+        "waste": ("usage.waste", "List the GPU hours that can be recovered, and their cost"),
         "top": ("usage.top", "Rank low-occupancy workflows by GPU hours"),
         "workflow": ("usage.workflow", "Show one workflow, or compare it before and after a fix"),
         "jobs": ("usage.jobs", "List jobs"),
@@ -40,7 +41,7 @@ COMMANDS = {
         "selftest": ("host.selftest", "Check the GPU counters against known kernels"),
         "pause": ("host.pause", "Let go of the GPUs' counters for a while"),
         "token": ("server.token", "Create, list and revoke access tokens"),
-        "rules": ("server.rules", "Rename workflows and map users to teams"),
+        "rules": ("server.rules", "Set renames, teams, prices and exemptions"),
         "copy-store": ("server.copy_store", "Copy the store to another database"),
     },
 }

@@ -23,6 +23,13 @@ def hours(value: float | None) -> str:
     return number(value, 4 if 0 < value < 0.1 else 2)
 
 
+def money(amount: float | None, currency: str | None = None, *, partial: bool = False) -> str:
+    """Format a cost. One that is `partial` leaves out hours with no price, so it is only a lower bound."""
+    if amount is None:
+        return DASH
+    return f"{'≥' * partial}{number(amount, 0 if abs(amount) >= 100 else 2)} {currency or ''}".rstrip()
+
+
 def duration(seconds: float | None) -> str:
     """Format seconds in the unit that suits them, from µs to days."""
     if seconds is None:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from .errors import BadInput
+from .figures.prices import Exemption, Price
 from .records import Owner
 from .wire.batch import Name
 
@@ -21,9 +22,13 @@ class Rename(Struct, forbid_unknown_fields=True):
 class Rules(Struct, forbid_unknown_fields=True, dict=True):
     rename: Annotated[list[Rename], Meta(max_length=500)] = []
     teams: Annotated[dict[Name, Name], Meta(max_length=200_000)] = {}
+    currency: Annotated[Name, Meta(min_length=1)] | None = None
+    price: Annotated[list[Price], Meta(max_length=1000)] = []
+    exempt: Annotated[list[Exemption], Meta(max_length=1000)] = []
 
     def check(self) -> None:
         """Refuse a rename whose pattern or replacement is not valid."""
+        self._check_money()
         for number, rule in enumerate(self.rename, 1):
             try:
                 re.compile(rule.match).sub(rule.workflow, "", count=-1)  # reads both, and matches nothing
@@ -32,6 +37,19 @@ class Rules(Struct, forbid_unknown_fields=True, dict=True):
                     f"rename rule {number} ({rule.match!r}) is not valid ({error})",
                     "correct its match or workflow",
                 ) from error
+
+    def _check_money(self) -> None:
+        seen: dict[tuple, int] = {}
+        for number, price in enumerate(self.price, 1):
+            first = seen.setdefault((price.model.upper(), price.cluster, price.since), number)
+            if first != number:
+                raise BadInput(
+                    f"prices {first} and {number} are for the same model, cluster and date",
+                    "remove one, or give the later one its `since`",
+                )
+        for number, each in enumerate(self.exempt, 1):
+            if (each.workflow, each.user, each.team, each.job) == (None,) * 4:
+                raise BadInput(f"exemption {number} names nothing", "give it a workflow, user, team or job")
 
     def workflow(self, reported: str) -> str:
         """Return a reported workflow's name under the rules.

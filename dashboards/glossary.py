@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..core.display import percent
-from ..core.figures import verdicts
+from ..core.figures import states, verdicts
 
 
 class Term(NamedTuple):
@@ -29,6 +29,9 @@ TERMS = {
         "Warp fill", "Active warps as a share of what an SM holds. The ranking's threshold is 12.5%."
     ),
     "tensor_active": Term("Tensor", "Tensor core activity as a share of peak."),
+    "flop_util": Term(
+        "FLOP util", "An estimate of the share of peak FLOP/s: tensor activity × clock / rated clock."
+    ),
     "dram_active": Term("DRAM", "GPU memory bandwidth as a share of peak."),
     "power_w": Term("Power", "Mean watts for each GPU."),
     "coverage": Term("Coverage", "Share of the GPU hours for which SM counters were read."),
@@ -92,9 +95,13 @@ VERDICTS = {
     "idle": Term(
         "Idle", f"Held but not used: GPU util and SM efficiency are under {percent(verdicts.IDLE)}."
     ),
+    "partly_idle": Term(
+        "Partly idle", "A fifth of its GPU hours or more were unused: some GPUs, or some of the time."
+    ),
+    "hung": Term("Hung", "For a fifth of its GPU hours or more it hung, or waited long for another rank."),
     "underfed": Term(
         "Underfed",
-        f"SM efficiency is under {percent(verdicts.UNDERFED)}: the GPU waits for data, the CPU or small kernels.",
+        f"SM efficiency is under {percent(states.EFFICIENT)}: the GPU waits for data, the CPU or small kernels.",
     ),
     "low_occupancy": Term(
         "Low occupancy",
@@ -102,8 +109,8 @@ VERDICTS = {
     ),
     "saturated": Term(
         "Saturated",
-        f"Tensor cores are at {percent(verdicts.TENSOR_SATURATED)} of peak or more, or memory is at "
-        f"{percent(verdicts.DRAM_SATURATED)}. Few warps are then no waste.",
+        f"Tensor cores are at {percent(states.TENSOR_SATURATED)} of peak or more, or memory is at "
+        f"{percent(states.DRAM_SATURATED)}. Few warps are then no waste.",
     ),
     "healthy": Term("Healthy", "SMs have work, and enough warps."),
     "unmeasured": Term("Unmeasured", "There are no SM counters, and GPU util alone proves nothing."),

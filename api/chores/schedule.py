@@ -7,6 +7,7 @@ from ...core.times import DAY, MINUTE
 from ..services import Services
 from ..store.retention import backfill, expire
 from ..store.traces.targets import forget_gone_hosts
+from ..store.usage.judging import judge_older_rows
 from ..tracing import files
 from ..tracing.dispatcher import LOOK_EVERY_S
 from .periodic_traces import ROUND_S, queue_periodic_traces
@@ -22,7 +23,8 @@ async def _expire_usage(services: Services) -> None:
 
 
 async def _fill_rollups(services: Services) -> bool:
-    return await asyncio.to_thread(backfill, services.store)
+    store = services.store
+    return await asyncio.to_thread(lambda: judge_older_rows(store) or backfill(store))
 
 
 async def _expire_traces(services: Services) -> None:

@@ -17,7 +17,7 @@ from ..store.usage.groups import GroupPart, group_parts
 from ..store.usage.sums import Selection
 from .names import sole_name
 
-IDLE_HOLDERS_SHOWN = 3
+FOOTER_ROWS = 3
 # The usual sort keys, without working out every figure of every group.
 _QUICK_FIGURES: dict[SortKey, Callable[[Totals], Any]] = {
     "gpu_hours": lambda totals: totals.gpu_us,
@@ -41,7 +41,13 @@ class _Group:
     def __init__(self) -> None:
         self.totals = Totals()
         self.parts: list[GroupPart] = []
-        self.uncounted: list[GroupPart] = []  # those without an occupancy counter
+        self.uncounted: list[GroupPart] = []  # those without SM counters
+
+    @property
+    def has_counters(self) -> bool:
+        return any(
+            self.totals.level(index) is not None for index in (metrics.SM_ACTIVE, metrics.SM_OCCUPANCY)
+        )
 
     def is_below(self, threshold: float) -> bool:
         bound = self.totals.warp_fill_bound
@@ -85,7 +91,14 @@ def ranking_of(summed: SummedGroups, options: RankingOptions) -> Ranking:
     """Filter, order and page groups that are already summed."""
     groups, held, all_us = summed.groups, summed.held, summed.all_us
     low = {name for name, group in groups.items() if options.below is None or group.is_below(options.below)}
-    listed = [name for name in low if not options.verdicts or judge(groups[name].totals) in options.verdicts]
+    saturated = set()
+    if options.verdicts:
+        listed = [name for name in low if judge(groups[name].totals) in options.verdicts]
+    else:
+        saturated = {
+            name for name in low if options.below is not None and judge(groups[name].totals) == "saturated"
+        }
+        listed = list(low - saturated)
     ordered = _ordered(listed, groups, options.sort, options.reverse)
     page = ordered[options.offset : options.offset + options.limit]
     idle_above = [name for name in groups.keys() - low if groups[name].totals.idle_gpu_hours]
@@ -106,7 +119,13 @@ def ranking_of(summed: SummedGroups, options: RankingOptions) -> Ranking:
         rows=[_row(name, groups[name], all_us) for name in page],
         idle_above_threshold=[
             _row(name, groups[name], all_us)
-            for name in _ordered(idle_above, groups, "idle_gpu_hours")[:IDLE_HOLDERS_SHOWN]
+            for name in _ordered(idle_above, groups, "idle_gpu_hours")[:FOOTER_ROWS]
+        ],
+        saturated_total=len(saturated),
+        saturated_gpu_hours=sum(groups[name].totals.gpu_us for name in saturated) / US_PER_HOUR,
+        saturated=[
+            _row(name, groups[name], all_us)
+            for name in _ordered(list(saturated), groups, "gpu_hours")[:FOOTER_ROWS]
         ],
     )
 
@@ -127,7 +146,7 @@ def _unjudged(groups: Iterable[_Group], threshold: float) -> list[Unjudged]:
     """Sum the held time without counters, except where utilisation alone proves a group low."""
     times: Counter[tuple[str | None, str]] = Counter()
     for group in groups:
-        if group.uncounted and (group.totals.active_warps is not None or not group.is_below(threshold)):
+        if group.uncounted and (group.has_counters or not group.is_below(threshold)):
             for part in group.uncounted:
                 times[part.uncounted_model, part.uncounted_cause or "no_counters"] += part.gpu_us
     return [

@@ -30,20 +30,6 @@ class UseKey(NamedTuple):
     origin: Origin
 
 
-class Use(Totals):
-    """One minute's totals. `unused_us` is the time of the GPUs that ran next to nothing in the minute."""
-
-    __slots__ = ("unused_us",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.unused_us = 0
-
-    def merge(self, other: Totals) -> None:
-        super().merge(other)
-        self.unused_us += other.unused_us if isinstance(other, Use) else 0
-
-
 def last_complete_minute(connection: Connection, now: float) -> int:
     """Return the start of the latest minute that every reporting host should have sent."""
     # A daemon's batch leaves up to two flush intervals after its first sample.
@@ -51,13 +37,12 @@ def last_complete_minute(connection: Connection, now: float) -> int:
     return int(now - wait_s) // MINUTE * MINUTE - MINUTE
 
 
-def use_in_minute(connection: Connection, minute: int) -> dict[UseKey, Use]:
+def use_in_minute(connection: Connection, minute: int) -> dict[UseKey, Totals]:
     """Sum the fleet's use in one minute, by cluster, model, workflow, team and origin."""
-    groups: dict[UseKey, Use] = defaultdict(Use)
+    groups: dict[UseKey, Totals] = defaultdict(Totals)
     for part in minute_parts(connection, minute):
         use = groups[UseKey(part.cluster, part.model, part.workflow, part.team, part.origin)]
         use.add(part.gpu_us, part.sums, part.max_warps)
-        use.unused_us += part.unused_us
     return groups
 
 

@@ -8,12 +8,11 @@ from functools import partial
 
 from fastapi import APIRouter, Response
 
-from ...core.figures.metrics import GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY
+from ...core.figures.metrics import GPU_UTIL, POWER, SM_ACTIVE, SM_OCCUPANCY, Totals
 from ...core.times import MINUTE
 from ...core.wire.exposition import CONTENT_TYPE, Gauge, expose
 from ..auth import Viewer
 from ..reports import recent
-from ..reports.recent import Use
 from ..services import TheServices
 from ..store.db.database import Connection
 
@@ -22,7 +21,7 @@ MOST_HOSTS = 500
 MOST_XIDS = 500
 OTHER = "(other)"
 
-Groups = dict[tuple[str, ...], Use]
+Groups = dict[tuple[str, ...], Totals]
 router = APIRouter()
 
 
@@ -38,19 +37,36 @@ def _gpus(us: int) -> float:
     return us / 1e6 / MINUTE
 
 
-def _measured(index: int, use: Use) -> float:
+def _measured(index: int, use: Totals) -> float:
     return _gpus(use.measured_us[index])
 
 
-def _active(index: int, use: Use) -> float | None:
+def _active(index: int, use: Totals) -> float | None:
     return _gpus(use.sums[index]) if use.measured_us[index] else None
 
 
-_FIGURES: dict[str, tuple[str, Callable[[Use], float | None]]] = {
+def _in_state(name: str, use: Totals) -> float | None:
+    return _gpus(getattr(use.judged, name)) if use.judged.known_us else None
+
+
+def _stopped_us(use: Totals) -> int:
+    return use.judged.unused_us + use.judged.hung_us
+
+
+def _recoverable(use: Totals) -> float | None:
+    return _gpus(_stopped_us(use) + use.judged.spare_us) if use.judged.known_us else None
+
+
+_FIGURES: dict[str, tuple[str, Callable[[Totals], float | None]]] = {
     "held_gpus": ("GPUs held by jobs, used or not", lambda use: _gpus(use.gpu_us)),
-    "unused_gpus": (
-        "Held GPUs under 5% utilisation",
-        lambda use: _gpus(use.unused_us) if use.measured_us[GPU_UTIL] else None,
+    "working_gpus": ("Held GPUs that worked", partial(_in_state, "working_us")),
+    "unused_gpus": ("Held GPUs that were unused", partial(_in_state, "unused_us")),
+    "hung_gpus": ("Held GPUs that were hung, or waited for another rank", partial(_in_state, "hung_us")),
+    "underfed_gpus": ("Held GPUs that were underfed", partial(_in_state, "underfed_us")),
+    "unknown_gpus": ("Held GPUs whose state is unknown", lambda use: _gpus(use.gpu_us - use.judged.known_us)),
+    "recoverable_gpus": (
+        "Unused and hung GPUs, and an estimate of what underfed ones could save",
+        _recoverable,
     ),
     "busy_gpus": ("Held GPUs times their utilisation", partial(_active, GPU_UTIL)),
     "busy_measured_gpus": ("Held GPUs with a known utilisation", partial(_measured, GPU_UTIL)),
@@ -63,7 +79,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Use], float | None]]] = {
 
 def _use_gauges(connection: Connection, now: float) -> Iterator[Gauge]:
     minute = recent.last_complete_minute(connection, now)
-    installed, held, workflows = defaultdict(Use), defaultdict(Use), defaultdict(Use)
+    installed, held, workflows = defaultdict(Totals), defaultdict(Totals), defaultdict(Totals)
     for (cluster, model, workflow, team, origin), use in recent.use_in_minute(connection, minute).items():
         installed[cluster, model, origin].merge(use)
         if workflow:
@@ -77,7 +93,7 @@ def _use_gauges(connection: Connection, now: float) -> Iterator[Gauge]:
     watts = [(*key, (joules := use.integral(POWER)) and joules / MINUTE) for key, use in kinds.items()]
     yield Gauge("fleet_power_watts", "Power that they draw", labels, watts)
     for level, names, groups in (
-        ("fleet", labels, {key: Use() for key in kinds} | _bounded(held)),
+        ("fleet", labels, {key: Totals() for key in kinds} | _bounded(held)),
         ("workflow", ("workflow", "team", "origin"), _bounded(workflows)),
     ):
         for name, (help, figure) in _FIGURES.items():
@@ -88,9 +104,9 @@ def _bounded(groups: Groups) -> Groups:
     """The largest and the most unused keep their names. The rest are summed, so that totals stay right."""
     named = {
         *heapq.nlargest(MOST_GROUPS, groups, key=lambda key: (groups[key].gpu_us, key)),
-        *heapq.nlargest(MOST_GROUPS, groups, key=lambda key: (groups[key].unused_us, key)),
+        *heapq.nlargest(MOST_GROUPS, groups, key=lambda key: (_stopped_us(groups[key]), key)),
     }
-    kept: Groups = defaultdict(Use)
+    kept: Groups = defaultdict(Totals)
     for key, use in groups.items():
         kept[key if key in named else (OTHER, OTHER, key[-1])].merge(use)
     return kept

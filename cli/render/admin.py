@@ -1,7 +1,6 @@
 """Prints tokens, rules and the result of copying a store."""
 
 from ...core import display
-from ...core.rules import Rules
 from ...core.wire.access import NewToken, Token, Tokens
 from .terminal import print_table, say, say_if_more, warn
 
@@ -32,20 +31,6 @@ def print_tokens(tokens: Tokens, offset: int) -> None:
 def print_revoked(revoked: Token) -> None:
     """Print which token was revoked."""
     say(f"Revoked the {revoked.role} token {revoked.id} ({revoked.name}).")
-
-
-def print_rules(rules: Rules) -> None:
-    """Print the renames and the users' teams."""
-    print_table(["WORKFLOWS MATCHING", "ARE NAMED"], ([rule.match, rule.workflow] for rule in rules.rename))
-    say()
-    print_table(["USER", "TEAM"], sorted(rules.teams.items()))
-
-
-def print_rules_applied(rules: Rules) -> None:
-    """Print how many rules are now in force."""
-    say(
-        f"The rules now apply to all history. Renames: {len(rules.rename)}. Users with a team: {len(rules.teams)}."
-    )
 
 
 def print_copied(count: int, url: str) -> None:

@@ -15,6 +15,7 @@ FIGURE_HEADERS = (
     ">OCC",
     ">WARPS",
     ">TENSOR",
+    ">FLOP~",
     ">DRAM",
     ">COVER",
     "VERDICT",
@@ -28,7 +29,7 @@ def figure_cells(row: Figures) -> list[str]:
         display.hours(row.idle_gpu_hours),
         *map(display.percent, (row.gpu_util, row.sm_efficiency, row.achieved_occupancy)),
         display.number(row.active_warps),
-        *map(display.percent, (row.tensor_active, row.dram_active, row.coverage)),
+        *map(display.percent, (row.tensor_active, row.flop_util, row.dram_active, row.coverage)),
         row.verdict,
     ]
 
@@ -63,8 +64,16 @@ def _ranked_cells(row: RankedRow) -> list[str]:
 
 
 def _print_left_out(ranking: Ranking) -> None:
-    if ranking.idle_above_threshold or ranking.unjudged:
+    if ranking.idle_above_threshold or ranking.unjudged or ranking.saturated:
         say()
+    if ranking.saturated:
+        largest = ", ".join(
+            f"{r.name or display.DASH} ({display.hours(r.gpu_hours)})" for r in ranking.saturated
+        )
+        more = ranking.saturated_total - len(ranking.saturated)
+        say(
+            f"Saturated, so left out: {largest}{f' and {more:,} more' * (more > 0)}. --verdict saturated lists them."
+        )
     if holders := [
         f"{r.name or display.DASH} ({display.hours(r.idle_gpu_hours)})" for r in ranking.idle_above_threshold
     ]:

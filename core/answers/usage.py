@@ -22,6 +22,7 @@ SortKey = Literal[
     "active_warps",
     "warp_fill",
     "tensor_active",
+    "flop_util",
     "dram_active",
     "coverage",
     "name",
@@ -38,6 +39,7 @@ class Figures(Struct, kw_only=True):
     active_warps: float | None
     warp_fill: float | None
     tensor_active: float | None
+    flop_util: float | None  # an estimate: tensor activity × SM clock / rated clock
     dram_active: float | None
     power_w: float | None
     coverage: float | None
@@ -55,6 +57,7 @@ def figures(totals: Totals) -> dict[str, Any]:
         "active_warps": totals.active_warps,
         "warp_fill": totals.mean(SM_OCCUPANCY),
         "tensor_active": totals.mean(TENSOR_ACTIVE),
+        "flop_util": totals.flop_util,
         "dram_active": totals.mean(DRAM_ACTIVE),
         "power_w": totals.mean(POWER),
         "coverage": totals.coverage,
@@ -100,6 +103,10 @@ class Ranking(Dated, kw_only=True):
     total: int
     rows: list[RankedRow]
     idle_above_threshold: list[RankedRow]
+    # Rows under the threshold that are left out of the default list, since the hardware is their limit.
+    saturated_total: int
+    saturated_gpu_hours: float
+    saturated: list[RankedRow]  # the largest
 
 
 class Point(Figures, kw_only=True):

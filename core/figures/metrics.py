@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
 from operator import add, is_, is_not, itemgetter, mul, ne
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..records import JobLoad, Reading
 
@@ -60,6 +60,29 @@ _IN_ID_ORDER = itemgetter(*map((Reading.__struct_fields__ + JobLoad.__struct_fie
 T = TypeVar("T")
 Values = tuple[float | None, ...]
 Sums = Sequence[int | None]
+
+
+class Judged(NamedTuple):
+    """The sums that the server adds to a row when it judges it. Time that is in no state here is unknown."""
+
+    working_us: int = 0
+    unused_us: int = 0
+    hung_us: int = 0
+    underfed_us: int = 0
+    spare_us: int = 0  # the part of the underfed time that is recoverable
+    flop_us: int = 0  # time × tensor activity × clock / rated clock
+    flop_known_us: int = 0
+
+    @property
+    def known_us(self) -> int:
+        return self.working_us + self.unused_us + self.hung_us + self.underfed_us
+
+
+_NOTHING_JUDGED = Judged()
+# What follows a row's metrics when it is read: `Judged`, and the longest step that any of it was judged by.
+JUDGED_NAMES = (*Judged._fields, "judged_minutes")
+# A metric that is known for less of the time than this is too thin to judge all of it by.
+LEAST_COVERAGE = 0.2
 
 
 def values_of(reading: Values, load: Values) -> Values:
@@ -128,19 +151,34 @@ def _scaled(amounts: Iterable[float], scale: float) -> Iterator[int]:
 class Totals:
     """Sums over any set of rows, each with the time for which it was measured."""
 
-    __slots__ = ("gpu_us", "measured_us", "paired_active", "paired_occupancy", "sums", "warps")
+    __slots__ = (
+        "_judged",
+        "gpu_us",
+        "judged_minutes",
+        "measured_us",
+        "paired_active",
+        "paired_occupancy",
+        "sums",
+        "warps",
+    )
 
     def __init__(self, width: int = RANKED) -> None:
-        self.gpu_us = self.warps = self.paired_active = self.paired_occupancy = 0
+        self.gpu_us = self.warps = self.paired_active = self.paired_occupancy = self.judged_minutes = 0
         self.sums = [0] * width
         self.measured_us = [0] * width
+        self._judged: Sequence[Any] = _NOTHING_JUDGED
 
     def add(self, gpu_us: int, sums: Sums, max_warps: int) -> None:
+        """Add a row, whose sums are this many metrics', followed by `JUDGED_NAMES` if it has been stored."""
         self.gpu_us += gpu_us
-        for index, value in enumerate(sums):
+        width = len(self.sums)
+        for index, value in enumerate(sums[:width]):
             if value is not None:
                 self.sums[index] += value
                 self.measured_us[index] += gpu_us
+        if len(sums) > width:
+            self._judged = list(map(add, self._judged, sums[width:]))
+            self.judged_minutes = max(self.judged_minutes, sums[-1] or 0)
         active, occupancy = sums[SM_ACTIVE], sums[SM_OCCUPANCY]
         if occupancy is not None:
             self.warps += occupancy * max_warps
@@ -155,15 +193,30 @@ class Totals:
         self.paired_occupancy += other.paired_occupancy
         self.sums = list(map(add, self.sums, other.sums))
         self.measured_us = list(map(add, self.measured_us, other.measured_us))
+        self._judged = list(map(add, self._judged, other._judged))
+        self.judged_minutes = max(self.judged_minutes, other.judged_minutes)
+
+    @property
+    def judged(self) -> Judged:
+        return Judged._make(self._judged)
+
+    @property
+    def flop_util(self) -> float | None:
+        judged = self.judged
+        return judged.flop_us / judged.flop_known_us if judged.flop_known_us else None
 
     def mean(self, index: int) -> float | None:
         measured_us = self.measured_us[index]
         return self.sums[index] / METRICS[index].scale / measured_us if measured_us else None
 
     def level(self, index: int) -> float | None:
-        """Give a fraction's mean for a threshold. The rounding of sums must not put a steady 0.5 under 0.5."""
+        """Give a fraction's mean for a threshold, or None if too little of the time has it.
+
+        The rounding of sums must not put a steady 0.5 under 0.5.
+        """
         measured_us = self.measured_us[index]
-        return round(self.sums[index] / measured_us, 6) if measured_us else None
+        enough = measured_us and measured_us >= LEAST_COVERAGE * self.gpu_us
+        return round(self.sums[index] / measured_us, 6) if enough else None
 
     def integral(self, index: int) -> float | None:
         """Value × GPU-seconds, over the time it was measured: MiB for a rate, joules for power."""
@@ -201,6 +254,6 @@ class Totals:
     def warp_fill_bound(self) -> float | None:
         """Warp fill, or else the tightest known figure that it cannot exceed."""
         for index in (SM_OCCUPANCY, SM_ACTIVE, GPU_UTIL):
-            if self.measured_us[index]:
-                return self.level(index)
+            if (level := self.level(index)) is not None:
+                return level
         return None

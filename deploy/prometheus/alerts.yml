@@ -2,13 +2,14 @@ groups:
   - name: warpwatch
     rules:
       - alert: WarpwatchIdleAllocation
-        # The window carries the alert across a restart of the server.
-        expr: last_over_time(warpwatch_workflow_unused_gpus{workflow!="(other)"}[5m]) >= 1
-        for: 1h
+        # Five minutes' grace cover a job that wakes briefly, and a restart of the server. A tenth is a MIG slice.
+        expr: >-
+          avg_over_time((warpwatch_workflow_unused_gpus{workflow!="(other)"} + warpwatch_workflow_hung_gpus)[1h:1m])
+          and count_over_time((warpwatch_workflow_unused_gpus + warpwatch_workflow_hung_gpus >= 0.1)[1h:1m]) >= 55
         labels:
           severity: warning
         annotations:
-          summary: '{{ $labels.workflow }} has held {{ $value | printf "%.0f" }} unused GPUs for an hour'
+          summary: '{{ $labels.workflow }} has held {{ $value | printf "%.1f" }} unused or hung GPUs for an hour'
           description: The workflow's page shows which jobs and ranks are idle.
 
       - alert: WarpwatchSilentHost

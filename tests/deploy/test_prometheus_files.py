@@ -52,7 +52,7 @@ def prometheus(server, fleet, tmp_path):
 def test_every_query_of_the_dashboard_and_the_alerts_finds_what_it_should(prometheus, fleet):
     def ask(query):
         # A minute ahead, so that a subquery has a step after the first scrape.
-        query = re.sub(r"\$(cluster|team)", ".*", query).replace("$__range", "1m")
+        query = re.sub(r"\$(cluster|team)", ".*", query).replace("$__range", "1m").replace(">= 55", ">= 1")
         return prometheus.query(query, time=time.time() + 60)
 
     def names(label, rows):
@@ -82,21 +82,33 @@ def test_every_query_of_the_dashboard_and_the_alerts_finds_what_it_should(promet
     }
 
 
-def test_an_idle_allocation_alerts_after_an_hour_even_across_a_missed_scrape(tmp_path):
+def test_an_idle_allocation_alerts_after_an_hour_even_if_it_is_small_or_wakes_briefly(tmp_path):
     [rule, *_] = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
-    fired = {
-        "exp_labels": {"workflow": "notebook", **rule["labels"]},
-        "exp_annotations": rule["annotations"] | {"summary": "notebook has held 8 unused GPUs for an hour"},
+    unused_and_hung = {
+        "missed-scrape": ("8x30 stale 8x40", "0x71"),
+        "slice": ("0.14x71", "0x71"),
+        "wakes": ("1x30 0 1x40", "0x71"),
+        "stuck": ("0x71", "4x71"),
+        "train": ("8x30 0x9 8x30", "0x71"),
     }
+    fired = [
+        {
+            "exp_labels": {"workflow": name, **rule["labels"]},
+            "exp_annotations": rule["annotations"]
+            | {"summary": f"{name} has held {gpus} unused or hung GPUs for an hour"},
+        }
+        for name, gpus in (("missed-scrape", 8.0), ("slice", 0.1), ("wakes", 1.0), ("stuck", 4.0))
+    ]
     case = {
         "interval": "1m",
         "input_series": [
-            {"series": 'warpwatch_workflow_unused_gpus{workflow="notebook"}', "values": "8x30 stale 8x40"},
-            {"series": 'warpwatch_workflow_unused_gpus{workflow="train"}', "values": "8x30 0 8x40"},
+            {"series": f'warpwatch_workflow_{state}_gpus{{workflow="{name}"}}', "values": values}
+            for name, both in unused_and_hung.items()
+            for state, values in zip(("unused", "hung"), both, strict=True)
         ],
         "alert_rule_test": [
             {"eval_time": moment, "alertname": rule["alert"], "exp_alerts": alerts}
-            for moment, alerts in (("55m", []), ("65m", [fired]))
+            for moment, alerts in (("50m", []), ("65m", fired))
         ],
     }
     (tmp_path / "case.yml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))

@@ -74,7 +74,7 @@ def test_the_history_tells_each_story(store):
             for workflow in (catalog.SPEECH, catalog.DETECTION)
         ]
         [silent] = list_hosts(connection, state="silent").rows
-    verdicts = {"idle", "underfed", "low_occupancy", "saturated", "healthy", "unmeasured"}
+    verdicts = {"idle", "partly_idle", "underfed", "low_occupancy", "saturated", "healthy", "unmeasured"}
     assert {row.verdict for row in ranking.rows} == verdicts
     assert {entry.cause for entry in ranking.unjudged} == {"unsupported", "no_permission"}
     assert any(row.shared for row in ranking.rows) and ranking.held_gpu_hours < ranking.gpu_hours

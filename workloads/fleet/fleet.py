@@ -133,6 +133,7 @@ def _add_rows(
     ranks = [readings.rank_pace(run, seat.first_rank + index) for index in range(len(seat.gpus))]
     parts = zip(seat.gpus, ranks, strict=True) if each_gpu else [(seat.gpus[0], sum(ranks) / len(ranks))]
     us_per_s = round(slot.share * 1e6) * (1 if each_gpu else len(ranks))
+    peaks = (round(model.memory_mib * run.profile.memory) if run.profile else 0,)
     paces = [readings.pace(run, start, end) for start, end in stretches]
     for uuid, rank in parts:
         charge = len(batch.charges)
@@ -141,4 +142,5 @@ def _add_rows(
         )
         for (start, end), pace in zip(stretches, paces, strict=True):
             gpu_us = (end - start) * us_per_s
-            batch.rows.append(UsageRow(start, charge, gpu_us, readings.sums(run, model, gpu_us, pace * rank)))
+            sums = readings.sums(run, model, gpu_us, pace * rank)
+            batch.rows.append(UsageRow(start, charge, gpu_us, sums, peaks, (end - start) // MINUTE))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import sqlalchemy as sa
 
 from ....core.times import DAY, HOUR, MINUTE
-from ..db.upsert import ADD, GREATEST
+from ..db.upsert import ADD, GREATEST, LEAST
 
 Keep = Literal["minutes", "hours", "forever"]  # as long as `keep_minutes`, as `keep_hours`, or with no end
 Conditions = Sequence[sa.ColumnElement[bool]]
@@ -26,6 +26,7 @@ class Merge(NamedTuple):
 
 
 SUM = Merge(ADD, sum)  # the key says whether a sum is known
+MINIMUM = Merge(f"COALESCE({LEAST}, {{new}})", min)
 MAXIMUM = Merge(GREATEST, max)
 
 

@@ -7,13 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ....core.figures.metrics import NAMES, RANKED
-from ....core.figures.verdicts import IDLE
 from ....core.times import MINUTE
 from ....core.wire.batch import Origin
 from ..rollups.periods import Period
-from .sums import Selection, usage_rows
-from .tables import labelsets
+from .sums import Selection, grouped_sums, usage_rows
 
 
 class StepSum(Struct, gc=False):
@@ -36,12 +33,8 @@ class MinutePart(Struct, gc=False):
     team: str
     origin: Origin
     max_warps: int
-    unused_us: int  # of the GPUs that ran next to nothing
     gpu_us: int
     sums: Sequence[int | None]
-
-
-_FIRST_SUM = MinutePart.__struct_fields__.index("sums")
 
 
 def metric_by_step(
@@ -58,19 +51,12 @@ def metric_by_step(
 
 def minute_parts(connection: sa.Connection, minute: int) -> list[MinutePart]:
     """Sum every GPU's use in one minute."""
-    rows = usage_rows(connection, Selection(), Period(minute, minute + MINUTE), ["gpu"]).c
-    unused = sa.case((rows.gpu_util * round(1 / IDLE) < rows.gpu_us, rows.gpu_us), else_=0)
-    amounts = {"unused_us": unused} | {name: rows[name] for name in ("gpu_us", *NAMES[:RANKED])}
-    summed = (
-        sa.select(rows.labels, *(_sum(amount).label(name) for name, amount in amounts.items()))
-        .group_by(rows.labels, rows.measured)
-        .subquery()
-    )
-    query = sa.select(
-        *labelsets.c["cluster", "model", "workflow", "team", "origin", "max_warps"],
-        *(summed.c[name] for name in amounts),
-    ).join_from(summed, labelsets, summed.c.labels == labelsets.c.id)
-    return [MinutePart(*row[:_FIRST_SUM], sums=row[_FIRST_SUM:]) for row in connection.execute(query).all()]
+    keys = MinutePart.__struct_fields__[:-3]
+    rows = grouped_sums(connection, Selection(), Period(minute, minute + MINUTE), keys)
+    return [
+        MinutePart(*names, max_warps=max_warps, gpu_us=gpu_us, sums=sums)
+        for names, gpu_us, sums, max_warps in rows
+    ]
 
 
 def _sum(column: sa.ColumnElement[Any]) -> sa.Cast[int]:

@@ -23,7 +23,7 @@ class GroupPart(Struct, gc=False):
     name: str
     held: bool  # by a job
     origin: Origin
-    # Of time without an occupancy counter: the GPU model, and why it had none. Otherwise None.
+    # Of time without SM counters: the GPU model, and why it had none. Otherwise None.
     uncounted_model: str | None
     uncounted_cause: str | None
     # The ends of the alphabetical range, which are equal if there is only one name.
@@ -60,7 +60,7 @@ def _query(rows: sa.Subquery, by: Grouping) -> sa.Select[*tuple[Any, ...]]:
     """Select the fields of `GroupPart`, in their order."""
     # A host seldom has a label set for long, so summing by both first would save nothing.
     summed, labels = rows if by == "host" else by_label_set(rows), labelsets.c
-    uncounted = summed.c.sm_occupancy.is_(None)
+    uncounted = sa.and_(summed.c.sm_occupancy.is_(None), summed.c.sm_active.is_(None))
     keys = [
         (summed.c.host if by == "host" else labels[by]).label("name"),
         (labels.workflow != sa.literal_column("''")).label("held"),

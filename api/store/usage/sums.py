@@ -1,13 +1,13 @@
 """Sums GPU use over a period, for a selection, grouped by some keys. Every figure comes from this one query."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
 
-from ....core.figures.metrics import NAMES, RANKED, Totals
+from ....core.figures.metrics import JUDGED_NAMES, NAMES, RANKED, Totals
 from ....core.times import DAY
 from ..db.database import STATEMENTS_KEPT, fetch_all
 from ..rollups.periods import Period, read_coverage
@@ -15,7 +15,7 @@ from ..rollups.tiling import Tile, select_tiles, tiles_for
 from .tables import BY_LABELS, USAGE_SUMS, jobs, labelsets, usage
 
 LABEL_FILTERS = ("workflow", "team", "user", "package", "model", "cluster")
-_AMOUNTS = frozenset(("gpu_us", *NAMES))
+_AMOUNTS = frozenset(("gpu_us", *NAMES, *JUDGED_NAMES))
 _FIRST_AND_LAST_DAY = sa.select(
     *(
         sa.select(end(usage.c.t)).where(usage.c.step == DAY).scalar_subquery()
@@ -34,7 +34,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     model: str | None = None
     cluster: str | None = None
     host: str | None = None
-    job: str | None = None  # its id or its alias
+    job: str | None = None  # its id, its alias or its array's id
 
     @property
     def narrows_labels(self) -> bool:
@@ -47,9 +47,7 @@ class Selection(Struct, frozen=True, kw_only=True):
 
     def on_jobs(self) -> list[sa.ColumnElement[bool]]:
         """Conditions on `jobs` joined with `labelsets`."""
-        # Spelt out, the second condition lets the partial index serve.
-        by_alias = sa.and_(jobs.c.alias == self.job, jobs.c.alias != sa.literal_column("''"))
-        return self.on_labels() + ([] if self.job is None else [sa.or_(jobs.c.name == self.job, by_alias)])
+        return self.on_labels() + ([] if self.job is None else [named_job(self.job)])
 
     def on_rows(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
         """Conditions on a table with `labels` and, if the selection needs them, `job` and `host` columns."""
@@ -61,6 +59,17 @@ class Selection(Struct, frozen=True, kw_only=True):
         elif on_labels := self.on_labels():
             conditions.append(table.c.labels.in_(sa.select(labelsets.c.id).where(*on_labels)))
         return conditions
+
+
+def named_job(name: str, id_column: Any = jobs.c.name, alias: Any = jobs.c.alias) -> sa.ColumnElement[bool]:
+    """Pick a job by its id or alias, or an array's tasks by the id that their aliases start with."""
+    named = alias == name
+    if name.isascii() and name.isdecimal():
+        # The range lets the index serve, under any collation.
+        starts = sa.func.substr(alias, 1, len(name) + 1) == f"{name}_"
+        named = sa.or_(named, sa.and_(alias > name, alias < f"{name}z", starts))
+    # Spelt out, the last condition lets the partial index serve.
+    return sa.or_(id_column == name, sa.and_(named, alias != sa.literal_column("''")))
 
 
 def select_jobs(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
@@ -77,11 +86,13 @@ def usage_rows(
     step: int | None = None,
     job_ids: Sequence[int] | None = None,
 ) -> sa.Subquery:
-    """Select the stored rows that tile the period: `keys`, `labels`, `measured`, `gpu_us` and `width` sums.
+    """Select the stored rows that tile the period: `keys`, `labels`, `measured`, `gpu_us` and the sums.
+
+    The sums are those of `width` metrics, and `JUDGED_NAMES`.
 
     Keys may be `job`, `host`, `gpu` (from minute rows alone) and, with a step in seconds, `t`.
     """
-    period = _within_data(connection, period) if selection.narrows_labels else period
+    period = within_data(connection, period) if selection.narrows_labels else period
     needed = {
         *keys,
         *NAMES[:width],
@@ -103,7 +114,7 @@ def _select(
 ) -> sa.Subquery:
     return select_tiles(
         tiles,
-        [*keys, "labels", "measured", "gpu_us", *NAMES[:width]],
+        [*keys, "labels", "measured", "gpu_us", *NAMES[:width], *JUDGED_NAMES],
         lambda table: selection.on_rows(table) + ([] if job_ids is None else [table.c.job.in_(job_ids)]),
         step=step,
         measured_bits=(1 << width) - 1,
@@ -111,7 +122,8 @@ def _select(
     )
 
 
-def _within_data(connection: sa.Connection, period: Period) -> Period:
+def within_data(connection: sa.Connection, period: Period) -> Period:
+    """Narrow a period to the time in which anything is stored."""
     first, last = list(connection.execute(_FIRST_AND_LAST_DAY).one())
     longest = max(BY_LABELS.steps)  # whose whole rows then serve at both ends
     start, end = first or 0, (last or 0) + DAY
@@ -148,10 +160,12 @@ def _grouped(rows: sa.Subquery, keys: tuple[str, ...]) -> sa.Select[*tuple[Any, 
     return regroup(summed, [summed.c[key] if key in summed.c else labelsets.c[key] for key in keys])
 
 
-def by_label_set(rows: sa.Subquery) -> sa.Subquery:
+def by_label_set(rows: sa.Subquery, only: Collection[str] = _AMOUNTS) -> sa.Subquery:
     """Sum rows for each label set, which leaves one row to join for each, not one for each hour."""
     keys = [column for column in rows.c if column.name not in _AMOUNTS]
-    return sa.select(*keys, *_totals(rows)).group_by(*keys).subquery()
+    return (
+        sa.select(*keys, *(total for total in _totals(rows) if total.name in only)).group_by(*keys).subquery()
+    )
 
 
 def regroup(summed: sa.Subquery, keys: Sequence[Any], *facts: Any) -> sa.Select[*tuple[Any, ...]]:
@@ -164,7 +178,8 @@ def regroup(summed: sa.Subquery, keys: Sequence[Any], *facts: Any) -> sa.Select[
 
 
 def _totals(rows: sa.Subquery) -> list[sa.Label[int]]:
-    return [sa.cast(sa.func.sum(c), sa.BigInteger).label(c.name) for c in rows.c if c.name in _AMOUNTS]
+    totals = {c.name: sa.func.max(c) if c.name == "judged_minutes" else sa.func.sum(c) for c in rows.c}
+    return [sa.cast(total, sa.BigInteger).label(name) for name, total in totals.items() if name in _AMOUNTS]
 
 
 def totals_by(

@@ -1,22 +1,29 @@
 """The tables of GPU use, hosts and tokens, as queries see them. Times are Unix seconds unless named."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
 
-from ....core.figures.metrics import NAMES, PEAKS, RANKED
+from ....core.figures.metrics import BY_NAME, MEMORY, METRICS, NAMES, PEAKS, RANKED, Judged
 from ....core.times import DAY, HOUR, MINUTE, WEEK
 from ..db.schema import integers, key, metadata, texts
-from ..rollups.definition import FIVE_MINUTES, MAXIMUM, SUM, SumsTable, amounts
+from ..rollups.definition import FIVE_MINUTES, MAXIMUM, MINIMUM, SUM, SumsTable, amounts
 
 PEAK_COLUMNS = tuple(f"peak_{metric.name}" for metric in PEAKS)
 
 
-def _detailed() -> list[sa.Column]:
-    """`measured` has a bit for each metric that is known. As part of the key, it keeps the other sums null."""
-    return [
-        key("measured"),
-        *amounts(MAXIMUM, *PEAK_COLUMNS, kind=sa.Integer),
-        *amounts(SUM, "gpu_us", *NAMES),
-    ]
+# What a job's totals for one GPU keep, in the order of their ids.
+JOB_GPU_METRICS = (*METRICS[: MEMORY + 1], BY_NAME["sm_clock_mhz"], BY_NAME["throttled"])
+
+
+def _sums(metrics: Sequence[str]) -> list[sa.Column]:
+    """`judged_minutes` is null only in a row from before states were kept, until it is judged."""
+    judged_by = amounts(MAXIMUM, "judged_minutes", kind=sa.Integer)
+    return [*judged_by, *amounts(SUM, *Judged._fields, "gpu_us", *metrics)]
+
+
+def _detailed(metrics: Sequence[str] = NAMES) -> list[sa.Column]:
+    return [*amounts(MAXIMUM, *PEAK_COLUMNS, kind=sa.Integer), *_sums(metrics)]
 
 
 # `workflow` and `team` are the reported ones after the operator's rules.
@@ -37,20 +44,33 @@ jobs = sa.Table(
     *texts("name", "alias", "scheduler"),
 )
 
-# The same sums at three levels of detail.
+# The same sums at three levels of detail. `measured` has a bit for each metric that is known. As part of the
+# key, it keeps the other sums null.
 _HOLDER = ("t", "labels", "job")
 gpu_minutes = sa.Table(
-    "gpu_minutes", metadata, *map(key, _HOLDER), key("host", sa.Text), key("gpu", sa.Text), *_detailed()
+    "gpu_minutes",
+    metadata,
+    *map(key, _HOLDER),
+    key("host", sa.Text),
+    key("gpu", sa.Text),
+    key("measured"),
+    *_detailed(),
 )
 job_usage = sa.Table(
-    "job_usage", metadata, key("step", sa.Integer), *map(key, _HOLDER), key("host", sa.Text), *_detailed()
+    "job_usage",
+    metadata,
+    key("step", sa.Integer),
+    *map(key, _HOLDER),
+    key("host", sa.Text),
+    key("measured"),
+    *_detailed(),
 )
 usage = sa.Table(
     "usage",
     metadata,
     key("step", sa.Integer),
     *map(key, ("t", "labels", "measured")),
-    *amounts(SUM, "gpu_us", *NAMES[:RANKED]),
+    *_sums(NAMES[:RANKED]),
 )
 # Samples that are longer than a minute, one row each. `step` is the one of `COARSE_STEPS` that they fit in.
 coarse_usage = sa.Table(
@@ -61,7 +81,22 @@ coarse_usage = sa.Table(
     key("host", sa.Text),
     key("gpu", sa.Text),
     key("minutes", sa.Integer),
+    key("measured"),
     *_detailed(),
+)
+# A job's totals for each of its GPUs, for good. Time that nobody holds has none.
+job_gpus = sa.Table(
+    "job_gpus",
+    metadata,
+    *map(key, ("labels", "job")),
+    key("host", sa.Text),
+    key("gpu", sa.Text),
+    key("measured"),
+    *amounts(MINIMUM, "first_seen"),
+    *amounts(MAXIMUM, "last_seen"),
+    *amounts(MINIMUM, "first_used"),
+    *amounts(MAXIMUM, "last_used"),
+    *_detailed([metric.name for metric in JOB_GPU_METRICS]),
 )
 
 BY_GPU = SumsTable(gpu_minutes, {MINUTE: "minutes"}, coarse=coarse_usage)

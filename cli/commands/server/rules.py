@@ -1,4 +1,4 @@
-"""`warpwatch rules` sets and shows the rules that rename workflows and map users to teams."""
+"""`warpwatch rules` sets and shows renames, teams, prices and exemptions."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,21 +10,25 @@ from ....core.errors import BadInput
 from ....core.rules import Rules
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.admin import print_rules, print_rules_applied
+from ...render.rules import print_rules, print_rules_applied
 from ...render.terminal import print_json
 
-app = new_app("Rename workflows and map users to teams, in all history too.")
+app = new_app("Set renames, teams, prices and exemptions, for all history too.")
 
 
 @app.command("set")
 def set_rules(
-    file: Annotated[Path, Argument(metavar="FILE", help="TOML with [[rename]] and [teams].")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="TOML with [[rename]], [teams], [[price]] and [[exempt]].")
+    ],
 ) -> None:
     """Replace the rules with those in a file. An empty file removes them all."""
     try:
         rules = msgspec.toml.decode(file.read_text("utf-8-sig"), type=Rules)
     except ValueError as error:
-        raise BadInput(f"{file} does not hold valid rules ({error})", "see docs/operating.md") from error
+        raise BadInput(
+            f"{file} does not hold valid rules ({error})", "see docs/operating.md and docs/waste.md"
+        ) from error
     with connect() as client:
         client.call("PUT", "/rules", Rules, body=rules)
     print_rules_applied(rules)

@@ -22,7 +22,10 @@ def top(
     until: options.Until = None,
     by: Annotated[str, Option(help="workflow, team, user, package, model, host or cluster.")] = "workflow",
     verdict: Annotated[
-        list[str] | None, Option(help="Only idle, underfed, low_occupancy, saturated, healthy or unmeasured.")
+        list[str] | None,
+        Option(
+            help="Only idle, partly_idle, hung, underfed, low_occupancy, saturated, healthy or unmeasured."
+        ),
     ] = None,
     sort: Annotated[
         str, Option(help="gpu_hours, idle_gpu_hours, or another figure of --json.")

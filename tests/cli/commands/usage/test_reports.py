@@ -27,7 +27,7 @@ def fleet(server):
 def test_top_prints_a_table_and_what_it_left_out(fleet, warpwatch):
     lines = warpwatch("top", "--since", "all").stdout.splitlines()
     assert lines[0] == "3.50 GPU hours over all time, 3.50 held by jobs."
-    assert " ".join(lines[3].split()) == f"{NAME} 2.00 57.1% 1.50 100% 25% 20% 3.2 - - 100% underfed"
+    assert " ".join(lines[3].split()) == f"{NAME} 2.00 57.1% 1.50 100% 25% 20% 3.2 - - - 100% underfed"
     assert lines[5] == "Most idle GPU hours above the threshold: full (0.25)."
     assert "0.50 GPU hours. T4, unsupported" in lines[6]
     assert "--since all" in warpwatch("top").stdout

@@ -1,0 +1,52 @@
+"""Prints what can be recovered."""
+
+from ...core import display
+from ...core.answers.waste import Waste, WasteRow
+from ...core.answers.waste_notes import footnotes, headline
+from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more
+
+
+def print_waste(waste: Waste, offset: int = 0) -> None:
+    """Print the totals, one page of rows, and what the rows leave out."""
+    when = describe_period(waste.since, waste.until)
+    if not waste.origins:
+        say(
+            f"No GPU time was found {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
+        )
+        return
+    paragraph(
+        f"Jobs held {display.hours(waste.gpu_hours)} GPU hours {when}{origin_note(waste.origins)}. {headline(waste)}"
+    )
+    if waste.rows:
+        say()
+        named = ["WORKFLOW"] * (waste.by == "job") + ["USER"] * (waste.by in ("workflow", "job"))
+        cost = [f">{waste.currency or 'COST'}"] * (waste.cost is not None)
+        hours = [">HELD h", ">UNUSED", ">HUNG", ">UNDERFED~", ">RECOVER h"]
+        headers = [waste.by.upper(), *named, *hours, *cost, "CAUSE", "ACTION"]
+        print_table(headers, (_cells(row, named, bool(cost)) for row in waste.rows))
+    elif waste.total:
+        say(f"--offset {offset} is past the last of {waste.total:,} rows.")
+    say_if_more(waste.rows, offset, waste.total)
+    if notes := footnotes(waste):
+        say()
+    for note in notes:
+        paragraph(note)
+
+
+def _cells(row: WasteRow, named: list[str], priced: bool) -> list[str]:
+    names = (row.name, *(getattr(row, header.lower()) for header in named))
+    hours = (
+        row.gpu_hours,
+        row.unused_gpu_hours,
+        row.hung_gpu_hours,
+        row.estimated_gpu_hours,
+        row.recoverable_gpu_hours,
+    )
+    cost = [display.money(row.recoverable_cost, partial=bool(row.unpriced_gpu_hours))] * priced
+    return [
+        *(name or display.DASH for name in names),
+        *map(display.hours, hours),
+        *cost,
+        row.cause,
+        row.action,
+    ]

@@ -1,0 +1,64 @@
+"""Prices GPU hours by model, cluster and date, and says which hours are exempt from being called waste."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ..times import DAY, parse_iso
+from ..wire.batch import Name
+from .gpu_models import names_model
+
+
+class Price(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_defaults=True):
+    per_hour: Annotated[float, Meta(ge=0, le=1e9)]  # of a whole GPU
+    model: Name = ""  # whole words of the GPU's name; empty for every model
+    cluster: Name | None = None
+    since: date | None = None  # from the start of that day in UTC
+
+    @property
+    def start(self) -> int:
+        return _midnight(self.since) if self.since else 0
+
+
+class Exemption(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_defaults=True):
+    """GPU time that has all the names given here, up to the end of `until` in UTC."""
+
+    reason: Annotated[Name, Meta(min_length=1)]
+    until: date
+    workflow: Name | None = None
+    user: Name | None = None
+    team: Name | None = None
+    job: Name | None = None
+    cluster: Name | None = None
+
+    @property
+    def end(self) -> int:
+        return _midnight(self.until) + DAY
+
+    def covers(
+        self, *, workflow: str, user: str, team: str, cluster: str, job_names: Sequence[str] = ()
+    ) -> bool:
+        """Say whether time with these names is meant. A job goes by its id, its alias and its array's id."""
+        named = zip(
+            (self.workflow, self.user, self.team, self.cluster), (workflow, user, team, cluster), strict=True
+        )
+        return all(own in (None, name) for own, name in named) and self.job in (None, *job_names)
+
+
+def _midnight(day: date) -> int:
+    return int(parse_iso(day.isoformat()))
+
+
+def price_per_hour(prices: Iterable[Price], model: str, cluster: str, moment: int) -> float | None:
+    """Find the price at a moment: the most specific entry that has begun, and of those the latest."""
+    fitting = (
+        price
+        for price in prices
+        if price.start <= moment and price.cluster in (None, cluster) and names_model(price.model, model)
+    )
+    best = max(
+        fitting, key=lambda price: (price.cluster is not None, len(price.model), price.start), default=None
+    )
+    return best and best.per_hour
