@@ -1,6 +1,5 @@
 """Writes an answer's rows as CSV."""
 
-import csv
 from collections.abc import Iterable
 from typing import IO
 
@@ -12,16 +11,24 @@ from .text import spreadsheet_safe
 def write_csv(file: IO[str], kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str) -> None:
     """Write a column for each field of `kind`, starting with `first`. Unknown is an empty cell."""
     names = sorted(kind.__struct_fields__, key=lambda name: name != first)
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows([_cell(row[name]) for name in names] for row in map(msgspec.to_builtins, rows))
+    file.write(",".join(names) + "\n")
+    file.writelines(csv_line(row[name] for name in names) for row in map(msgspec.to_builtins, rows))
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, list):
+def csv_line(values: Iterable[object]) -> str:
+    """Join values as a line of CSV. All text is quoted, since a spreadsheet may split at `;` or a tab too."""
+    return ",".join(map(_cell, values)) + "\n"
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, dict):
+        value = msgspec.json.encode(value).decode()
+    elif isinstance(value, list | tuple):
         value = (
             " ".join(value)
             if all(isinstance(item, str) for item in value)
             else msgspec.json.encode(value).decode()
         )
-    return spreadsheet_safe(value) if isinstance(value, str) else value
+    if value is None or value == "":
+        return ""
+    return '"' + spreadsheet_safe(value).replace('"', '""') + '"' if isinstance(value, str) else str(value)

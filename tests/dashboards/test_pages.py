@@ -77,7 +77,7 @@ def test_csv_holds_every_row_and_no_formula(server, admin):
     rows = list(csv.DictReader(io.StringIO(response.data.decode("utf-8-sig"))))
     assert [(row["name"], row["sm_efficiency"]) for row in rows] == [("'=1+1", "0.25"), ("größe,2", "")]
     assert "attachment" in response.headers["content-disposition"]
-    assert "'=1+1-1," in admin.page("/workflow", workflow="=1+1", since="all", format="csv")
+    assert '"\'=1+1-1",' in admin.page("/workflow", workflow="=1+1", since="all", format="csv")
 
 
 def test_unknown_is_a_gap_and_two_periods_compare(server, admin):
