@@ -2,10 +2,12 @@
 
 import copy
 import ipaddress
+import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 import urllib3
@@ -37,6 +39,41 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def proxy_for(url: str) -> urllib3.util.Url | None:
+    """Return the proxy that `https_proxy` or `http_proxy` names for a URL, unless `no_proxy` exempts it."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    if is_loopback(host) or not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from urllib.request import getproxies, proxy_bypass  # late, since it is slow to load
+
+    proxies = getproxies()
+    named = proxies.get(parts.scheme)
+    if not named or proxy_bypass(parts.netloc):
+        return None
+    for exempt in proxies.get("no", "").split(","):  # ranges too, as curl and Go take them
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(exempt.strip(), strict=False):
+                return None
+    with suppress(ValueError):
+        proxy = urllib3.util.parse_url(named if "://" in named else f"http://{named}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    # Without its value, which may hold a password.
+    raise BadInput(
+        f"{parts.scheme}_proxy does not name an HTTP proxy",
+        f"set it like http://HOST:3128, or add {host} to no_proxy",
+    )
+
+
+def connection_pool(proxy: urllib3.util.Url | None, **options: Any) -> urllib3.PoolManager:
+    """Make a pool of connections, which go through the proxy if there is one."""
+    if proxy is None:
+        return urllib3.PoolManager(**options)
+    login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth, "latin-1") if proxy.auth else None)
+    return urllib3.ProxyManager(f"{proxy.scheme}://{proxy.netloc}", proxy_headers=login, **options)
+
+
 def path_segment(name: str) -> str:
     """Quote a name or id so that it stays one segment of a URL's path, whatever it holds."""
     if not name:
@@ -48,7 +85,15 @@ def path_segment(name: str) -> str:
 class Client:
     """Calls a server's API, and raises a refusal as the error that the server named. Threads may share one."""
 
-    def __init__(self, url: str, token: str, *, ca_file: Path | None = None, fingerprint: str = "") -> None:
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        ca_file: Path | None = None,
+        fingerprint: str = "",
+        proxy: urllib3.util.Url | None = None,
+    ) -> None:
         self.url = url.rstrip("/")
         self.token = token
         trust: dict[str, Any] = (
@@ -56,7 +101,8 @@ class Client:
             if fingerprint
             else {"ca_certs": ca_file}
         )
-        self._pool = urllib3.PoolManager(maxsize=4, retries=False, **trust)
+        self._pool = connection_pool(proxy, maxsize=4, retries=False, **trust)
+        self._proxy = proxy
 
     @classmethod
     def for_server(cls, settings: Settings, token: str) -> "Client":
@@ -80,7 +126,7 @@ class Client:
             raise BadInput(
                 f"{settings.server} needs a token", "set WARPWATCH_TOKEN to one from `warpwatch token create`"
             )
-        return cls(settings.server, token, ca_file=settings.ca_file)
+        return cls(settings.server, token, ca_file=settings.ca_file, proxy=proxy_for(settings.server))
 
     def with_token(self, token: str) -> "Client":
         """Return a client that shares this one's connections but sends another token."""
@@ -148,6 +194,13 @@ class Client:
                 preload_content=not stream,
                 redirect=False,
             )
+        except urllib3.exceptions.ProxyError as error:
+            cause = error.original_error
+            reason = getattr(cause.__cause__, "strerror", None) or cause
+            raise Unavailable(
+                f"the proxy {self._proxy and self._proxy.netloc} did not connect to {self.url} ({reason})",
+                "check https_proxy and http_proxy, or add the server to no_proxy",
+            ) from error
         except urllib3.exceptions.SSLError as error:
             remedy = "check the URL's scheme and host, or name the certificate's issuer in WARPWATCH_CA_FILE"
             raise Unavailable(f"TLS with {self.url} failed ({error})", remedy) from error
