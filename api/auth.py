@@ -1,9 +1,13 @@
 """Gives routes their caller, from a bearer token or a session's cookie, if its role is allowed."""
 
 import hmac
+import inspect
+from collections.abc import AsyncIterator, Callable
+from functools import cache
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
+from starlette.requests import ClientDisconnect
 
 from ..core.errors import Forbidden
 from ..core.wire.access import Caller, Role
@@ -16,11 +20,13 @@ CSRF_HEADER = "X-CSRF-Token"
 def allow(*roles: Role) -> Any:
     """Make a dependency that gives the caller, if it has one of the roles.
 
-    An admin may do everything, but in a session only what people do.
+    An admin may do everything, but in a session only what people do. A request that reads the store
+    gets its caller once it is that caller's turn, unless the route is for hosts.
     """
     for_people = bool({"viewer", "user"} & set(roles))
+    for_hosts = bool({"host", "join"} & set(roles))
 
-    async def check(request: Request, services: TheServices) -> Caller:
+    async def check(request: Request, services: TheServices) -> AsyncIterator[Caller]:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         if for_people and not token and (secret := session_secret(request)):
@@ -30,9 +36,22 @@ def allow(*roles: Role) -> Any:
         else:
             caller = await services.authenticator.check_token(token, address_of(request))
         check_role(caller, *roles)
-        return caller
+        if for_hosts or request.method not in ("GET", "HEAD") or not _reads_store(request.scope["endpoint"]):
+            yield caller
+            return
+        async with services.turns.take(caller):
+            if await request.is_disconnected():
+                raise ClientDisconnect
+            yield caller
 
-    return Depends(check)
+    return Depends(check, scope="function")  # a slow download must not keep its turn
+
+
+@cache
+def _reads_store(endpoint: Callable[..., Any]) -> bool:
+    """Whether a route runs on a thread and has the store. Static files and long polls do not."""
+    taken = [parameter.annotation for parameter in inspect.signature(endpoint).parameters.values()]
+    return TheServices in taken and not inspect.iscoroutinefunction(endpoint)
 
 
 def address_of(request: Request) -> str:

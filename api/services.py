@@ -1,6 +1,7 @@
 """Holds what a running server's routes, pages and chores share."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -11,18 +12,25 @@ from .access import Authenticator
 from .store.db.async_store import AsyncStore
 from .store.db.database import Store
 from .tracing.service import TraceService
+from .turns import Turns
 from .writer import Writer
 
 
 class Services:
-    """One server's services. A `def` route uses `store`; code on the event loop uses `database`."""
+    """One server's services. A `def` route uses `store`; code on the event loop uses `database`.
+
+    A person's GET of a `def` route waits for one of `turns`, so anything that may read much belongs in one.
+    """
 
     def __init__(self, settings: Settings, store: Store, writer: Writer | None = None) -> None:
         self.settings = settings
         self.store = store
         self.database = AsyncStore(store)
         self.stopping = threading.Event()  # ends long polls, which would hold up a shutdown
-        self.authenticator = Authenticator(self.database, admin_token(settings))
+        self.turns = Turns()
+        # Every upload needs its token checked, so that too has capacity of its own.
+        for_callers = AsyncStore(store.reserved(), ThreadPoolExecutor(2, "callers"))
+        self.authenticator = Authenticator(for_callers, admin_token(settings))
         self.writer = writer or Writer(store)
         self.tracing = TraceService(store, settings, self.stopping.is_set)
 

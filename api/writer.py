@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from ..core.errors import Unavailable
 from ..core.wire.batch import Receipt, Upload
@@ -17,8 +18,11 @@ Waiting = tuple[Upload, asyncio.Future[Receipt]]
 
 
 class Writer:
+    """Has a thread and connections of its own, so that no other work can keep it waiting for one."""
+
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store = store.reserved()
+        self._thread = ThreadPoolExecutor(1, "ingest")
         self._waiting: list[Waiting] = []
         self._waiting_rows = 0
         self._task: asyncio.Task[None] | None = None
@@ -38,7 +42,9 @@ class Writer:
         while self._waiting:
             started = time.monotonic()
             group = self._take()
-            outcomes = await asyncio.to_thread(self._commit, [upload for upload, _ in group])
+            outcomes = await asyncio.wrap_future(
+                self._thread.submit(self._commit, [upload for upload, _ in group])
+            )
             crowded = bool(self._waiting) and self._waiting_rows < MOST_ROWS
             for (_, done), outcome in zip(group, outcomes, strict=True):
                 done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)

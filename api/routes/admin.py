@@ -80,6 +80,5 @@ def write_rules(
     _: Admin, services: TheServices, rules: Annotated[Rules, json_body(Rules, MAX_RULES_BYTES)]
 ) -> Response:
     """Replace the rules. They apply to all history, and removing one undoes it."""
-    with services.store.write() as connection:
-        labels.write_rules(connection, rules)
+    labels.set_rules(services.store, rules)
     return respond(rules)

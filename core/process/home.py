@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import socket
 import stat
 import tempfile
 import time
@@ -15,6 +16,7 @@ import msgspec
 from ..errors import BadInput, Unavailable
 from ..settings import Settings
 from .client import Client
+from .mounts import mount_of
 
 ADMIN_TOKEN = "admin.token"
 _ADDRESS = "server.json"
@@ -26,6 +28,11 @@ class Address(msgspec.Struct):
 
     url: str
     fingerprint: str = ""  # of its certificate, which need not name this address
+    machine: str = ""  # where it runs, if its home may be shared with others
+
+    @property
+    def is_here(self) -> bool:
+        return self.machine in ("", socket.gethostname())
 
     def client(self, token: str) -> Client:
         return Client(self.url, token, fingerprint=self.fingerprint)
@@ -80,6 +87,8 @@ def give_back(home: Path) -> None:
 @contextmanager
 def advertise(settings: Settings, address: Address) -> Iterator[None]:
     """Tell local commands where this server listens. The lock ends with the process, however it ends."""
+    if mount_of(settings.home).is_network:
+        address = msgspec.structs.replace(address, machine=socket.gethostname())
     with (settings.home / _ADDRESS).open("ab") as file:
         # A command that is looking for a server holds the lock for an instant.
         for _ in range(_LOCK_TRIES):
@@ -100,6 +109,13 @@ def running_server(settings: Settings) -> Client | None:
     if settings.server:
         return Client.for_server(settings, settings.token.strip() or _token_for_named_server(settings))
     address = advertised(settings)
+    if address and not address.is_here:
+        # Its loopback port on this machine could be anybody's, and would get the admin token.
+        raise Unavailable(
+            f"the server of {settings.home} runs on {address.machine}",
+            "run this there, reach it with WARPWATCH_SERVER and WARPWATCH_TOKEN, "
+            "or set WARPWATCH_HOME to a folder on this machine",
+        )
     return address.client(settings.token.strip() or admin_token(settings)) if address else None
 
 
@@ -123,4 +139,4 @@ def _token_for_named_server(settings: Settings) -> str:
     """The admin token goes only to this home's own server: another user could hold any other port."""
     address = advertised(settings)
     named = settings.server.rstrip("/").replace("//localhost:", "//127.0.0.1:")
-    return admin_token(settings) if address and address.url == named else ""
+    return admin_token(settings) if address and address.is_here and address.url == named else ""

@@ -40,8 +40,8 @@ def add_token(connection: sa.Connection, request: TokenRequest, secret: str) -> 
     """Store a token under its secret's hash."""
     name = request.name or request.subject or request.role
     values = {"digest": digest_of(secret), "name": name, "role": request.role, "subject": request.subject}
-    insert = tokens.insert().values(**values, created=int(time.time()))
-    return _token(connection.execute(insert.returning(tokens)).one())
+    connection.execute(tokens.insert().values(**values, created=int(time.time())))
+    return _token(connection.execute(tokens.select().where(tokens.c.digest == values["digest"])).one())
 
 
 def read_tokens(connection: sa.Connection, limit: int, offset: int) -> Tokens:
@@ -74,11 +74,14 @@ def _of_host(host: str) -> sa.ColumnElement[bool]:
 
 
 def _revoke(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Token]:
-    update = tokens.update().where(which, tokens.c.revoked.is_(None)).values(revoked=int(time.time()))
-    revoked = list(map(_token, connection.execute(update.returning(tokens))))
-    if revoked:
-        write_state(connection, _REVOCATIONS, time.time_ns())
-    return revoked
+    active = sa.and_(which, tokens.c.revoked.is_(None))
+    digests = connection.scalars(sa.select(tokens.c.digest).where(active)).all()
+    if not digests:
+        return []
+    chosen = tokens.c.digest.in_(digests)
+    connection.execute(tokens.update().where(chosen, active).values(revoked=int(time.time())))
+    write_state(connection, _REVOCATIONS, time.time_ns())
+    return list(map(_token, connection.execute(tokens.select().where(chosen))))
 
 
 def _token(row: sa.Row) -> Token:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 from .database import Store
@@ -12,14 +13,17 @@ T = TypeVar("T")
 class AsyncStore:
     """Calls `action(connection, *arguments)` on a worker thread, in a transaction of its own."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, threads: Executor | None = None) -> None:
+        self._store, self._threads = store, threads
 
     async def read(self, action: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.to_thread(_within, self._store.read, action, *arguments)
+        return await self._run(self._store.read, action, *arguments)
 
     async def write(self, action: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.to_thread(_within, self._store.write, action, *arguments)
+        return await self._run(self._store.write, action, *arguments)
+
+    async def _run(self, *call: Any) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, _within, *call)
 
 
 def _within(transaction: Callable[[], Any], action: Callable[..., T], *arguments: Any) -> T:

@@ -1,5 +1,6 @@
 """Opens the database, and gives connections, transactions and locks, on SQLite and PostgreSQL."""
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,10 +10,12 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy import event, exc
+from sqlalchemy import exc
 
 from ....core.errors import BadInput, Unavailable
 from ....core.settings import Settings
+from .budget import current_budget
+from .engines import open_engine
 from .migrate import is_current, migrate
 
 Connection = sa.Connection  # for code outside the store, which only hands it on
@@ -25,7 +28,8 @@ class Store:
     def __init__(self, url: sa.URL, *, create: bool = True) -> None:
         if not create and url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
             raise Unavailable(f"there is no database at {url.database}", "check WARPWATCH_DATABASE")
-        self.engine = _sqlite(url) if url.get_backend_name() == "sqlite" else _postgres(url)
+        self.engine = open_engine(url)
+        self._engines = [self.engine]
         try:
             with self.read() as connection:
                 current = is_current(connection)
@@ -36,12 +40,24 @@ class Store:
         except exc.DBAPIError as error:
             raise Unavailable(f"cannot open the database {url}: {reason(error)}") from error
 
+    def reserved(self) -> "Store":
+        """Return the same store with connections of its own, which no other work can use up."""
+        other = copy.copy(self)
+        other.engine = open_engine(self.engine.url)
+        self._engines.append(other.engine)
+        return other
+
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        with self.engine.connect() as connection:
-            if not is_postgres(connection):
-                connection.exec_driver_sql("BEGIN")
-            yield connection
+        try:
+            with self.engine.connect() as connection:
+                if not is_postgres(connection):
+                    connection.exec_driver_sql("BEGIN")
+                yield connection
+        except exc.OperationalError:
+            if budget := current_budget():
+                budget.check_time()  # which is then why the database stopped
+            raise
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -52,7 +68,8 @@ class Store:
             yield connection
 
     def close(self) -> None:
-        self.engine.dispose()
+        for engine in self._engines:
+            engine.dispose()
 
 
 def database_url(settings: Settings) -> sa.URL:
@@ -80,14 +97,25 @@ def fetch_all(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> 
     SQLite's driver queues for the GIL after every row, which on a busy server takes many times as long as
     the query. So they come as one value.
     """
+    budget = current_budget()
+    if budget:
+        query = _at_most(query, budget.most_rows + 1)
     if is_postgres(connection):
         return list(map(tuple, connection.execute(query).all()))
-    return msgspec.json.decode(connection.execute(_as_json(query)).scalar_one(), type=list[tuple])
+    count, rows = connection.execute(_as_json(query)).one()
+    if budget:
+        budget.check_rows(count)
+    return msgspec.json.decode(rows, type=list[tuple])
 
 
 @lru_cache(maxsize=STATEMENTS_KEPT)
-def _as_json(query: sa.Select[*tuple[Any, ...]]) -> sa.Select[Any]:
-    return sa.select(sa.func.json_group_array(sa.func.json_array(*query.subquery().c)))
+def _at_most(query: sa.Select[*tuple[Any, ...]], rows: int) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*query.subquery().c).limit(rows)
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _as_json(query: sa.Select[*tuple[Any, ...]]) -> sa.Select[int, Any]:
+    return sa.select(sa.func.count(), sa.func.json_group_array(sa.func.json_array(*query.subquery().c)))
 
 
 def reason(error: exc.DBAPIError) -> str:
@@ -107,41 +135,3 @@ def lock(connection: sa.Connection, names: Iterable[str], *, shared: bool = Fals
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
         keys = sorted({content_id(name) for name in names})
         connection.exec_driver_sql(f"SELECT count({function}(key)) FROM unnest(%s::bigint[]) AS key", (keys,))
-
-
-def _sqlite(url: sa.URL) -> sa.Engine:
-    # The driver's own transaction handling is off, because it cannot begin as a writer.
-    engine = sa.create_engine(
-        url, connect_args={"timeout": 60, "isolation_level": None}, pool_size=8, max_overflow=40
-    )
-
-    @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: Any) -> None:
-        for pragma in (
-            "journal_mode=WAL",
-            "synchronous=FULL",
-            "cache_size=-32768",
-            "journal_size_limit=67108864",
-        ):
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def _postgres(url: sa.URL) -> sa.Engine:
-    try:
-        engine = sa.create_engine(
-            url, pool_pre_ping=True, pool_use_lifo=True, connect_args={"connect_timeout": 10}
-        )
-    except ImportError as error:
-        raise Unavailable(
-            "PostgreSQL needs its driver", "install warpwatch with the `postgres` extra"
-        ) from error
-
-    @event.listens_for(engine, "connect")
-    def prepare(connection: Any, _: Any) -> None:
-        # Compiling a ranking takes longer than running it, and its groups should fit in memory.
-        connection.execute("SET jit = off; SET work_mem = '64MB'")
-        connection.commit()
-
-    return engine

@@ -26,6 +26,9 @@ def migrate(connection: sa.Connection) -> None:
     # Imported late: Alembic would add a fifth to every local command's start-up.
     from alembic import command, config
 
+    if connection.dialect.name == "sqlite":
+        # An old SQLite notices only on a query that another process has made tables meanwhile.
+        connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(settings, "head")

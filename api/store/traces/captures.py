@@ -120,12 +120,12 @@ def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
     """Give a host its queued captures, each only once, and put off the deadlines of those under way."""
     mine = sa.and_(is_open(), captures.c.host == claim.host)
     keep_alive(connection, map(CaptureKey._make, claim.working), mine, captures.c.state == "recording")
-    take = (
-        captures.update()
-        .where(mine, captures.c.state == "queued")
-        .values(state="recording", deadline=_deadline())
-    )
-    taken = connection.execute(take.returning(captures.c.trace, captures.c.number, captures.c.pid)).all()
+    queued = sa.select(*captures.c["trace", "number", "pid"]).where(mine, captures.c.state == "queued")
+    taken = [
+        row
+        for row in connection.execute(queued.order_by(captures.c.trace, captures.c.number)).all()
+        if set_state(connection, CaptureKey(row.trace, row.number), "recording", captures.c.state == "queued")
+    ]
     found = {
         row.id: row
         for row in connection.execute(traces.select().where(traces.c.id.in_({t.trace for t in taken})))
@@ -140,7 +140,7 @@ def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
             probe_only=found[trace].origin == "periodic",
             delay_s=max(found[trace].start_ms / 1000 - time.time(), 0),
         )
-        for trace, number, pid in sorted(taken, key=lambda row: row[:2])
+        for trace, number, pid in taken
     ]
 
 

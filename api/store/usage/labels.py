@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ....core.records import Owner
 from ....core.rules import Rules
 from ....core.wire.batch import Charge, Origin
-from ..db.database import content_id, lock
+from ..db.database import Store, content_id, fetch_all, lock
 from ..db.state import read_state, write_state
 from ..db.upsert import GREATEST, LEAST, REPLACE, upsert
 from .tables import jobs, labelsets
@@ -53,6 +53,11 @@ class _LabelsRow(NamedTuple):
     def under(self, rules: Rules) -> "_LabelsRow":
         workflow, team = rules.workflow(self.reported_workflow), rules.team(self.user, self.reported_team)
         return self._replace(workflow=workflow, team=team)
+
+
+_IDS = sa.select(labelsets.c.id)
+_ROWS = sa.select(*labelsets.c[_LabelsRow._fields])
+_RULED = {"workflow": REPLACE, "team": REPLACE}
 
 
 class _JobRow(NamedTuple):
@@ -130,11 +135,47 @@ def read_rules(connection: sa.Connection) -> Rules:
     return read_state(connection, _RULES, Rules())
 
 
+class _Relabelling(NamedTuple):
+    """What new rules change in the label sets that were stored at one moment."""
+
+    old_rules: Rules
+    seen: set[int]
+    changed: list[_LabelsRow]
+
+
+def set_rules(store: Store, rules: Rules) -> None:
+    """Do as `write_rules`, but match the names before the transaction begins, so that ingest goes on."""
+    rules.check()
+    with store.read() as connection:
+        relabelling = _relabelling(connection, rules)
+    with store.write() as connection:
+        _replace_rules(connection, rules, relabelling)
+
+
 def write_rules(connection: sa.Connection, rules: Rules) -> None:
     """Replace the rules and apply them to all history. The reported names stay, so this can be undone."""
     rules.check()
+    _replace_rules(connection, rules, None)
+
+
+def _replace_rules(connection: sa.Connection, rules: Rules, relabelling: _Relabelling | None) -> None:
+    lock(connection, ["setting rules"])
+    if relabelling is None or relabelling.old_rules != read_rules(connection):
+        relabelling = _relabelling(connection, rules)
+    upsert(connection, labelsets, relabelling.changed, _RULED)
+    # Only from here on does ingest wait, while the label sets that it added meanwhile catch up.
     lock(connection, [_RULES])
     write_state(connection, _RULES, rules)
-    stored = map(_LabelsRow._make, connection.execute(sa.select(*labelsets.c[_LabelsRow._fields])).all())
-    changed = [ruled for row in stored if (ruled := row.under(rules)) != row]
-    upsert(connection, labelsets, changed, {"workflow": REPLACE, "team": REPLACE})
+    added = [id_ for (id_,) in fetch_all(connection, _IDS) if id_ not in relabelling.seen]
+    for start in range(0, len(added), _IDS_PER_QUERY):
+        rows = connection.execute(_ROWS.where(labelsets.c.id.in_(added[start : start + _IDS_PER_QUERY])))
+        upsert(connection, labelsets, [_LabelsRow._make(row).under(rules) for row in rows], _RULED)
+
+
+def _relabelling(connection: sa.Connection, rules: Rules) -> _Relabelling:
+    found = _Relabelling(read_rules(connection), set(), [])
+    for row in map(_LabelsRow._make, connection.execute(_ROWS.execution_options(yield_per=_IDS_PER_QUERY))):
+        found.seen.add(row.id)
+        if (ruled := row.under(rules)) != row:
+            found.changed.append(ruled)
+    return found

@@ -32,7 +32,8 @@ def up(
     )
     if other := advertised(settings):
         raise Unavailable(
-            f"a server already runs from {settings.home}, at {other.url}",
+            f"a server already runs from {settings.home}, at {other.url}"
+            + ("" if other.is_here else f" on {other.machine}"),
             "use that one or stop it. A second needs its own WARPWATCH_HOME and --port",
         )
     stop = lifecycle.begin()
