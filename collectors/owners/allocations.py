@@ -14,7 +14,10 @@ from .jobs import Job
 from .registry import ProcessRecord, Registry
 from .schedulers import kubernetes
 from .schedulers.kubelet import Kubelet
-from .schedulers.slurm_config import slurm_config
+from .schedulers.slurm_arrays import drop_repeated_aliases
+from .schedulers.slurm_config import cluster_name, pod_of
+from .schedulers.slurm_gres import gres_config
+from .schedulers.slurm_numbers import SlurmNumbers
 from .schedulers.table import BATCH, NO_SCHEDULER, new_claim
 
 TIDY_EVERY = 30  # ticks
@@ -34,6 +37,9 @@ class Allocations:
     def __init__(self, host: Host, registry: Registry) -> None:
         self.kubelet = Kubelet(host)
         self._maps = JobMaps(host)
+        self._numbers = SlurmNumbers()
+        self._unplaced: list[str] = []  # Slurm jobs with a number whose GPU is not known
+        self._unmatched: list[str] = []  # mapped jobs that may have ended
         self._registry = registry
         self._ticks = 0
         self._due = 0
@@ -44,10 +50,29 @@ class Allocations:
         self._unseen: dict[Place, Job] = {}  # allocated jobs with no visible process
         self._sees_batch_jobs = False
 
+    def problems(self) -> list[str]:
+        """Say which held GPUs may be going uncharged, and what to do about it."""
+        found = [self.kubelet.problem]
+        if self._unplaced:
+            found.append(
+                f"cannot tell which GPUs Slurm gave to job {', '.join(self._unplaced[:8])}, so idle ones go "
+                "uncharged: let the daemon read the gres.conf that slurmd uses, or write a job map in the prolog"
+            )
+        if self._unmatched:
+            found.append(
+                f"cannot tell whether job {', '.join(self._unmatched[:8])} in the job map still runs, so it goes "
+                "uncharged: run the daemon in the host's PID namespace, and clear the map in the epilog"
+            )
+        return found
+
     def update(
-        self, gpus: Sequence[Gpu], on_gpus: set[Job], reader: HostReader
+        self, gpus: Sequence[Gpu], running: Sequence[tuple[str, Job, Claim]], reader: HostReader
     ) -> dict[str, list[Allocation]]:
-        """Return each GPU's allocations, by UUID. An ended job is gone at once; a new one may take a few ticks."""
+        """Return each GPU's allocations, by UUID. An ended job is gone at once; a new one may take a few ticks.
+
+        `running` has the GPU, the job and the claim of each process that is on a GPU.
+        """
+        on_gpus = {job for _, job, _ in running}
         registry = self._registry
         self._ticks += 1
         tidy = self._ticks % TIDY_EVERY == 0
@@ -64,7 +89,13 @@ class Allocations:
         if due:
             self._find_jobs(news, tidy, reader)
         registry.drop_ended(silent)
-        if due or self._unseen:
+        learnt = self._numbers.version
+        self._numbers.observe(
+            (job.place, claim.job_gpus or claim.step_gpus or job.whole_gpus, uuid)
+            for uuid, job, claim in running
+            if job.place.scheduler == "slurm"
+        )
+        if due or self._unseen or self._numbers.version != learnt:
             self._read_sources(gpus, reader)
         return self._by_gpu
 
@@ -98,6 +129,8 @@ class Allocations:
     def _read_sources(self, gpus: Sequence[Gpu], reader: HostReader) -> None:
         jobs = self._registry.all_jobs()
         self._known = set(jobs)
+        with self._registry.lock:
+            drop_repeated_aliases(jobs)
         self._sees_batch_jobs |= any(job.place.scheduler in BATCH for job in jobs)
         written = [*self._of_pods(jobs, reader), *self._of_maps(jobs, reader)]
         self._unseen = {job.place: job for job, _ in written if job not in self._known}
@@ -112,18 +145,31 @@ class Allocations:
     def _resolve(
         self, named: list[tuple[Allocation, frozenset[str]]], gpus: Sequence[Gpu], reader: HostReader
     ) -> None:
-        misses = reader.misses
-        numbered = any(name.startswith("slurm:") for _, names in named for name in names)
-        minors = slurm_config(reader).minors if numbered else ()
-        if reader.misses > misses:  # Slurm's numbers mean nothing until its configuration is read
-            named = [
-                (held, frozenset(n for n in names if not n.startswith("slurm:"))) for held, names in named
-            ]
-        if (inputs := (named, gpus, minors)) != self._inputs:
-            self._inputs, self._by_gpu = inputs, {}
-            for allocation, names in named:
-                for uuid in {uuid for name in names for uuid in devices.find(name, gpus, minors)}:
-                    self._by_gpu.setdefault(uuid, []).append(allocation)
+        configs = {
+            held.job: gres_config(reader, pod_of(held.job.place), held.job.node)
+            for held, names in named
+            if any(name.startswith("slurm:") for name in names)
+        }
+        if (inputs := (named, gpus, configs, self._numbers.version)) == self._inputs:
+            return
+        self._inputs, self._by_gpu, self._unplaced = inputs, {}, []
+        for allocation, names in named:
+            job = allocation.job
+            uuids = {uuid for name in names for uuid in devices.find(name, gpus)}
+            # Slurm's numbers mean nothing until its configuration is read.
+            if (numbers := devices.slurm_numbers_in(names)) and (config := configs[job]):
+                placed, complete = self._numbers.find(job.place, numbers, config, self._seen_by(job, gpus))
+                uuids |= placed
+                if not complete:
+                    self._unplaced.append(job.value_of("job"))
+            for uuid in uuids:
+                self._by_gpu.setdefault(uuid, []).append(allocation)
+
+    def _seen_by(self, job: Job, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+        """Slurm in a pod counts only the GPUs that the pod was given."""
+        names = self.kubelet.allocations().get(pod_of(job.place), ())
+        uuids = {uuid for name in names for uuid in devices.find(name, gpus)}
+        return [gpu for gpu in gpus if gpu.uuid in uuids] or gpus
 
     def _of_pods(self, jobs: list[Job], reader: HostReader) -> Iterator[tuple[Job, set[str]]]:
         running = {job.place.job: job for job in jobs if job.place.scheduler == "kubernetes"}
@@ -145,10 +191,18 @@ class Allocations:
             else:
                 missing[mapped] = names
         cgroups = self._maps.slurm_cgroups() if missing else None
+        places = cgroups or {}
+        # A SLUID does not give away its job's number, so each that no process explains may be a mapped job.
+        explained = {job.place.job for job in jobs if job.value_of("job").isdecimal()}
+        explained.update(mapped.job for mapped in missing)
+        sluids = [name for name in places if not name.isdecimal() and name not in explained]
+        unplaced = sorted({m.job for m in missing if m.job not in places and m.job[0].isdecimal()})
+        self._unmatched = unplaced if 0 < len(sluids) < len(unplaced) else []
+        # On a node whose jobs can be seen, one that cannot has ended and missed its epilog.
+        hidden = cgroups is None and not self._sees_batch_jobs
         for mapped, names in missing.items():
-            place = (cgroups or {}).get(mapped.job)
-            # On a node whose jobs can be seen, one that cannot has ended and missed its epilog.
-            if place or (cgroups is None and not self._sees_batch_jobs):
+            place = places.get(mapped.job)
+            if place or hidden or (mapped.job in unplaced and len(sluids) >= len(unplaced)):
                 yield self._job_for(_mapped_claim(mapped, place or Place("slurm", mapped.job), reader)), names
 
     def _job_for(self, claim: Claim, job: Job | None = None) -> Job:
@@ -166,5 +220,5 @@ def _is_mapped(job: Job, mapped: Mapped) -> bool:
 
 def _mapped_claim(mapped: Mapped, place: Place, reader: HostReader) -> Claim:
     claim = new_claim(place if place.uid is not None else replace(place, uid=mapped.uid), "a job map", reader)
-    claim.offer("cluster", slurm_config(reader).cluster, "ClusterName in slurm.conf")
+    claim.offer("cluster", cluster_name(reader, place), "ClusterName in slurm.conf")
     return claim

@@ -1,7 +1,7 @@
 """Names the holders of each GPU, once a second, and the owner of any process."""
 
 import logging
-import math
+import re
 import time
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from .allocations import Allocations
 from .host import Host, HostReader
 from .jobs import Job, owner_from
 from .registry import ProcessRecord, Registry
+from .schedulers.slurm_arrays import drop_repeated_aliases
 from .schedulers.table import BATCH
 from .shares import Tenant, split
 
@@ -45,7 +46,8 @@ class Attribution:
         self._registry = Registry(self._host)
         self._allocations = Allocations(self._host, self._registry)
         self._listed: dict[str, list[tuple[int, int]]] = {}  # each GPU's pids and their start times
-        self._unattributed = (-math.inf, "")
+        self._ownerless: dict[str, tuple[int, ...]] = {}  # the unattributed GPUs, with their unseen pids
+        self._ownerless_at: dict[tuple[int, int | None], float] = {}  # by index and MIG instance
         self._failure = ""
         self._duration_ms = 0.0
 
@@ -81,15 +83,16 @@ class Attribution:
         if job.place.cgroup:
             self._registry.cgroup_members.refresh()
             self._registry.read_job(job.place, reader)
+        if job.place.scheduler == "slurm" and job.value_of("alias"):  # another job may be that task
+            for place in self._registry.cgroup_members.members:
+                if place.scheduler == "slurm":
+                    self._registry.read_job(place, reader)
+            drop_repeated_aliases(self._registry.all_jobs())
         return self._identity(pid, record, job)
 
     def health(self) -> list[Health]:
         """Say how naming the owners went, and then how the Kubernetes API answers, if one is set."""
-        since, unattributed = self._unattributed
-        problems = [
-            unattributed if time.monotonic() - since < WARN_FOR else "",
-            self._allocations.kubelet.problem,
-        ]
+        problems = [self._ownerless_warning(), *self._allocations.problems()]
         if stuck := self._host.background.stuck(STUCK_AFTER):
             what = ", ".join(" ".join(map(str, key[:2])) for key in stuck[:3] if isinstance(key, tuple))
             problems.append(f"some names are missing: check why reading {what} hangs")
@@ -113,7 +116,13 @@ class Attribution:
             for p, s in records.items()
             if p not in services
         }
-        allocations = self._allocations.update([sample.gpu for sample in samples], set(jobs.values()), reader)
+        running = [
+            (uuid, jobs[p.pid], records[p.pid].claim)
+            for uuid, listed in processes.items()
+            for p in listed
+            if p.pid in jobs
+        ]
+        allocations = self._allocations.update([sample.gpu for sample in samples], running, reader)
         # A process that has just ended may still be listed, and its GPU still read busy. That is no stranger.
         ended = {pid for listed in self._listed.values() for pid, _ in listed} - records.keys()
         was_used = {uuid for uuid, listed in self._listed.items() if listed}
@@ -129,7 +138,8 @@ class Attribution:
                 uuid = sample.gpu.uuid
                 listed = (p for p in processes[uuid] if p.pid not in services and p.pid not in ended)
                 tenants = [Tenant(p, jobs.get(p.pid), owners.get(p.pid, UNATTRIBUTED)) for p in listed]
-                if found := split(tenants, allocations.get(uuid, ()), _busy(sample) and uuid not in was_used):
+                busy = self._paused_ownerless(sample) or (_busy(sample) and uuid not in was_used)
+                if found := split(tenants, allocations.get(uuid, ()), busy):
                     holders[uuid] = found
         return holders
 
@@ -145,31 +155,52 @@ class Attribution:
         if sample.processes is not None:
             return sample.processes
         last = self._listed.get(sample.gpu.uuid, ())
-        return [GpuProcess(key[0]) for key in last if self._registry.alive(key)]
+        unseen = self._ownerless[sample.gpu.uuid] if self._paused_ownerless(sample) else ()
+        return [GpuProcess(pid) for pid in (*(key[0] for key in last if self._registry.alive(key)), *unseen)]
+
+    def _paused_ownerless(self, sample: GpuSample) -> bool:
+        """A pause hides whether a GPU is busy, so one that was unattributed stays so."""
+        return sample.cause == "paused" and sample.processes is None and sample.gpu.uuid in self._ownerless
 
     def _identity(self, pid: int, record: ProcessRecord, job: Job) -> Identity:
         with self._registry.lock:
             facts = job.facts(record.claim.overrides)
         evidence = {field: fact.evidence for field, fact in facts.items()}
+        owner = owner_from(facts)
+        # From the job's alias, not the process's variables, so that it is the id that finds the job.
+        parent = owner.scheduler == "slurm" and re.fullmatch(r"(\d+)[_+]\d+", owner.alias)
         return Identity(
             pid=pid,
-            owner=owner_from(facts),
+            owner=owner,
             uid=record.uid,
             rank=record.rank,
             cgroup=job.place.cgroup,
             evidence=evidence | ({"rank": record.rank_variable} if record.rank_variable else {}),
-            details=record.claim.details,
+            details=record.claim.details | ({"parent": parent[1]} if parent else {}),
             complete=record.complete,
         )
 
     def _watch_unattributed(self, samples: Sequence[GpuSample], holders: dict[str, list[Holder]]) -> None:
-        for sample in samples:
-            if any(holder.owner is UNATTRIBUTED for holder in holders.get(sample.gpu.uuid, ())):
-                self._unattributed = (
-                    time.monotonic(),
-                    f"GPU {sample.gpu.index} is in use with no visible owner, so its time is unattributed: "
-                    "run the daemon as root in the host's PID namespace (hostPID: true, or --pid=host)",
-                )
+        self._ownerless = {
+            uuid: holder.pids
+            for uuid, held in holders.items()
+            for holder in held
+            if holder.owner is UNATTRIBUTED
+        }
+        for gpu in (sample.gpu for sample in samples if sample.gpu.uuid in self._ownerless):
+            self._ownerless_at[gpu.index, gpu.instance] = time.monotonic()
+
+    def _ownerless_warning(self) -> str:
+        lately = (gpu for gpu, at in list(self._ownerless_at.items()) if time.monotonic() - at < WARN_FOR)
+        names = sorted((index,) if instance is None else (index, instance) for index, instance in lately)
+        if not names:
+            return ""
+        listed = ", ".join(".".join(map(str, name)) for name in names)
+        subject, whose = (f"GPU {listed} is", "its") if len(names) == 1 else (f"GPUs {listed} are", "their")
+        return (
+            f"{subject} in use with no visible owner, so {whose} time is unattributed: "
+            "run the daemon as root in the host's PID namespace (hostPID: true, or --pid=host)"
+        )
 
 
 def _busy(sample: GpuSample) -> bool:

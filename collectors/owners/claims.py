@@ -18,7 +18,11 @@ _DEFAULT_JOB_NAME = re.compile(
 
 # Before a scheduler's own folders there may be a pod or container that the scheduler runs in,
 # or the way up from a private cgroup namespace. Anything else could be a folder that a user made.
-TRUSTED_PREFIX = r"(?:/\.\.)*(?:/.*?[0-9a-f]{64}(?:\.scope)?)??"
+# Slurm in a privileged pod puts its folders beside the container's (`_get_init_cg_path` in cgroup_v2.c).
+TRUSTED_PREFIX = (
+    r"(?:/\.\.)*(?:/.*?[0-9a-f]{64}(?:\.scope)?)??"
+    r"(?:(?:/kubelet)?(?:/kubepods)?(?:/burstable|/besteffort)?/pod[0-9a-f-]{32,36})?"
+)
 
 
 class Fact(Struct, frozen=True, gc=False):
@@ -48,6 +52,7 @@ class Claim(Struct, kw_only=True):
     job_gpus: tuple[str, ...] = ()  # allocated, as `devices.find` spells them
     step_gpus: tuple[str, ...] = ()  # the same, for one step of the job
     shares_gpus: bool = False
+    node: str = ""  # the scheduler's name for this host
 
     def offer(self, field: str, value: str | None, evidence: str, strength: int = SCHEDULER) -> None:
         """Set a fact, unless the value is empty or the field has one that is at least as strong."""

@@ -1,7 +1,7 @@
 """Turns each scheduler's way of naming a GPU into its UUID."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...core.records import Gpu
 
@@ -23,11 +23,14 @@ def uuids_in(variable: str | None) -> tuple[str, ...]:
     return tuple(item for item in listed(variable) if item.startswith(("GPU-", "MIG-")))
 
 
-def find(name: str, gpus: Sequence[Gpu], slurm_minors: Sequence[int] = ()) -> list[str]:
+def slurm_numbers_in(names: Iterable[str]) -> frozenset[int]:
+    """Return those of the names that are Slurm's numbers, which `find` cannot place."""
+    return frozenset(int(found[1]) for name in names if (found := _BY_SLURM_NUMBER.fullmatch(name)))
+
+
+def find(name: str, gpus: Sequence[Gpu]) -> list[str]:
     """Find the UUIDs that `name` stands for: several when it is a whole GPU that MIG has divided."""
     name = name.partition("::")[0]  # a time-sliced replica
-    if found := _BY_SLURM_NUMBER.fullmatch(name):
-        return _by_slurm_number(int(found[1]), gpus, slurm_minors)
     if found := _BY_MINOR.fullmatch(name):
         parts = [gpu for gpu in gpus if gpu.minor == int(found[1])]
     elif found := _BY_INDEX.fullmatch(name):
@@ -37,14 +40,3 @@ def find(name: str, gpus: Sequence[Gpu], slurm_minors: Sequence[int] = ()) -> li
     else:
         return [gpu.uuid for gpu in gpus if name and name in (gpu.uuid, gpu.parent)]
     return [gpu.uuid for gpu in parts if found[2] is None or gpu.instance == int(found[2])]
-
-
-def _by_slurm_number(number: int, gpus: Sequence[Gpu], minors: Sequence[int]) -> list[str]:
-    if minors:
-        return [gpu.uuid for gpu in gpus if gpu.minor in minors[number : number + 1]]
-    if not any(gpu.parent for gpu in gpus):
-        return [gpu.uuid for gpu in gpus if gpu.index == number]
-    # Slurm counts each MIG instance, but not the part of a GPU that no instance has.
-    counted = [gpu for gpu in gpus if not gpu.parent or gpu.instance is not None]
-    counted.sort(key=lambda gpu: (gpu.index, gpu.instance or 0))
-    return [gpu.uuid for gpu in counted[number : number + 1]]

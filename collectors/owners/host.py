@@ -15,7 +15,7 @@ from msgspec import Struct
 from ...core.settings import Settings
 from ..procfs import Procfs, Stat, read_text
 from .claims import Fact
-from .programs import Program, package_of, program_of
+from .programs import PYTHON, Program, package_of, program_of
 from .schedulers.kubernetes_api import PodList
 from .variables import ALLOWED
 
@@ -89,6 +89,20 @@ class Invocation(Struct, frozen=True):
     program: Program = Program()
     package: Fact | None = None
     step_title: str = ""  # slurmstepd's only
+
+    @property
+    def retitled(self) -> bool:
+        """Whether a title hides what it was started as."""
+        return self.environ is None or self.program.titled
+
+    def works_for(self, parent: "Invocation") -> bool:
+        """Whether it is a worker of its parent's, and so takes that one's name and launch."""
+        program = parent.program
+        if self.program.worker or not self.retitled:
+            return self.program.worker
+        bare_python = bool(PYTHON.fullmatch(program.name)) and self.program.titled
+        runs_script = program.script and not program.generic
+        return runs_script or bare_python or program.worker or parent.retitled
 
 
 class Process(Struct, frozen=True):
@@ -195,18 +209,18 @@ class HostReader:
         uid, cgroups = self.host.proc.uid(pid), self.host.proc.cgroups(pid)
         invocation = self.invocation(pid, stat)
         environ, program, package = invocation.environ, invocation.program, invocation.package
-        # What a title has overwritten, or multiprocessing left out, the parent still has.
-        for parent, parent_stat, parent_uid in (
-            self.ancestors(stat) if environ is None or program.worker else ()
-        ):
-            if parent_uid != uid or (environ is not None and not program.worker):
+        # What a title has overwritten, or multiprocessing left out, the parents still have.
+        working = invocation.retitled or program.worker
+        for parent, parent_stat, parent_uid in self.ancestors(stat) if working else ():
+            if parent_uid != uid or not (working or environ is None):
                 break
             inherited = self.invocation(parent, parent_stat)
-            if program.worker or (
-                environ is None and inherited.program.script and not inherited.program.generic
-            ):
-                program = inherited.program
+            working = working and invocation.works_for(inherited)
+            if working or environ is None:
+                package = inherited.package or package
+            if working:
+                program, invocation = inherited.program, inherited
             if environ is None:
-                environ, package = inherited.environ, inherited.package or package
+                environ = inherited.environ
         program = program if program.name else Program(stat.comm)
         return Process(pid, stat, uid, cgroups, environ or {}, program, package)

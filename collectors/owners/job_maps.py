@@ -62,14 +62,12 @@ class JobMaps:
         return [Mapped(w[0], whole_number("".join(w[1:2]))) for w in lines if w and _JOB.fullmatch(w[0])]
 
     def slurm_cgroups(self) -> dict[str, Place] | None:
-        """Find the jobs that have a cgroup, or return None on a node where Slurm makes none."""
+        """Find the jobs that have a cgroup, by number or SLUID, or return None on a node where Slurm makes none."""
         base = str(self._host.path("/sys/fs/cgroup"))
         roots = [root for pattern in _SLURM_ROOTS for root in glob.glob(pattern, root_dir=base)]
         paths = (
             f"/{root if root.endswith('.scope') else root.partition('/')[2]}/{job}"
             for root in roots
-            for job in glob.glob(
-                "job_*" if root.endswith(".scope") else "uid_*/job_*", root_dir=f"{base}/{root}"
-            )
+            for job in glob.glob("*" if root.endswith(".scope") else "uid_*/job_*", root_dir=f"{base}/{root}")
         )
         return {place.job: place for path in paths if (place := locate((path,)))} if roots else None

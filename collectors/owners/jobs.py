@@ -30,10 +30,11 @@ class Job:
         self.place = place
         self.processes: dict[ProcessKey, None] = {}  # an ordered set of its processes, oldest first
         self.shares_gpus = False
+        self.node = ""
         self._uid = place.uid
         self.idle_overrides: dict[str, Fact] = {}
         self._idle_source: ProcessKey | None = None
-        self._job_gpus: frozenset[str] = frozenset()
+        self.whole_gpus: frozenset[str] = frozenset()  # as against those of its steps
         self._step_gpus: frozenset[str] = frozenset()
         self._held: dict[str, _Held] = {}
         self._charged_as: Fact | None = None
@@ -42,7 +43,7 @@ class Job:
     @property
     def gpus(self) -> frozenset[str]:
         """The GPUs that its processes' variables say it was allocated."""
-        return self._job_gpus or self._step_gpus
+        return self.whole_gpus or self._step_gpus
 
     @property
     def named(self) -> bool:
@@ -64,6 +65,9 @@ class Job:
             held = self._held.get(field)
             if held and weight == held.weight and fact != held.fact and follows:
                 replaces = held.source == source or not alive(held.source)
+            elif held and weight == held.weight and field == "team":
+                # The oldest process has the scheduler's own word; its children may have edited theirs.
+                replaces = source[::-1] < held.source[::-1]
             else:
                 replaces = not held or weight > held.weight
             if replaces:
@@ -73,15 +77,24 @@ class Job:
             self.idle_overrides, self._idle_source = claim.overrides, source
         elif not self._idle_source:
             self.idle_overrides = self.idle_overrides or claim.overrides
-        # The oldest process has the scheduler's own word; its children may have edited theirs.
-        self._job_gpus = self._job_gpus or frozenset(claim.job_gpus)
+        self.whole_gpus = self.whole_gpus or frozenset(claim.job_gpus)
         if len(self._step_gpus) < MAX_LISTED:
             self._step_gpus = self._step_gpus.union(claim.step_gpus)
         self.shares_gpus |= claim.shares_gpus
+        self.node = self.node or claim.node
+
+    def value_of(self, field: str) -> str:
+        """Return the value that the job's processes give a field, or ""."""
+        return self._held[field].fact.value if field in self._held else ""
+
+    def overrule(self, field: str, fact: Fact) -> None:
+        """Replace a fact that the job's processes gave with one that was learnt elsewhere."""
+        self._held[field] = _Held(fact, (fact.strength, True), self._held[field].source)
+        self._owners.clear()
 
     def facts(self, overrides: dict[str, Fact]) -> dict[str, Fact]:
         """Return the job's facts by field of `Owner`, with one process's overrides on top."""
-        facts = {field: held.fact for field, held in self._held.items()}
+        facts = {field: held.fact for field, held in self._held.items() if held.fact.value}
         if (
             self._charged_as
             and self._charged_as.value != facts["job"].value
@@ -94,6 +107,9 @@ class Job:
             facts["workflow"] = Fact(
                 f"{facts['user'].value}/{workflow.value}", f"its user and {workflow.evidence}"
             )
+        # Nobody may bill another team than the scheduler's account or namespace.
+        if "team" in facts or self.place.scheduler == "kubernetes":
+            overrides = {field: fact for field, fact in overrides.items() if field != "team"}
         return facts | overrides
 
     def charge(self, overrides: dict[str, Fact]) -> Owner:
@@ -114,9 +130,7 @@ class Job:
 
     def answers_to(self, job: str) -> bool:
         """Whether this is the job's id or alias."""
-        return job == self.place.job or any(
-            self._held[f].fact.value == job for f in ("job", "alias") if f in self._held
-        )
+        return job in (self.place.job, self.value_of("job"), self.value_of("alias"))
 
 
 def owner_from(facts: dict[str, Fact]) -> Owner:

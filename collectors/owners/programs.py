@@ -3,6 +3,7 @@
 No other argument of a command line is kept.
 """
 
+import os
 import posixpath
 import re
 from collections.abc import Sequence
@@ -25,6 +26,9 @@ _INTERPRETERS = SHELLS | {"julia", "node", "perl", "ruby", "Rscript", "lua", "lu
 _SCRIPT = re.compile(r"[^-].*\.(sh|bash|jl|m?js|pl|rb|R|lua)")
 # Python's flags without a value, then at most one that takes a value, attached or not.
 _PYTHON_OPTION = re.compile(r"-[^-cmWX]*(?:([cmWX])(.*))?", re.DOTALL)
+# VLLM::Worker_TP0, sglang::scheduler, ray::Learner.step. What follows the colons changes as it runs.
+_WORKER_TITLE = re.compile(r"([A-Za-z][\w-]*)::")
+_RAY_WORKERS = ("/ray/_private/workers/default_worker.py", "/ray/_private/workers/setup_worker.py")
 IMAGE_VARIABLES = (
     "APPTAINER_CONTAINER",
     "SINGULARITY_CONTAINER",
@@ -34,7 +38,7 @@ IMAGE_VARIABLES = (
     "PYXIS_CONTAINER_IMAGE",
 )
 _ENVIRONMENT_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
-PACKAGE_VARIABLES = (*IMAGE_VARIABLES, *_ENVIRONMENT_VARIABLES, "ENROOT_PID")
+PACKAGE_VARIABLES = (*IMAGE_VARIABLES, *_ENVIRONMENT_VARIABLES, "ENROOT_PID", "PATH")
 
 # Enroot spells an image [docker://][USER@][REGISTRY#]NAME.
 _SCHEME_AND_LOGIN = re.compile(r"^(\w+://)?([^/#@]*@(?!sha256:))?")
@@ -46,6 +50,7 @@ class Program(Struct, frozen=True, gc=False):
     name: str = ""
     script: bool = False  # the name is a script's or module's, not an executable's
     worker: bool = False  # started by Python's multiprocessing, so its parent has the name
+    titled: bool = False  # a framework's helper, which has only the framework's name
 
     @property
     def generic(self) -> bool:
@@ -61,6 +66,10 @@ def program_of(arguments: Sequence[str], executable: str = "") -> Program:
     if not arguments:
         return Program()
     name = basename(arguments[0]).strip("-:")
+    if title := _WORKER_TITLE.match(arguments[0]):
+        return Program(title[1].lower(), titled=True)
+    if name == "raylet":
+        return Program("ray", titled=True)
     if PYTHON.fullmatch(name):
         return _python_program(name, arguments[1:])
     if name in _INTERPRETERS and len(arguments) > 1 and _SCRIPT.fullmatch(arguments[1]):
@@ -73,6 +82,8 @@ def _python_program(python: str, arguments: Sequence[str]) -> Program:
     for argument in rest:
         if argument == "-":
             break
+        if argument.endswith(_RAY_WORKERS):  # until it sets its title
+            return Program("ray", titled=True)
         if not argument.startswith("-"):
             return Program(basename(argument.rstrip("/")) or python, script=True)
         option = _PYTHON_OPTION.fullmatch(argument)
@@ -104,7 +115,10 @@ def _root_folder(mountinfo: str) -> str:
 
 def _python_environment(proc: Procfs, pid: int, command: str, environ: dict[str, str]) -> Fact | None:
     # A virtual environment's interpreter is a link, so only the path it was called by names it.
-    called = posixpath.join(proc.link(pid, "cwd"), command) if "/" in command else ""
+    if "/" in command:
+        called = posixpath.join(proc.link(pid, "cwd"), command)
+    else:
+        called = _on_path(proc, pid, command, environ.get("PATH", "")) if PYTHON.fullmatch(command) else ""
     if prefix := _prefix(called):
         return Fact(prefix, "the path of its interpreter", SCRIPT)
     for name in _ENVIRONMENT_VARIABLES:
@@ -113,6 +127,20 @@ def _python_environment(proc: Procfs, pid: int, command: str, environ: dict[str,
     if prefix := _prefix(proc.link(pid, "exe")):
         return Fact(prefix, "the path of its interpreter", SCRIPT)
     return None
+
+
+def _on_path(proc: Procfs, pid: int, command: str, search_path: str) -> str:
+    """Find a command as the process's shell did, or return "" if that cannot be told."""
+    for folder in search_path.split(":") if search_path else ():
+        path = posixpath.join(proc.link(pid, "cwd"), folder, command)
+        try:
+            os.lstat(f"{proc.path}/{pid}/root/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:  # such as a home on NFS that root may not read
+            break
+        return path
+    return ""
 
 
 def _prefix(interpreter: str) -> str:

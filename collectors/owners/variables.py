@@ -18,6 +18,7 @@ ALLOWED = frozenset(
         *RANKS,
         *PACKAGE_VARIABLES,
         *(f"SLURM_{name}" for name in _SLURM),
+        "SLURMD_NODENAME",
         *("PBS_JOBID", "PBS_JOBNAME", "PBS_ACCOUNT", "PBS_ARRAY_ID"),
         *("LSB_JOBID", "LSB_JOBINDEX", "LSB_JOBNAME", "LSB_PROJECT_NAME"),
         *("CUDA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES_ORIG", "RAY_JOB_ID", "RAY_CLUSTER_NAME"),

@@ -21,6 +21,7 @@ class FakeHost:
             "/etc/passwd", "".join(f"{u}:x:{uid}:{uid}::/home/{u}:/bin/sh\n" for u, uid in USERS.items())
         )
         self.write("/proc/stat", "cpu 1\nbtime 1700000000\n")
+        self.write("/etc/slurm/gres.conf", "AutoDetect=nvml\n")
 
     def settings(self, **more):
         return Settings(**{"host_root": self.root, "host": "node7"} | more)

@@ -33,7 +33,7 @@ SlurmdParameters=config_overrides
 MailProg=/bin/true
 MpiDefault=none
 GresTypes=gpu
-NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:4
+NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 CPUs=8 Gres={counts}
 PartitionName=main Nodes=ALL Default=YES
 """
 
@@ -52,14 +52,15 @@ class Slurm:
         self._environ = {"PATH": os.environ["PATH"], "SLURM_CONF": f"{folder}/slurm.conf"}
         self._programs = []
 
-    def start(self):
+    def start(self, gres="Name=gpu File={folder}/nvidia[0-3]", counts="gpu:4"):
         folder = self.folder
-        folder.chmod(0o755)
+        folder.chmod(0o1777)  # jobs write their output here
         for minor in range(4):
             os.mknod(folder / f"nvidia{minor}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
         host = socket.gethostname().partition(".")[0]
-        (folder / "slurm.conf").write_text(CONFIG.format(host=host, node=self.node, folder=folder))
-        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-3]\n")
+        names = {"host": host, "node": self.node, "folder": folder}
+        (folder / "slurm.conf").write_text(CONFIG.format(counts=counts, **names))
+        (folder / "gres.conf").write_text(gres.format(**names) + "\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)

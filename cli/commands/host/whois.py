@@ -1,6 +1,6 @@
 """`warpwatch whois`: who a process's GPU time is charged to, and why."""
 
-import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -44,14 +44,22 @@ def whois(
         print_table(["FIELD", "VALUE", "EVIDENCE"], rows)
     if not identity.complete:
         warn("Some names may be missing: the process, the user directory or the API server did not answer.")
-    environ = settings.host_root / f"proc/{pid}/environ"
-    if environ.exists() and not os.access(environ, os.R_OK):
+    if _forbidden(settings.host_root / f"proc/{pid}/environ"):
         warn(
             "Names from its environment are missing, since you may not read it: run this as root or its user."
         )
     for health in attribution.health()[1:]:
         if health.state == "warning":
             warn(health.detail)
+
+
+def _forbidden(path: Path) -> bool:
+    # Only opening it tells: os.access ignores capabilities, and the kernel's check on tracing the process.
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def answer_of(identity: Identity) -> tuple[dict[str, str | int | None], dict[str, str]]:

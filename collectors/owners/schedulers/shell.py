@@ -41,7 +41,7 @@ def _first_process(process: Process, reader: HostReader) -> tuple[int, Stat]:
         name = parent.program.name
         forked = name == process.program.name and not parent.program.generic
         is_rank = invocation.environ is not None and "LOCAL_RANK" in invocation.environ and name not in SHELLS
-        if not (forked or is_rank or invocation.program.worker or name in LAUNCHERS):
+        if not (forked or is_rank or invocation.works_for(parent) or name in LAUNCHERS):
             break
         first, invocation = (pid, stat), parent
     return first

@@ -2,17 +2,20 @@
 
 import re
 
+from ...procfs import list_folder
 from ..claims import AUTHORITY, PLACEHOLDER, SCRIPT, TRUSTED_PREFIX, Claim, Place, whole_number
 from ..devices import listed, uuids_in
 from ..host import HostReader, Process
-from .slurm_config import slurm_config
+from .slurm_arrays import NO_ALIAS, variables_inherited
+from .slurm_config import cluster_name
 
 _V1 = re.compile(rf"({TRUSTED_PREFIX}/slurm(?:_[^/]+)?/uid_(\d{{1,10}})/job_(\d+))(?:/|$)")
 _V2 = re.compile(
     rf"({TRUSTED_PREFIX}(?:/[^/]+\.slice)*/(?:[^/]+_)?slurmstepd\.scope/(?:job_(\d+)|(s[0-9A-Z]{{13}})))(?:/|$)"
 )
-_TITLE = re.compile(r"slurmstepd: \[(\d+)\.")
+_TITLE = re.compile(r"slurmstepd: \[(\d+)\.(\w*)")
 _STEP = re.compile(r"/step_(\w+)")
+_FIRST_STEPS = ("batch", "interactive")
 SERVICES = ("slurmd",)
 OWN_PROGRAMS = ("slurmstepd", "sleep")  # what Slurm itself keeps in a job's cgroup
 
@@ -34,15 +37,16 @@ def adopt(process: Process, reader: HostReader, in_service: bool) -> str:
     claimed = process.environ.get("SLURM_JOB_ID", "")
     if not claimed and not in_service:
         return ""
-    return _number_in_title(process, reader) or (claimed if in_service and claimed.isdecimal() else "")
+    return _title(process, reader)[0] or (claimed if in_service and claimed.isdecimal() else "")
 
 
 def describe(claim: Claim, process: Process, reader: HostReader) -> None:
     """Add the job's cluster, name, account, alias and GPUs to the claim."""
     environ, job = process.environ, claim.place.job
     step = next((found[1] for path in process.cgroups if (found := _STEP.search(path))), "")
+    step = step or _title(process, reader)[1]
     claim.note(step=step)
-    claim.offer("cluster", slurm_config(reader).cluster, "ClusterName in slurm.conf")
+    claim.offer("cluster", cluster_name(reader, claim.place), "ClusterName in slurm.conf")
     if not job.isdecimal():
         job = _number_of_sluid(claim, process, reader)
     group = _het_group(environ, job)
@@ -55,16 +59,19 @@ def describe(claim: Claim, process: Process, reader: HostReader) -> None:
     claim.note(
         account=environ.get("SLURM_JOB_ACCOUNT"), attempt=whole_number(environ.get("SLURM_RESTART_COUNT"))
     )
-    _add_alias(claim, environ, group)
-    _add_gpus(claim, environ, step)
+    if group is not None:
+        _add_component_alias(claim, environ, group)
+    elif job.isdecimal():
+        _add_task_alias(claim, process, int(job), step, reader)
+    _add_gpus(claim, environ, step, reader)
 
 
-def _number_in_title(process: Process, reader: HostReader) -> str:
-    """slurmstepd runs as root, so no user can edit its title."""
+def _title(process: Process, reader: HostReader) -> tuple[str, str]:
+    """Read the job and the step in the title of a process's slurmstepd, which no user can edit."""
     for pid, stat, uid in ((process.pid, process.stat, process.uid), *reader.ancestors(process.stat)):
         if uid == 0 and (found := _TITLE.match(reader.invocation(pid, stat).step_title)):
-            return found[1]
-    return ""
+            return found[1], found[2]
+    return "", ""
 
 
 def _number_of_sluid(claim: Claim, process: Process, reader: HostReader) -> str:
@@ -72,7 +79,7 @@ def _number_of_sluid(claim: Claim, process: Process, reader: HostReader) -> str:
     claim.note(sluid=sluid)
     claim.facts.pop("job")
     claim.offer("job", sluid, f"cgroup {claim.place.cgroup}", SCRIPT)
-    if number := _number_in_title(process, reader):
+    if number := _title(process, reader)[0]:
         claim.offer("job", number, "the title of its slurmstepd", AUTHORITY)
     elif process.environ.get("SLURM_JOB_SLUID") == sluid:
         number = str(whole_number(process.environ.get("SLURM_JOB_ID")) or "")
@@ -88,24 +95,49 @@ def _het_group(environ: dict[str, str], job: str) -> str | None:
     return next(groups, None)
 
 
-def _add_alias(claim: Claim, environ: dict[str, str], group: str | None) -> None:
-    array, task = (whole_number(environ.get(f"SLURM_ARRAY_{part}_ID")) for part in ("JOB", "TASK"))
-    leader = whole_number(environ.get("SLURM_JOB_ID_HET_GROUP_0"))
-    if group is not None and leader:
+def _add_component_alias(claim: Claim, environ: dict[str, str], group: str) -> None:
+    if leader := whole_number(environ.get("SLURM_JOB_ID_HET_GROUP_0")):
         claim.offer("alias", f"{leader}+{group}", f"SLURM_JOB_ID_HET_GROUP_{group}")
-        claim.note(parent=str(leader))
-    elif array and task is not None:
+
+
+def _add_task_alias(claim: Claim, process: Process, job: int, step: str, reader: HostReader) -> None:
+    array, task = (whole_number(process.environ.get(f"SLURM_ARRAY_{part}_ID")) for part in ("JOB", "TASK"))
+    if not array or task is None:
+        return
+    proc, key = reader.host.proc, ("process", process.pid, process.stat.start, "array")
+    # One task keeps the array's own number, and that leaves no doubt.
+    doubtful = job != array and step == "batch"
+    if doubtful and reader.read_bounded(key, lambda: variables_inherited(proc, process.pid, array, task)):
+        claim.facts["alias"] = NO_ALIAS
+    else:
         claim.offer("alias", f"{array}_{task}", "SLURM_ARRAY_JOB_ID and SLURM_ARRAY_TASK_ID")
-        claim.note(parent=str(array))
 
 
-def _add_gpus(claim: Claim, environ: dict[str, str], step: str) -> None:
-    # srun copies the batch script's SLURM_JOB_GPUS to the other nodes, whose numbers may differ.
-    copied = step.isdecimal() and environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
-    of_job = [] if copied else listed(environ.get("SLURM_JOB_GPUS"))
-    numbers = of_job or listed(environ.get("SLURM_STEP_GPUS"))
+def _add_gpus(claim: Claim, environ: dict[str, str], step: str, reader: HostReader) -> None:
+    # A step sets one of the two (`gres_common_gpu_set_env`), and has the other from whatever started it.
+    of_job, of_step = listed(environ.get("SLURM_JOB_GPUS")), listed(environ.get("SLURM_STEP_GPUS"))
+    if step in _FIRST_STEPS:
+        of_step = []
+    elif step.isdecimal() and not (set(of_step) <= set(of_job) and _began_here(claim.place, environ, reader)):
+        of_job = []
+    numbers = of_job or of_step
     # CUDA_VISIBLE_DEVICES restarts at 0 in each job, so only its UUIDs mean anything.
+    visible = listed(environ.get("CUDA_VISIBLE_DEVICES"))
     uuids = uuids_in(environ.get("CUDA_VISIBLE_DEVICES"))
-    gpus = uuids if len(uuids) >= len(numbers) else (*uuids, *(f"slurm:{number}" for number in numbers))
+    if len(visible) == len(numbers):  # Slurm lists the same GPUs in the same order in both
+        numbers = [number for number, name in zip(numbers, visible, strict=True) if name not in uuids]
+    elif len(uuids) > len(numbers):
+        numbers = []
+    gpus = (*uuids, *(f"slurm:{number}" for number in numbers))
     claim.job_gpus, claim.step_gpus = (gpus, ()) if of_job else ((), gpus)
     claim.shares_gpus = "SLURM_SHARDS_ON_NODE" in environ
+    claim.node = environ.get("SLURMD_NODENAME", "")
+
+
+def _began_here(place: Place, environ: dict[str, str], reader: HostReader) -> bool:
+    """Whether a step's SLURM_JOB_GPUS can be this job's on this node. srun copies it from anywhere."""
+    if environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
+        return False
+    folders = (reader.host.path(f"/sys/fs/cgroup{hierarchy}{place.cgroup}") for hierarchy in ("", "/freezer"))
+    steps = {name[5:] for folder in folders for name in list_folder(folder) if name.startswith("step_")}
+    return not steps or not steps.isdisjoint(_FIRST_STEPS)

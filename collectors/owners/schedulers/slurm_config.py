@@ -1,5 +1,6 @@
-"""What Slurm's own configuration says: the cluster's name and the order of its GPU numbers."""
+"""Finds and reads Slurm's own configuration, on the host or in the pod that runs slurmd."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from ...procfs import read_text
+from ..claims import Place
 from ..host import Host, HostReader
+from . import kubernetes
 
 _FOLDERS = (
     *("/run/slurm/conf", "/var/spool/slurmd/conf-cache", "/var/spool/slurm/d/conf-cache"),  # configless
@@ -15,69 +18,81 @@ _FOLDERS = (
 )
 _PAIR = re.compile(r'(\w+)\s*=\s*"?([^\s"]*)')
 _RANGE = re.compile(r"(.*?)\[([\d,-]+)\](.*)")
-_DEVICE = re.compile(r"nvidia(\d+)$")
 MAX_INCLUDE_DEPTH = 4
+KEEP = 600.0  # seconds
+
+Line = dict[str, str]  # by key, in lower case
 
 
-class SlurmConfig(Struct, frozen=True):
-    """What attribution needs from `slurm.conf` and `gres.conf`."""
+class SlurmFiles(Struct, frozen=True):
+    """The lines of `slurm.conf` and `gres.conf`, and the node name that slurmd was given, if any."""
 
-    cluster: str = ""
-    minors: tuple[int, ...] = ()  # by Slurm's GPU number; empty where that follows NVML's order
-
-
-def slurm_config(reader: HostReader) -> SlurmConfig:
-    """Return the configuration as last read, or an empty one while it is still being read."""
-    return (
-        reader.read_bounded(("file", "slurm.conf"), lambda: read_config(reader.host), keep=600)
-        or SlurmConfig()
-    )
+    settings: list[Line] = []
+    gres: list[Line] = []
+    node: str = ""
 
 
-def read_config(host: Host) -> SlurmConfig:
-    """Read the files that slurmd was started with, or else those in the usual folders."""
-    for path in (*_named_by_slurmd(host), *(host.path(folder) / "slurm.conf" for folder in _FOLDERS)):
-        settings, devices = list(_lines(host, path)), list(_lines(host, path.with_name("gres.conf")))
-        if settings or devices:
-            cluster = next((line["clustername"] for line in settings if "clustername" in line), "")
-            return SlurmConfig(cluster.lower(), _minors(devices, host.settings.host))  # as Slurm folds it
-    return SlurmConfig()
+def pod_of(place: Place) -> str:
+    """Return the UID of the pod whose Slurm runs this job, or "" if the host's does."""
+    return pod.job if (pod := kubernetes.locate(place.cgroup)) else ""
 
 
-def _named_by_slurmd(host: Host) -> Iterator[Path]:
+def cluster_name(reader: HostReader, place: Place) -> str:
+    """Return the `ClusterName` of a job's Slurm, or "" if it is unknown or still being read."""
+    pod = pod_of(place)
+
+    def read() -> str:
+        names = (
+            line["clustername"] for line in read_files(reader.host, pod).settings if "clustername" in line
+        )
+        return next(names, "").lower()  # as Slurm folds it
+
+    return reader.read_bounded(("file", "slurm.conf", pod), read, KEEP) or ""
+
+
+def read_files(host: Host, pod: str) -> SlurmFiles:
+    """Read the files that slurmd was started with, or else those in the usual folders. It can hang."""
+    roots, named, node = [host.root], [], ""
+    if pid := _slurmd(host, pod):
+        arguments = host.proc.cmdline(pid)
+        named = [_option(arguments, "-f"), *(host.proc.environ(pid, {"SLURM_CONF"}) or {}).values()]
+        node = _option(arguments, "-N")
+        roots.insert(0, Path(f"{host.proc.path}/{pid}/root"))  # its container's files, if it has one
+    for root in roots:
+        for name in (*filter(None, named), *(f"{folder}/slurm.conf" for folder in _FOLDERS)):
+            path = root / name.lstrip("/")
+            settings, gres = list(_lines(root, path)), list(_lines(root, path.with_name("gres.conf")))
+            if settings or gres:
+                return SlurmFiles(settings, gres, node)
+    return SlurmFiles(node=node)
+
+
+def _slurmd(host: Host, pod: str) -> int | None:
     proc = host.proc
-    for pid in proc.pids():
+    for pid in sorted(proc.pids()):
         if proc.read(pid, "comm") == "slurmd\n" and proc.uid(pid) == 0:
-            arguments = proc.cmdline(pid)
-            flagged = arguments[arguments.index("-f") + 1 :][:1] if "-f" in arguments else []
-            yield from map(host.path, [*flagged, *(proc.environ(pid, {"SLURM_CONF"}) or {}).values()])
+            pods = (place.job for path in proc.cgroups(pid) if (place := kubernetes.locate(path)))
+            if next(pods, "") == pod:
+                return pid
+    return None
 
 
-def _lines(host: Host, path: Path, depth: int = 0) -> Iterator[dict[str, str]]:
-    for line in read_text(path).lstrip("\ufeff").replace("\\\n", " ").splitlines():
+def _option(arguments: list[str], flag: str) -> str:
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if argument.startswith(flag):
+            return argument.removeprefix(flag) or following
+    return ""
+
+
+def _lines(root: Path, path: Path, depth: int = 0) -> Iterator[Line]:
+    text = read_text(path) if os.path.isfile(path) else ""
+    for line in re.sub(r"\\\s*\n", " ", text.lstrip("\ufeff")).splitlines():
         words = line.partition("#")[0].split()
         if len(words) == 2 and words[0].lower() == "include" and depth < MAX_INCLUDE_DEPTH:
-            included = host.path(words[1]) if words[1].startswith("/") else path.parent / words[1]
-            yield from _lines(host, included, depth + 1)
+            included = root / words[1].lstrip("/") if words[1].startswith("/") else path.parent / words[1]
+            yield from _lines(root, included, depth + 1)
         elif pairs := _PAIR.findall(" ".join(words)):
             yield {name.lower(): value for name, value in pairs}
-
-
-def _minors(lines: list[dict[str, str]], hostname: str) -> tuple[int, ...]:
-    names = {hostname, hostname.partition(".")[0]}
-    mine = [
-        line for line in lines if "nodename" not in line or not names.isdisjoint(expand(line["nodename"]))
-    ]
-    detection = [line for line in mine if "autodetect" in line]
-    if detection and max(detection, key=lambda line: "nodename" in line)["autodetect"].lower() != "off":
-        return ()
-    files = (
-        file
-        for line in mine
-        if line.get("name", "").lower() == "gpu"
-        for file in expand(line.get("file", ""))
-    )
-    return tuple(dict.fromkeys(int(found[1]) for file in files if (found := _DEVICE.search(file))))
 
 
 def expand(hostlist: str) -> Iterator[str]:

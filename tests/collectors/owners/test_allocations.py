@@ -5,41 +5,14 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support.fake_host import GPUS, SLICES, pod_uid, samples, shares, slurm_cgroup
 from warpwatch.collectors.owners.schedulers.kubelet import CHECKPOINT
-from warpwatch.core.records import UNATTRIBUTED, GpuProcess, Holder
+from warpwatch.core.records import UNATTRIBUTED, GpuProcess, Holder, Reading
 
 WITH_MIG = [*GPUS[:7], *SLICES]
 BY_FILE = "Name=gpu File=/dev/nvidia[0-7]"
-
-
-@pytest.mark.parametrize(
-    ("variables", "gres", "held"),
-    [
-        ({"SLURM_JOB_GPUS": "4,5", "CUDA_VISIBLE_DEVICES": "0,1"}, "AutoDetect=nvml", ["GPU-4", "GPU-5"]),
-        ({"SLURM_JOB_GPUS": "5", "CUDA_VISIBLE_DEVICES": "0"}, "", ["GPU-5"]),
-        ({"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": "0"}, BY_FILE, ["GPU-2"]),
-        ({"SLURM_JOB_GPUS": "0"}, f"AutoDetect=nvml\nNodeName=node[5-9] AutoDetect=off {BY_FILE}", ["GPU-2"]),
-        ({"SLURM_JOB_GPUS": "0"}, f"AutoDetect=nvml\nNodeName=other AutoDetect=off {BY_FILE}", ["GPU-0"]),
-        ({"SLURM_JOB_GPUS": "0"}, "Name=gpu File=/dev/nvidia[1-3]", ["GPU-3"]),
-        ({"SLURM_STEP_GPUS": "6", "CUDA_VISIBLE_DEVICES": "0"}, "AutoDetect=nvml", ["GPU-6"]),
-        ({"SLURM_JOB_GPUS": "1", "SLURM_STEP_GPUS": "6"}, "", ["GPU-1"]),
-        ({"SLURM_JOB_GPUS": "8", "CUDA_VISIBLE_DEVICES": "MIG-2"}, "AutoDetect=nvml", ["MIG-2"]),
-        ({"SLURM_JOB_GPUS": "7"}, "AutoDetect=nvml", ["MIG-1"]),
-        ({"SLURM_JOB_GPUS": "99,x,,-1", "CUDA_VISIBLE_DEVICES": "0"}, "", []),
-    ],
-)
-def test_slurms_numbers_land_on_the_right_uuid(variables, gres, held, fake_host, attribution_for):
-    fake_host.write("/etc/slurm/gres.conf", gres)
-    fake_host.slurm_job(100, 7, environ=variables)
-    assert shares(attribution_for().holders(samples(gpus=WITH_MIG))) == {uuid: {"7": 1} for uuid in held}
-
-
-def test_another_nodes_gpu_numbers_are_ignored(fake_host, attribution_for):
-    variables = {"SLURM_JOB_NUM_NODES": 2, "SLURM_JOB_GPUS": "0", "SLURM_STEP_GPUS": "3"}
-    fake_host.slurm_job(100, 7, step=0, environ=variables)
-    assert shares(attribution_for().holders(samples())) == {"GPU-3": {"7": 1}}
 
 
 @pytest.mark.parametrize(
@@ -140,6 +113,24 @@ def test_stale_map_entries_are_dropped(fake_host, attribution_for):
     assert attribution.holders(samples()) == {}
 
 
+def test_a_bare_salloc_is_charged_under_a_sluid(fake_host, attribution_for):
+    # With PrologFlags=Contain, Slurm 26.05 keeps only an extern step, in a folder named by the SLUID.
+    cgroup = "/system.slice/slurmstepd.scope/s7H2QX4M9BT400"
+    fake_host.path(f"/sys/fs/cgroup{cgroup}/step_extern").mkdir(parents=True)
+    fake_host.path("/sys/fs/cgroup/system.slice/slurmstepd.scope/system").mkdir()
+    fake_host.write("/run/gpustat/1", "81 5101\n")
+    attribution = attribution_for()
+    assert shares(attribution.holders(samples())) == {"GPU-1": {"81": 1}}
+
+    fake_host.write("/run/gpustat/2", "80 5102\n")  # one of the two has missed its epilog
+    assert attribution.holders(samples()) == {}
+    assert "whether job 80, 81 in the job map still runs" in attribution.health()[0].detail
+
+    fake_host.spawn(99, f"{cgroup}/step_extern/slurm", uid=0, argv=["slurmstepd: [81.extern]"])
+    assert shares(attribution.holders(samples()), "user") == {"GPU-1": {"user1": 1}}
+    assert attribution.health()[0].state == "ok"
+
+
 def test_only_live_pods_are_charged(fake_host, attribution_for):
     attribution = attribution_for()
     fake_host.pod(100, "live")
@@ -231,6 +222,24 @@ def test_a_busy_gpu_with_no_visible_owner(pids, attribution_for):
     [health] = attribution.health()
     assert health.state == "warning"
     assert "hostPID" in health.detail
+
+
+def test_the_warning_names_every_gpu_with_no_owner(attribution_for):
+    attribution = attribution_for()
+    attribution.holders(samples(gpus=WITH_MIG, busy=["GPU-5", "MIG-2"]))
+    attribution.holders(samples(gpus=WITH_MIG, busy=["GPU-1"]))
+    assert attribution.health()[0].detail.startswith("GPUs 1, 5, 7.2 are in use with no visible owner")
+
+
+@pytest.mark.parametrize("pids", [[], [4242], [100, 4242]])
+def test_an_unattributed_gpu_stays_so_through_a_pause(pids, fake_host, attribution_for):
+    attribution = attribution_for()
+    fake_host.spawn(100)
+    before = attribution.holders(samples({"GPU-0": pids}, busy=["GPU-0"]))
+    paused = [replace(sample, reading=Reading(), cause="paused", processes=None) for sample in samples()]
+    assert attribution.holders(paused) == attribution.holders(paused) == before
+    assert UNATTRIBUTED in [holder.owner for holder in before["GPU-0"]]
+    assert attribution.holders(samples()) == attribution.holders(paused) == {}
 
 
 def test_a_paused_gpu_keeps_its_holders_while_they_live(fake_host, attribution_for):

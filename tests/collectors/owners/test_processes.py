@@ -5,6 +5,9 @@ are model-labelled, and were not checked against live schedulers.
 """
 
 import json
+import os
+import subprocess
+import venv
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ import pytest
 from tests.support.fake_host import LOGIN, pod_uid, samples, shares, slurm_cgroup
 from tests.support.mock_kubernetes import MockKubernetes
 from warpwatch.cli.commands.host.whois import answer_of
+from warpwatch.collectors.owners.attribution import Attribution
+from warpwatch.core.settings import Settings
 
 CASES = json.loads(Path(__file__).with_name("processes.json").read_text())
 CONTAINER = "ab" * 32
@@ -109,8 +114,23 @@ def test_overrides_are_verbatim_and_for_one_process(fake_host, attribution_for):
     fake_host.slurm_job(101, 7)
     attribution = attribution_for()
     first, second = attribution.identify(100).owner, attribution.identify(101).owner
-    assert (first.workflow, first.team, first.user, first.job) == (" My run-123 ", "ads", "user1", "7")
+    assert (first.workflow, first.team, first.user, first.job) == (" My run-123 ", "vision", "user1", "7")
     assert (second.workflow, second.team) == ("segment", "vision")
+
+
+def test_a_team_can_be_chosen_only_where_the_scheduler_gives_none(fake_host, attribution_for):
+    chosen = {"WARPWATCH_TEAM": "ads"}
+    fake_host.slurm_job(99, 7, argv=["bash"], environ={"SLURM_JOB_GPUS": "0,1,7"}, start=900)
+    fake_host.slurm_job(100, 7, environ=chosen | {"SLURM_JOB_ACCOUNT": "ads"})
+    fake_host.spawn(101, slurm_cgroup(7) + "/step_0", chosen)
+    fake_host.pod(102, "train", environ=chosen)
+    fake_host.spawn(103, f"/kubepods/pod{pod_uid(103)}/{CONTAINER}", chosen)  # its namespace is not known
+    fake_host.slurm_job(104, 8, environ=chosen | {"SLURM_JOB_ACCOUNT": ""})
+    fake_host.spawn(105, environ=chosen)
+    holders = attribution_for().holders(samples({f"GPU-{n}": [100 + n] for n in range(6)}))
+    teams = ["vision", "vision", "lab", "", "ads", "ads", "vision"]
+    assert [holder.owner.team for [holder] in holders.values()] == teams
+    assert [attribution_for().explain(pid, 30).owner.team for pid in range(100, 106)] == teams[:6]
 
 
 def test_every_process_of_a_job_has_one_owner(fake_host, attribution_for):
@@ -178,6 +198,68 @@ def test_a_retitled_process_keeps_its_parents_names(fake_host, attribution_for):
     assert attribution.identify(100).owner == attribution.identify(99).owner
 
 
+RAYLET = "/env/lib/python3.12/site-packages/ray/core/src/ray/raylet/raylet"
+RAY_WORKERS = ["ray::Learner.step", "ray::IDLE", "python -u /env/ray/_private/workers/default_worker.py"]
+
+
+@pytest.mark.parametrize("blanked", [True, False])  # setproctitle spares the environment under SPT_NOENV
+@pytest.mark.parametrize(
+    ("parents", "workers", "workflow"),
+    [
+        (
+            ["python /env/bin/vllm serve m", "VLLM::EngineCore"],
+            ["VLLM::Worker_TP0", "VLLM::Worker_TP1"],
+            "vllm",
+        ),
+        (["VLLM::APIServer", "VLLM::EngineCore_DP0"], ["VLLM::Worker_TP0", "VLLM::Worker_TP1"], "vllm"),
+        (
+            ["python -m sglang.launch_server"],
+            ["sglang::scheduler_TP0", "sglang::scheduler_TP1"],
+            "sglang.launch_server",
+        ),
+        (["python tune.py", RAYLET], RAY_WORKERS, "tune.py"),
+        ([RAYLET], RAY_WORKERS, "ray"),  # after `ray start`
+        (["python rl.py", "VLLM::EngineCore", RAYLET], ["ray::RayWorkerWrapper"] * 2, "rl.py"),
+    ],
+)
+def test_titled_workers_belong_to_their_launch(
+    parents, workers, workflow, blanked, fake_host, attribution_for
+):
+    def spawn(pid, command, parent):
+        environ = b"\0" * 99 if blanked and "::" in command else {"HOME": "/home/user1"}
+        return fake_host.spawn(pid, environ=environ, argv=command.split(), parent=parent)
+
+    shell, attribution, launches = spawn(90, "-bash", 1), attribution_for(), set()
+    for first in (100, 200):
+        chain = [shell]
+        for pid, command in enumerate(parents, first):
+            chain.append(spawn(pid, command, chain[-1]))
+        pids = [spawn(pid, command, chain[-1]) for pid, command in enumerate(workers, first + 10)]
+        [owner] = {attribution.explain(pid, 30).owner for pid in (*pids, *chain[1:])}
+        assert owner.workflow == f"user1/{workflow}"
+        launches.add(owner.job)
+    assert len(launches) == 2
+
+
+@pytest.mark.parametrize("name", ["slurm-in-pod", "portal-name", "titled-workers", "ray-workers"])
+def test_whole_hosts(name, corpus, fake_host, attribution_for):
+    host = json.loads((corpus / "more-owners.json").read_text())["hosts"][name]
+    for path, content in host["files"].items():
+        fake_host.write(path, content)
+    pids = {int(key) for key in host["expected"] if key.isdecimal()} | set(
+        host["expected"].get("same_launch", ())
+    )
+    holders = attribution_for().holders(samples({f"GPU-{n}": [pid] for n, pid in enumerate(pids)}))
+    owners = {holder.pids[0]: holder.owner for [holder] in holders.values()}
+    assert owners == {pid: attribution_for().explain(pid, 30).owner for pid in pids}
+    for key, expected in host["expected"].items():
+        if key.startswith("same_"):
+            assert len({owners[pid] for pid in expected}) == 1
+        else:
+            assert owners[int(key)].workflow.startswith(expected.pop("workflow_starts", ""))
+            assert {field: getattr(owners[int(key)], field) for field in expected} == expected
+
+
 def test_a_service_is_a_new_job_on_each_host(fake_host, attribution_for):
     fake_host.spawn(100, "/system.slice/embed.service")
     here, there = (attribution_for(host=host).identify(100).owner for host in ("node7", "node8"))
@@ -239,6 +321,25 @@ def test_packages(command, variables, package, fake_host, attribution_for):
     fake_host.spawn(100, LOGIN, variables, argv=[command, "train.py"])
     fake_host.write("/proc/100/mountinfo", "30 20 8:1 /raid/enroot/torch24 / rw - ext4 /dev/md0 rw\n")
     assert attribution_for().identify(100).owner.package == package
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        ". env/bin/activate; exec python",
+        "PATH=$PWD/env/bin:$PATH; exec python3",  # as in a Containerfile
+        "export CONDA_PREFIX=/conda VIRTUAL_ENV=/earlier PATH=/missing:env/bin:$PATH; exec python",
+        "exec env/bin/python",
+    ],
+)
+def test_a_real_virtual_environment_is_the_package(start, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    command, pipe = ["bash", "-c", f"{start} -c 'print(flush=True); input()'"], subprocess.PIPE
+    with subprocess.Popen(command, cwd=tmp_path, env={"PATH": os.defpath}, stdin=pipe, stdout=pipe) as child:
+        child.stdout.readline()
+        owner = Attribution(Settings()).explain(child.pid, 30).owner
+        child.communicate(b"\n")
+    assert owner.package == str(tmp_path / "env")
 
 
 def test_no_secret_or_argument_is_kept(fake_host, attribution_for):

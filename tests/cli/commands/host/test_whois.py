@@ -1,7 +1,10 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+
+import pytest
 
 
 def test_a_slurm_job_under_the_host_root(fake_host, warpwatch):
@@ -33,6 +36,16 @@ def test_a_real_process_needs_no_server_or_database(warpwatch, home):
     assert (answer["workflow"], answer["uid"]) == ("nightly eval", os.getuid())
     assert answer["evidence"]["workflow"] == "WARPWATCH_WORKFLOW"
     assert not home.exists()
+
+
+@pytest.mark.skipif(os.getuid() or not shutil.which("setpriv"), reason="needs root and setpriv")
+@pytest.mark.parametrize(("more", "named"), [(",+sys_ptrace", True), ("", False)])
+def test_it_warns_of_missing_names_only_if_they_are_missing(more, named, home):
+    capabilities = [f"--{kind}-caps=+dac_read_search{more}" for kind in ("inh", "ambient")]
+    whois = ["setpriv", "--reuid=65534", *capabilities, sys.executable, "-m", "warpwatch.cli", "whois"]
+    with subprocess.Popen(["cat"], env={"WARPWATCH_WORKFLOW": "nightly"}, stdin=subprocess.PIPE) as child:
+        result = subprocess.run([*whois, str(child.pid)], capture_output=True, text=True, check=True)
+    assert ("nightly" in result.stdout, "are missing" in result.stderr) == (named, not named)
 
 
 def test_a_missing_process_is_one_line(fake_host, warpwatch):
