@@ -81,6 +81,10 @@ class GpuMonitor:
         """
         return self._cupti.fast(list(gpus), interval_s)
 
+    def without_sampling(self, gpus: Collection[str]) -> AbstractContextManager[None]:
+        """Keep CUPTI from sampling these GPUs at all while the block runs."""
+        return self._cupti.withheld(list(gpus))
+
     def health(self) -> list[Health]:
         """Return `conditions` as the server gets them."""
         return as_health(self.conditions())

@@ -41,6 +41,7 @@ class Cupti:
         self._standing: dict[str, SamplerSetup] = {}
         self._allowed: dict[str, SamplerSetup] = {}
         self._fast: list[tuple[float, dict[str, list[Point]]]] = []
+        self._withheld: Counter[str] = Counter()
         self._means: defaultdict[str, Mean] = defaultdict(Mean)
         self._refused: dict[str, tuple[Refusal, Backoff]] = {}
         self._given_way: Refusal | None = None
@@ -87,6 +88,18 @@ class Cupti:
                 result |= {uuid: points for uuid, points in series.items() if points}
                 self._exchange(0)
 
+    @contextmanager
+    def withheld(self, uuids: list[str]) -> Iterator[None]:
+        """Sample none of these GPUs while the block runs."""
+        with self._lock:
+            self._withheld += Counter(uuids)
+            self._exchange(ANSWER_S, stop_s=_STOP_S)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._withheld -= Counter(uuids)
+
     def _settle(self, series: dict[str, list[Point]]) -> None:
         """Wait until a request made from now on has been answered. The lock is free between tries."""
         started = time.monotonic()
@@ -102,6 +115,7 @@ class Cupti:
         for interval_s, series in sorted(self._fast, key=lambda entry: -entry[0]):
             for uuid in series.keys() & self._allowed.keys():
                 setups[uuid] = replace(self._allowed[uuid], interval_s=interval_s, series=True)
+        setups = {uuid: setup for uuid, setup in setups.items() if uuid not in self._withheld}
         self._given_way = self._rival() if setups else None
         if self._given_way:
             return {}
@@ -168,6 +182,8 @@ class Cupti:
     def _why_not(self, uuid: str) -> Refusal:
         if self._given_way:
             return self._given_way
+        if uuid in self._withheld:
+            return Refusal("counters_busy", "left to a trace until it ends")
         if uuid in self._refused:
             return self._refused[uuid][0]
         return _SILENT if self._empty_ticks[uuid] * self._interval_s > pm_process.HUNG_S else STARTING

@@ -95,6 +95,15 @@ def test_busy_counters_degrade_back_off_and_return(nvml, pm, start):
     until(monitor, "", "")
 
 
+def test_a_trace_can_have_one_gpu_left_alone(nvml, pm, start):
+    monitor = start()
+    until(monitor, "", "")
+    with monitor.without_sampling([nvml[0].uuid]):
+        until(monitor, "counters_busy", "")
+        wait_for(lambda: pm.events(nvml[0].uuid) == ["open", "close"])
+    until(monitor, "", "")
+
+
 def test_it_lets_go_while_a_profiler_runs(nvml, pm, start, tmp_path):
     monitor = start()
     until(monitor, "", "")
