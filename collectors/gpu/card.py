@@ -10,12 +10,22 @@ from msgspec import Struct
 
 from ...core.records import Gpu, GpuProcess
 from . import gpm, layout, nvml
-from .counters import PAUSED, Refusal, Values
-from .nvml import NO_INSTANCE, Xids
+from .counters import PAUSED, Condition, Refusal, Values
+from .nvml import NO_INSTANCE, XidInboxes, Xids
 from .processes import Processes
 
 _DESCRIBE_EVERY = 20  # ticks
 _EMPTY = Refusal("unsupported", "no MIG instance covers this part of the GPU")
+_ALLOW_MIG = (
+    "let this process read /dev/nvidia-caps/* "
+    "(in a container, set NVIDIA_MIG_MONITOR_DEVICES=all and add CAP_SYS_ADMIN)"
+)
+_HIDDEN = Refusal("no_permission", "the driver hides MIG instances from this process", _ALLOW_MIG)
+
+
+def condition_name(index: int) -> str:
+    """Name the health entry of the card at this index."""
+    return f"gpu{index}"
 
 
 class ReadOptions(Struct, kw_only=True):
@@ -53,8 +63,9 @@ class _Part:
 class Card:
     """The card at one NVML index, with its MIG instances."""
 
-    def __init__(self, index: int, proc: Path) -> None:
-        self.index, self._proc = index, proc
+    def __init__(self, index: int, proc: Path, xid_inboxes: XidInboxes) -> None:
+        self.index, self._proc, self._xid_inboxes = index, proc, xid_inboxes
+        self._mig: layout.Mig | None = None
         self.gpus: list[Gpu] = []  # kept while the card does not answer
         self._handle: Any = None
         self._parts: list[_Part] = []
@@ -78,6 +89,19 @@ class Card:
         for raw in raws:
             raw.throttle_reasons, raw.exclusive = reasons, exclusive
         return self.with_xids(raws)
+
+    def mig_trouble(self) -> Condition | None:
+        """Say so if the card's MIG instances may be in use unseen."""
+        mig, name = self._mig, condition_name(self.index)
+        if mig and mig.forbidden:
+            reason = f"GPU {self.index} has MIG instances that this process may not see"
+            return Condition(name, "failed", reason, _ALLOW_MIG, effect="their jobs are not charged")
+        if mig and not mig.handles:
+            reason = f"GPU {self.index} is in MIG mode and shows no instance"
+            return Condition(
+                name, "warning", reason, f"create some; if `nvidia-smi -L` lists any, {_ALLOW_MIG}"
+            )
+        return None
 
     def with_xids(self, raws: list[RawSample]) -> list[RawSample]:
         """Hand each pending Xid to its instance, or to all of the card."""
@@ -103,7 +127,8 @@ class Card:
     def _refresh(self) -> None:
         """Notice at once another card at this index or other MIG instances, and the rest now and then."""
         handle = self._handle = self._handle or pynvml.nvmlDeviceGetHandleByIndex(self.index)
-        mig = nvml.offered(layout.instances, handle)
+        self._mig = nvml.offered(layout.instances, handle)
+        mig = self._mig.handles if self._mig else None
         identity = (pynvml.nvmlDeviceGetUUID(handle), None if mig is None else list(mig))
         self._ticks += 1
         if identity == self._identity and self._ticks % _DESCRIBE_EVERY:
@@ -117,11 +142,13 @@ class Card:
         self.close()  # MIG reuses instance ids, so no old sample may outlive a change
         handles = {card.uuid: handle} | (mig or {})
         self._parts = [_Part(gpu, handles.get(gpu.uuid), handle, self._proc) for gpu in gpus]
-        self._board, self._xids = nvml.Board(handle), Xids(handle)
+        self._board, self._xids = nvml.Board(handle), Xids(handle, self._xid_inboxes)
         self._handle, self._identity, self.gpus = handle, identity, gpus
 
     def _read_part(self, part: _Part, board: Values, options: ReadOptions) -> RawSample:
         if part.handle is None:
+            if self._mig and self._mig.forbidden:
+                return RawSample(gpu=part.gpu, values=dict(board), gpm=_HIDDEN)
             return RawSample(gpu=part.gpu, values=dict(board), gpm=_EMPTY, processes=())
         counters = self._read_gpm(part, options)
         values = board | nvml.memory(part.handle) | nvml.utilization(part.handle)

@@ -49,17 +49,23 @@ class Condition(Struct):
     effect: str = ""  # what follows from the reason, for a reader who did not ask about this host
     duration_ms: float = 0.0
 
+    @property
+    def line(self) -> str:
+        """The reason, its effect and the remedy as one line."""
+        return str(
+            WarpwatchError(f"{self.reason}, so {self.effect}" if self.effect else self.reason, self.remedy)
+        )
+
 
 def as_health(conditions: Iterable[Condition]) -> list[Health]:
     """Join the conditions of each part into one entry, which has the state of the first."""
     entries: dict[str, Health] = {}
     for one in conditions:
-        line = str(WarpwatchError(f"{one.reason}, so {one.effect}" if one.effect else one.reason, one.remedy))
         if entry := entries.get(one.collector):
-            entry.detail += f". {line}"
+            entry.detail += f". {one.line}"
         else:
             entries[one.collector] = Health(
-                collector=one.collector, state=one.state, detail=line, duration_ms=one.duration_ms
+                collector=one.collector, state=one.state, detail=one.line, duration_ms=one.duration_ms
             )
     return list(entries.values())
 

@@ -1,5 +1,6 @@
 """Opens and closes NVML, and reads all cards so that none can hold up the rest."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,9 @@ import pynvml
 from msgspec.structs import replace
 
 from ...core.process.backoff import Backoff
-from .card import Card, RawSample, ReadOptions
+from .card import Card, RawSample, ReadOptions, condition_name
 from .counters import PAUSED, Condition, Refusal
-from .nvml import code
+from .nvml import XidInboxes, code
 from .worker import WorkerPool
 
 ANSWER_S = 1.0
@@ -21,6 +22,7 @@ _LIBRARY = "library"  # the key of calls that belong to no card
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _ALLOW = "give this process access to /dev/nvidia*"
 _REMEDY = "look for an Xid in `dmesg`; `warpwatch pause 10m` frees the driver for a reset"
+log = logging.getLogger("warpwatch.gpu")
 
 
 class Driver:
@@ -38,6 +40,8 @@ class Driver:
         self._card_problems: dict[int, str] = {}
         self._forbidden: set[int] = set()  # cards that a cgroup or a file mode keeps from this process
         self._most_cards = 0
+        self._xid_inboxes: XidInboxes = {}
+        self._logged: set[str] = set()
 
     def connect(self) -> bool:
         """Open the library if need be, and return whether it is open."""
@@ -65,6 +69,7 @@ class Driver:
             # When indices shift, a silent card may still carry the UUID that another now answers to.
             raws |= {raw.gpu.uuid: raw for raw in answer if not (raw.failed and raw.gpu.uuid in raws)}
         self._match_cards(answers[_LIBRARY])
+        self._log_new_troubles()
         self._reload_if_failing()
         return list(raws.values())
 
@@ -85,11 +90,21 @@ class Driver:
         self._pool.stop()
 
     def conditions(self) -> list[Condition]:
-        """Say how the driver is doing, and then what is wrong with each failed card."""
+        """Say how the driver is doing, and then what is wrong with each card."""
         if self._problem:
             return [self._problem]
-        cards = sorted(self._card_problems.items())
-        return [self._summary(), *(Condition(f"gpu{at}", "failed", reason, _REMEDY) for at, reason in cards)]
+        return [self._summary(), *filter(None, map(self._trouble, self._cards))]
+
+    def _trouble(self, card: Card) -> Condition | None:
+        if reason := self._card_problems.get(card.index):
+            return Condition(condition_name(card.index), "failed", reason, _REMEDY)
+        return card.mig_trouble()
+
+    def _log_new_troubles(self) -> None:
+        lines = {one.line for one in self.conditions() if one.state in ("warning", "failed")}
+        for line in sorted(lines - self._logged):
+            log.warning("%s", line)
+        self._logged = lines
 
     def _summary(self) -> Condition:
         count = len(self._cards)
@@ -125,7 +140,7 @@ class Driver:
         count = min(count, _MOST_GPUS)
         self._problem, self._most_cards = None, max(count, self._most_cards)
         while len(self._cards) < count:
-            self._cards.append(Card(len(self._cards), self._proc))
+            self._cards.append(Card(len(self._cards), self._proc, self._xid_inboxes))
             self._woken = False
         while len(self._cards) > count:
             card = self._cards.pop()

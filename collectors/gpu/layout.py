@@ -1,7 +1,7 @@
 """What one card is, and how MIG divides it."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 from msgspec.structs import replace
@@ -39,20 +39,29 @@ def describe(handle: Any, index: int) -> tuple[Gpu, tuple[int, int]]:
     return gpu, capability
 
 
-def instances(handle: Any) -> dict[str, Any] | None:
-    """Return the handle of each MIG instance by UUID, or None unless the card is in MIG mode."""
+class Mig(NamedTuple):
+    """What this process can see of a card in MIG mode."""
+
+    handles: dict[str, Any]  # each instance's, by UUID
+    forbidden: bool  # the driver refused to show some slot, which may hold an instance
+
+
+def instances(handle: Any) -> Mig | None:
+    """List a card's MIG instances, or return None unless it is in MIG mode."""
     mode = optional(pynvml.nvmlDeviceGetMigMode, handle)
     if not mode or not mode[0]:
         return None
-    found = {}
+    found, forbidden = {}, False
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         try:
             instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
             found[pynvml.nvmlDeviceGetUUID(instance)] = instance
         except pynvml.NVMLError as error:
-            if code(error) not in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_ERROR_NO_PERMISSION):
+            if code(error) == pynvml.NVML_ERROR_NO_PERMISSION:
+                forbidden = True
+            elif code(error) != pynvml.NVML_ERROR_NOT_FOUND:
                 raise
-    return found
+    return Mig(found, forbidden)
 
 
 def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
@@ -67,6 +76,7 @@ def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
         replace(
             card,
             uuid=uuid,
+            model=_instance_model(card, instance, size.gpuInstanceSliceCount),
             parent=card.uuid,
             instance=pynvml.nvmlDeviceGetGpuInstanceId(instance),
             sm_count=size.multiprocessorCount,
@@ -80,6 +90,12 @@ def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
             replace(card, uuid=card.uuid + REMAINDER, parent=card.uuid, sm_count=sms, share=rest / whole)
         )
     return parts
+
+
+def _instance_model(card: Gpu, instance: Any, slices: int) -> str:
+    """The driver's name for an instance ends in its profile: "NVIDIA A100-SXM4-40GB MIG 3g.20gb"."""
+    name = optional(pynvml.nvmlDeviceGetName, instance) or ""
+    return name if " MIG " in name else f"{card.model} MIG {slices}g".strip()
 
 
 def has_mixed_sizes(parts: list[Gpu]) -> bool:

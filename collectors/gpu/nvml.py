@@ -1,9 +1,11 @@
 """Reads what plain NVML has for every GPU: memory, utilisation, power, clocks and Xid errors."""
 
+import ctypes
 import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -29,6 +31,7 @@ _CLOCK_EVENTS = (
 )
 _TEMPERATURE = (pynvml.nvmlDeviceGetTemperature, pynvml.nvmlDeviceGetTemperatureV)
 _MOST_PER_TICK = 32
+_SUPERCHIPS = re.compile(r"\bG[HB]\d00\b")
 NO_INSTANCE = 0xFFFFFFFF
 
 
@@ -67,16 +70,33 @@ def first_answer(functions: tuple[Callable[..., Any], ...], *arguments: Any) -> 
     return None
 
 
-def driver_version() -> str:
-    """Return the driver's version, or "" without a working driver."""
+@contextmanager
+def _opened() -> Iterator[None]:
+    pynvml.nvmlInit()
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return ""
-    try:
-        return optional(pynvml.nvmlSystemGetDriverVersion) or ""
+        yield
     finally:
         pynvml.nvmlShutdown()
+
+
+def driver_version() -> str:
+    """Return the driver's version, or "" without a working driver."""
+    with suppress(pynvml.NVMLError), _opened():
+        return pynvml.nvmlSystemGetDriverVersion()
+    return ""
+
+
+def keeps_freed_memory(index: int) -> bool:
+    """Whether a card is a NUMA node, as a GH200 is. Its pages then stay in use after their process (`nvml.h`)."""
+    with suppress(pynvml.NVMLError), _opened():
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        try:
+            pynvml.nvmlDeviceGetNumaNodeId(handle)
+        except pynvml.NVMLError as error:
+            too_old = code(error) == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+            return too_old and bool(_SUPERCHIPS.search(optional(pynvml.nvmlDeviceGetName, handle) or ""))
+        return True
+    return False
 
 
 def is_older(release: str, *numbers: int) -> bool:
@@ -140,10 +160,18 @@ def _throttle_reasons(events: int) -> tuple[str, ...]:
     return tuple(name for bits, name in _THROTTLES.items() if events & bits)
 
 
-class Xids:
-    """Listens for the Xid errors that the driver reports for one card."""
+XidInboxes = dict[int | None, deque[tuple[int, int]]]  # by the address in a card's handle
 
-    def __init__(self, handle: Any) -> None:
+
+class Xids:
+    """Listens for the Xid errors that the driver reports for one card.
+
+    An event names its device. One that arrives here for another card goes to that card's inbox.
+    """
+
+    def __init__(self, handle: Any, inboxes: XidInboxes) -> None:
+        self._inboxes = inboxes
+        self._inbox = inboxes.setdefault(_address(handle), deque(maxlen=_MOST_PER_TICK))
         self._events = optional(pynvml.nvmlEventSetCreate)
         try:
             if self._events:
@@ -153,15 +181,19 @@ class Xids:
 
     def read(self) -> list[tuple[int, int]]:
         """Return each new Xid, with the MIG instance that it came from."""
-        found = []
         with suppress(pynvml.NVMLError):  # a quiet GPU answers with a timeout
-            while self._events and len(found) < _MOST_PER_TICK:
+            for _ in range(_MOST_PER_TICK if self._events else 0):
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0)
-                found.append((event.eventData, event.gpuInstanceId))
-        return found
+                inbox = self._inboxes.get(_address(event.device), self._inbox)
+                inbox.append((event.eventData, event.gpuInstanceId))
+        return [self._inbox.popleft() for _ in range(len(self._inbox))]
 
     def close(self) -> None:
         events, self._events = self._events, None
         if events:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlEventSetFree(events)
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

@@ -11,9 +11,10 @@ from ...core.records import GpuProcess
 from ..procfs import read_bytes
 from .nvml import first_answer, optional
 
-_COMPUTE = (pynvml.nvmlDeviceGetComputeRunningProcesses_v3, pynvml.nvmlDeviceGetComputeRunningProcesses_v2)
-_GRAPHICS = (pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v2)
-_MPS = (pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v2)
+# `_v2` first: early R535 drivers write longer rows under the name `_v3` (nvitop 79, go-nvml 75).
+_COMPUTE = (pynvml.nvmlDeviceGetComputeRunningProcesses_v2, pynvml.nvmlDeviceGetComputeRunningProcesses_v3)
+_GRAPHICS = (pynvml.nvmlDeviceGetGraphicsRunningProcesses_v2, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3)
+_MPS = (pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v2, pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3)
 _MPS_SERVER = b"nvidia-cuda-mps"  # as the kernel shortens it
 _LARGEST_PID = 2**22
 _LIST_ALL_EVERY = 10  # ticks

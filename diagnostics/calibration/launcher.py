@@ -20,9 +20,10 @@ T = TypeVar("T")
 
 
 class KernelRequest(msgspec.Struct):
-    """Asks the runner to keep a case running until the next request, or else to time a load."""
+    """Asks the runner to keep a case running until the next request, to trace some kernels, or to time a load."""
 
     case: Case | None = None
+    traced: int = 0
     load: str = ""
     seconds: float = 0.0
 
@@ -56,6 +57,11 @@ class Launcher:
     def finish(self) -> float:
         """Wait for the load that was begun, and return its launches a second."""
         return self._answer(float)
+
+    def trace(self, launches: int) -> int:
+        """Launch this many kernels under CUPTI's tracing, and return how many it recorded."""
+        self._send(KernelRequest(traced=launches))
+        return self._answer(int)
 
     def close(self) -> None:
         try:

@@ -18,6 +18,7 @@ from .launcher import KernelRequest
 BUFFER_BYTES = 1 << 30  # far larger than any L2 cache
 STEADY_PERIOD_S = 0.05  # long, so that the gaps between launches vanish
 DUTY_PERIOD_S = 0.01  # short, so that any window holds many periods
+TRACED_KERNEL_NS = 1_000_000
 
 
 def checked(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -89,6 +90,19 @@ class Kernels:
         rate(seconds / 5)  # lets the clocks settle
         return rate(seconds * 4 / 5)
 
+    def trace(self, launches: int) -> int:
+        """Launch this many kernels under CUPTI's tracing, and return how many it recorded."""
+        from .kernel_records import count_kernel_records  # late, since only this needs cupti-python
+
+        launch = _launch(self._spin, 1, 1, 0, TRACED_KERNEL_NS)
+
+        def work() -> None:
+            for _ in range(launches):
+                launch()
+            checked(driver.cuCtxSynchronize)
+
+        return count_kernel_records(work)
+
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return checked(driver.cuDeviceGetAttribute, attribute, self._device)
@@ -118,6 +132,8 @@ def main() -> None:
         try:
             if request.case:
                 kernels.hold(request.case, lambda: _say(0.0))
+            elif request.traced:
+                _say(kernels.trace(request.traced))
             else:
                 _say(kernels.launches_per_s(request.load, request.seconds))
         except RuntimeError as error:

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from ...collectors.gpu.card import condition_name
 from ...collectors.gpu.counters import FAULT_TICKS, Condition
 from ...collectors.gpu.cupti import access, pm_process
 from ...collectors.gpu.cupti.dcgm_watch import DcgmWatch
@@ -44,9 +45,13 @@ def check_host(settings: Settings) -> Iterator[Check]:
     else:
         yield _check_of("driver", driver, f"{release}, " if release else "")
     yield _libraries(bool(waiting), release)
+    troubles = {entry.collector: entry for entry in others if entry.collector not in ("counters", "sensors")}
     for sample in gpus:
-        yield _source(sample, refusals[sample.gpu.uuid], settings)
-    yield from (_check_of(entry.collector, entry) for entry in others if entry.collector != "counters")
+        # A card that does not answer has no source, and gets only the line that says so.
+        if sample.cause != "gpu_error" or condition_name(sample.gpu.index) not in troubles:
+            yield _source(sample, refusals[sample.gpu.uuid], settings)
+    yield from (_check_of(name.replace("gpu", "GPU "), entry) for name, entry in troubles.items())
+    yield from (_check_of("sensors", entry) for entry in others if entry.collector == "sensors")
     if samples:
         yield _permission(bool(waiting), release)
         yield _pid_namespace(settings.host_root)

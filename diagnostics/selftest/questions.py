@@ -22,6 +22,7 @@ from .rig import NoCounters, Rig
 from .verdict import wrong_figures
 
 _NOBODY = 65534
+_TRACED = 100  # kernels
 _ONLY_PERFMON = ("setpriv", "--bounding-set=-all,+perfmon", "--inh-caps=-all")
 # Everything is imported before the user changes, since that user may be unable to read this installation.
 _READ_GPM = """
@@ -53,6 +54,7 @@ class Questions:
             "Which libcupti works with this driver?": self.library,
             "Does PM sampling see another process, and is cuInit enough?": self.context,
             "Do plain and realtime warps agree?": self.warps,
+            "Does a trace keep its kernels beside PM sampling?": self.tracing,
             "What does a second sampler get?": self.second_sampler,
             "Is CAP_PERFMON enough for CUPTI?": self.perfmon,
             "Does GPM work without privileges?": self.unprivileged_gpm,
@@ -98,6 +100,17 @@ class Questions:
                 )
                 lines.append(f"{milliseconds} ms: plain {plain}, realtime {realtime}")
         return "; ".join(lines)
+
+    def tracing(self) -> str:
+        """Trace kernels in their own process, with another one sampling each millisecond and without."""
+        kernels = self._rig.kernels
+        with self._child() as child:
+            alone = kernels.trace(_TRACED)
+            if refusal := self._ask(child, replace(self._setup, interval_s=0.001, save_image="")).refusal:
+                raise NoCounters(refusal.reason, refusal.remedy)
+            beside = kernels.trace(_TRACED)
+        verdict = "unknown" if not alone else "yes" if beside >= alone else "NO"
+        return f"{verdict}: {beside} of {_TRACED} kernels were recorded beside it, and {alone} without it"
 
     def second_sampler(self) -> str:
         """Run two samplers at once."""

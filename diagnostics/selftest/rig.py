@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ...collectors.gpu.cupti.dcgm_watch import DcgmWatch
 from ...collectors.gpu.gpm import SHORTEST_INTERVAL_S
 from ...collectors.gpu.layout import REMAINDER
+from ...collectors.gpu.nvml import keeps_freed_memory
 from ...collectors.procfs import Procfs
 from ...core.errors import BadInput, Unavailable, WarpwatchError
 from ...core.records import Gpu, GpuSample, Source
@@ -159,11 +160,12 @@ def _busy_unseen(sample: GpuSample) -> bool:
 
 
 def _taken(sample: GpuSample, tick: Tick, user: str) -> str:
-    if sample.processes is None and sample.reading.memory_used_mib is None:
+    used_mib = None if keeps_freed_memory(sample.gpu.index) else sample.reading.memory_used_mib
+    if sample.processes is None and used_mib is None:
         return "does not say who uses it"
     if sample.processes:
         return f"is in use by pid {sample.processes[0].pid}"
-    if _busy_unseen(sample) or (sample.reading.memory_used_mib or 0) > _IDLE_MIB:
+    if _busy_unseen(sample) or (used_mib or 0) > _IDLE_MIB:
         return "is in use by a process that is not visible from here"
     owners = [holder.owner for holder in tick.holders.get(sample.gpu.uuid, ())]
     return next((f"is allocated to {o.workflow or o.job}" for o in owners if not user or o.user != user), "")

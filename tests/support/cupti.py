@@ -20,6 +20,14 @@ def real_python():
     return sys.executable if importlib.util.find_spec("cupti") else separate if separate.exists() else None
 
 
+def real_command():
+    """`real_python`, for use with a real libcuda. As root, that would create /dev/nvidiactl, and the tests
+    would then take this machine for one with a GPU.
+    """
+    confined = os.geteuid() == 0 and not Path("/dev/nvidiactl").exists()
+    return [*["setpriv", "--bounding-set=-mknod", "--inh-caps=-mknod"] * confined, real_python()]
+
+
 def real_environment(cuda=13):
     """CUPTI's host API needs a libcuda, though no GPU. conda-forge's cuda-compat has driver 595's and 575's."""
     compat = ROOT / ".cache" / {13: "cuda-compat", 12: "cuda-compat-12"}[cuda] / "cuda-compat"

@@ -21,7 +21,7 @@ _PERCENT |= {"fp64_active": 11, "fp32_active": 12, "fp16_active": 13}
 _RATES = {"pcie_tx_mib_s": 20, "pcie_rx_mib_s": 21, "nvlink_rx_mib_s": 60, "nvlink_tx_mib_s": 61}
 _KINDS = ("pids", "graphics_pids", "mps_pids")
 _WORDS = """index part minor major_capability minor_capability sm_count gpm exclusive mig instances instance
-utilization milliwatts temperature_c sm_clock_mhz clock_events process_count xid_count"""
+utilization milliwatts temperature_c sm_clock_mhz clock_events process_count xid_count xids_heard numa_node"""
 
 
 def build(folder, without=()):
@@ -110,7 +110,9 @@ class Device(_Faulty):
         parts = (Device * 8).from_address(addressof(self))[1 : 1 + len(sm_counts)]
         for part, sms in zip(parts, sm_counts, strict=True):
             uuid = f"MIG-{self.index:08x}-0000-4000-8000-{sms:06x}{part.part:06x}"
-            part.set(uuid=uuid, model=f"{self._model.decode()} MIG", sm_count=sms, instance=part.part)
+            slices = 7 if sms > 64 else 1 if sms < 28 else (sms + 1) // 16
+            model = f"{self._model.decode()} MIG {slices}g.{ {3: 40, 7: 80}.get(slices, 10 * slices) }gb"
+            part.set(uuid=uuid, model=model, sm_count=sms, instance=part.part)
         self.instances, self.mig = len(parts), 1
         return parts
 
@@ -123,6 +125,7 @@ class StandIn(_Faulty):
         ("only", c_char * 60),
         ("release", c_char * 16),
         ("count", c_uint),
+        ("any_set_hears_all", c_uint),  # as in NVIDIA's mock: an Xid goes to the first event set that asks
         ("users", c_int),
         ("gpm_samples", c_int),
         ("devices", Device * 8 * 16),

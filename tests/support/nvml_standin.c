@@ -21,7 +21,7 @@ typedef struct {
     Fault fault;
     unsigned index, part, minor, major_capability, minor_capability, sm_count, gpm, exclusive;
     unsigned mig, instances, instance, utilization, milliwatts, temperature_c, sm_clock_mhz, clock_events;
-    unsigned process_count, xid_count, xids[XIDS];
+    unsigned process_count, xid_count, xids_heard, numa_node, xids[XIDS];
     Process processes[PROCESSES];
     u64 memory_used;
     double millijoules, millijoules_at, metrics[METRICS]; /* a metric of -1 is unsupported */
@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     Fault fault;
     char release[16];
-    unsigned count;
+    unsigned count, any_set_hears_all;
     int users, gpm_samples;
     Device devices[GPUS][PARTS];
 } State;
@@ -115,6 +115,7 @@ GET(nvmlDeviceGetCurrentClocksThrottleReasons, u64, d->clock_events)
 GET(nvmlDeviceGetMaxMigDeviceCount, unsigned, PARTS - 1)
 GET(nvmlDeviceGetGpuInstanceId, unsigned, d->instance)
 GET(nvmlDeviceIsMigDeviceHandle, unsigned, d->part > 0)
+int nvmlDeviceGetNumaNodeId(Device *d, unsigned *out) { ENTER(d); return (*out = d->numa_node) ? OK : UNSUPPORTED; }
 GET_OF(nvmlDeviceGetTemperature, d->temperature_c)
 GET_OF(nvmlDeviceGetClockInfo, d->sm_clock_mhz)
 GET_OF(nvmlDeviceGetMaxClockInfo, 1980)
@@ -179,16 +180,18 @@ int nvmlDeviceGetAttributes_v2(Device *d, unsigned *out) {
 }
 
 typedef struct { unsigned pid; u64 memory; unsigned instance, compute_instance; } ProcessInfo;
-static int list(Device *d, unsigned kind, unsigned *count, ProcessInfo *out) {
+/* The first R535 drivers append a field to each row of the _v3 functions. */
+static size_t v3_row(void) { return sizeof(ProcessInfo) + (strcmp(state->release, "535.54.03") ? 0 : sizeof(u64)); }
+static int list(Device *d, unsigned kind, unsigned *count, char *out, size_t row) {
     unsigned found = 0, room = out ? *count : 0;
     for (Process *p = d->processes; p < d->processes + d->process_count; p++)
-        if (p->kind == kind && found++ < room) out[found - 1] = (ProcessInfo){p->pid, 1 << 30, -1, -1};
+        if (p->kind == kind && found++ < room) *(ProcessInfo *)(out + (found - 1) * row) = (ProcessInfo){p->pid, 1 << 30, -1, -1};
     *count = found;
     return found > room ? TOO_SMALL : OK;
 }
 #define LIST(name, kind) \
-    int name##_v2(Device *d, unsigned *count, ProcessInfo *out) { ENTER(d); return list(d, kind, count, out); } \
-    int name##_v3(Device *d, unsigned *count, ProcessInfo *out) { ENTER(d); return list(d, kind, count, out); }
+    int name##_v2(Device *d, unsigned *n, char *out) { ENTER(d); return list(d, kind, n, out, sizeof(ProcessInfo)); } \
+    int name##_v3(Device *d, unsigned *n, char *out) { ENTER(d); return list(d, kind, n, out, v3_row()); }
 LIST(nvmlDeviceGetComputeRunningProcesses, COMPUTE)
 LIST(nvmlDeviceGetGraphicsRunningProcesses, GRAPHICS)
 LIST(nvmlDeviceGetMPSComputeRunningProcesses, MPS)
@@ -256,8 +259,9 @@ int nvmlEventSetWait_v2(Events *events, Event *out, unsigned milliseconds) {
     ENTER(0);
     for (int i = 0; i < GPUS; i++) {
         Device *d = state->devices[i];
-        if (events->registered[i] && events->seen[i] < d->xid_count) {
-            *out = (Event){d, 8, d->xids[events->seen[i]++ % XIDS], -1, -1};
+        unsigned *seen = state->any_set_hears_all ? &d->xids_heard : &events->seen[i];
+        if ((state->any_set_hears_all || events->registered[i]) && *seen < d->xid_count) {
+            *out = (Event){d, 8, d->xids[(*seen)++ % XIDS], -1, -1};
             return OK;
         }
     }

@@ -33,6 +33,9 @@ for line in sys.stdin:
         )
         if fault == "intruder" and case["threads"] == 32:
             gpu.set(pids=[os.getpid(), 4242])
+    elif order["traced"]:
+        sampled = pm.events(gpu.uuid)[-1:] == ["open"]
+        answer = 0 if sampled and fault == "silenced" else order["traced"]
     else:
         time.sleep(order["seconds"])
         sampled = nvml.gpm_samples and order["load"] == "launch"

@@ -253,3 +253,31 @@ def test_pausing_one_gpu_stops_only_its_counters(nvml, monitor):
 def test_close_frees_everything(nvml, monitor):
     monitor.close()
     assert (nvml.users, nvml.gpm_samples) == (0, 0)
+
+
+@pytest.mark.parametrize("hidden", [1, 2])
+def test_mig_instances_that_may_not_be_seen_are_not_an_idle_remainder(nvml, gpu_monitor, hidden):
+    instances = nvml[0].partition(60, 60)
+    for instance in instances[:hidden]:
+        instance.set(pids=[7]).fail(NO_PERMISSION)
+    monitor = gpu_monitor()
+    *seen, rest = monitor.tick()
+    assert (len(seen), rest.cause, rest.processes) == (2 - hidden, "no_permission", None)
+    assert monitor.state("gpu0").state == "failed"
+    assert "NVIDIA_MIG_MONITOR_DEVICES" in monitor.state("gpu0").detail
+    nvml.recover_all()
+    assert [sample.gpu.uuid for sample in monitor.tick()[:2]] == [instance.uuid for instance in instances]
+    assert monitor.state("gpu0") is None
+
+
+def test_mig_mode_with_no_instance_is_a_warning(nvml, gpu_monitor):
+    nvml[0].partition()
+    assert gpu_monitor().state("gpu0").state == "warning"
+
+
+def test_a_lost_gpu_is_logged_once_as_a_warning(nvml, monitor, caplog):
+    nvml[2].fail(LOST)
+    for _ in range(3):
+        monitor.tick()
+    [line] = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
+    assert line.startswith("GPU 2 failed (GPU is lost)")

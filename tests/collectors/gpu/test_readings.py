@@ -156,6 +156,28 @@ def test_an_xid_is_reported_once_for_its_gpu(nvml, gpu_monitor):
     assert "GPU 1: Xid 31, 43" in monitor.state("sensors").detail
 
 
+def test_an_xid_goes_to_the_device_that_its_event_names(nvml, gpu_monitor):
+    nvml.count, nvml.any_set_hears_all = 3, True
+    monitor = gpu_monitor()
+    nvml[2].xid(31)
+    ticks = [monitor.sample(), monitor.sample()]
+    assert [first.xids + second.xids for first, second in zip(*ticks, strict=True)] == [(), (), (31,)]
+
+
+@pytest.mark.parametrize("kind", ["pids", "graphics_pids", "mps_pids"])
+def test_every_process_is_listed_on_the_first_r535_drivers(nvml, gpu_monitor, kind):
+    nvml.release = b"535.54.03"
+    nvml[0].set(**{kind: [101, 102, 103, 104]})
+    assert [process.pid for process in gpu_monitor().first[0].processes] == [101, 102, 103, 104]
+
+
+def test_a_mig_instances_model_says_its_profile(nvml, gpu_monitor):
+    _, unnamed = nvml[0].partition(48, 32)
+    unnamed.fail(UNSUPPORTED, only="GetName")
+    models = [sample.gpu.model.removeprefix("NVIDIA H100 80GB HBM3") for sample in gpu_monitor().first]
+    assert models == [" MIG 3g.40gb", " MIG 2g", ""]
+
+
 def test_mig_instances_weigh_by_sms_and_the_card_is_not_counted_again(nvml, gpu_monitor):
     big, small = nvml[0].set(power_w=300).partition(60, 16)
     big.set(gpu_util=1, sm_active=0.9, sm_occupancy=0.5, pids=[5], memory_used_mib=100)

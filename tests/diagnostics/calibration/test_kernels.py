@@ -3,11 +3,12 @@ import re
 import shutil
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support.cupti import ROOT, real_python
+from tests.support.cupti import ROOT, real_command, real_environment, real_python
 from tests.support.waiting import wait_for
 from warpwatch.core.errors import Unavailable
 from warpwatch.diagnostics.calibration import cases, launcher
@@ -73,6 +74,39 @@ def test_the_runner_launches_what_each_case_says_through_the_real_bindings(real_
         kernels.hold(cases.Case("too many", 1, 9, 256))
     kernels.close()
     assert kernels.process.returncode == 0
+
+
+@needs_bindings
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="needs a machine without a driver")
+def test_tracing_that_cupti_refuses_leaves_the_runner_working(real_runner, cuda):
+    with closing(launcher.Launcher("GPU-any")) as kernels:
+        with pytest.raises(Unavailable, match="tracing gave ERROR_"):
+            kernels.trace(3)
+        kernels.hold(cases.IDLE)
+
+
+@needs_bindings
+def test_kernel_records_are_counted_by_cuptis_own_reader():
+    """Only the calls that need a GPU are played: a flush hands back a buffer with one kernel's record."""
+    program = """if True:
+        import ctypes
+        from warpwatch.diagnostics.calibration.kernel_records import count_kernel_records, pm_library
+        real, callbacks = pm_library.call_c, []
+        def call_c(function, *arguments):
+            if function == "activity_register_callbacks":
+                callbacks.extend(arguments)
+            elif function == "activity_flush_all":
+                buffer, size, most = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+                callbacks[0](buffer, size, most)
+                ctypes.c_uint32.from_address(buffer.value).value = 10  # CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL
+                callbacks[1](None, 0, buffer, size, size)
+            elif function == "activity_get_next_record":
+                real(function, *arguments)
+        pm_library.call_c = call_c
+        print(count_kernel_records(list), count_kernel_records(list))
+    """
+    env = real_environment() or pytest.skip("needs a libcuda")
+    assert subprocess.check_output([*real_command(), "-c", program], env=env) == b"1 1\n"
 
 
 @needs_bindings

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from tests.support.nvml import LOST, VERSION_MISMATCH
+from tests.support.nvml import LOST, NO_PERMISSION, VERSION_MISMATCH
 from warpwatch.cli.commands.host.doctor import app
 from warpwatch.collectors.gpu.cupti import access, pm_process
 from warpwatch.core.wire.access import NewToken, TokenRequest
-from warpwatch.diagnostics.doctor import link
+from warpwatch.diagnostics.doctor import host, link
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def doctor(nvml, tmp_path, monkeypatch):
     def run():
         result = CliRunner().invoke(app, ["--json"], catch_exceptions=False)
         checks = {check["name"]: SimpleNamespace(**check) for check in json.loads(result.stdout)["checks"]}
+        assert len(checks) == len(json.loads(result.stdout)["checks"])  # no name twice
         assert result.exit_code == any(check.state == "failed" for check in checks.values())
         assert all(check.remedy for check in checks.values() if check.state != "ok")
         return checks
@@ -158,8 +159,24 @@ def test_each_gpu_gets_its_own_line(nvml, doctor, monkeypatch):
     nvml[1].set(gpm=False, capability=(8, 0))
     nvml[2].fail(LOST)
     checks = doctor()
-    assert problems(checks) == {"GPU 1": "warning", "gpu2": "failed", "server": "warning"}
+    assert problems(checks) == {"GPU 1": "warning", "GPU 2": "failed", "server": "warning"}
     assert "`cupti` extra" in checks["GPU 1"].remedy
+
+
+@pytest.mark.parametrize("source", ["auto", "nvml"])
+def test_a_gpu_that_is_lost_meanwhile_gets_one_failed_line(nvml, doctor, monkeypatch, source):
+    monkeypatch.setenv("WARPWATCH_SOURCE", source)
+    monkeypatch.setattr(host, "time", SimpleNamespace(sleep=lambda _: nvml[0].fail(LOST)))
+    about_it = [check for name, check in doctor().items() if name.lower().startswith("gpu")]
+    assert [(check.state, check.detail) for check in about_it] == [("failed", "GPU 0 failed (GPU is lost)")]
+
+
+def test_a_mig_card_with_no_visible_instance_has_a_line(nvml, doctor):
+    nvml.count = 2
+    nvml[0].partition()
+    nvml[1].partition(60)[0].fail(NO_PERMISSION)
+    checks = doctor()
+    assert (checks["GPU 0"].state, checks["GPU 1"].state) == ("warning", "failed")
 
 
 def test_a_broken_driver_fails(nvml, doctor):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from tests.support.nvml import NO_FUNCTION
 from warpwatch.cli.commands.host.selftest import app
 from warpwatch.collectors.gpu.cupti import pm_process
 from warpwatch.diagnostics.calibration import launcher
@@ -100,6 +101,23 @@ def test_it_does_not_pass_with_no_counters_to_check(nvml, selftest):
     assert result.exit_code == 1
     assert "cupti is unavailable" in result.stdout
     assert "no source of SM counters could be checked" in result.stdout
+
+
+@pytest.mark.parametrize(("fault", "answer"), [("none", "yes: 100 of 100"), ("silenced", "NO: 0 of 100")])
+def test_it_tells_whether_sampling_silences_a_trace(selftest, monkeypatch, fault, answer):
+    monkeypatch.setattr(questions.Questions, "all", lambda self, _: {"": self.tracing})
+    monkeypatch.setattr(suite._Suite, "check_sources", lambda _: None)
+    [finding] = json.loads(selftest("--json", fault=fault, cupti=True, ask=True).stdout)["findings"]
+    assert finding["answer"] == f"{answer} kernels were recorded beside it, and 100 without it"
+
+
+@pytest.mark.parametrize("old_driver", [False, True])
+def test_memory_that_an_idle_gh200_keeps_is_no_hidden_process(nvml, selftest, monkeypatch, old_driver):
+    monkeypatch.setattr(suite._Suite, "check_sources", lambda _: None)
+    nvml[0].set(model="NVIDIA GH200 480GB", numa_node=1, memory_used_mib=30_000)
+    if old_driver:
+        nvml[0].fail(NO_FUNCTION, only="NumaNodeId")
+    assert json.loads(selftest("--json").stdout)["setup"]["gpu"] == nvml[0].uuid
 
 
 def test_it_leaves_dcgms_counters_alone(nvml, pm, selftest, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cupti import real_environment, real_python
+from tests.support.cupti import real_command, real_environment, real_python
 from tests.support.waiting import wait_for
 from warpwatch.collectors.gpu.cupti import pm_process
 
@@ -33,7 +33,7 @@ def environment(cuda):
 def run_real(cuda, release):
     program = Path(__file__).with_name("real_cupti.py")
     return json.loads(
-        subprocess.check_output([real_python(), program, release, *SETS], env=environment(cuda))
+        subprocess.check_output([*real_command(), program, release, *SETS], env=environment(cuda))
     )
 
 
@@ -146,7 +146,7 @@ def test_the_real_child_says_why_it_cannot_sample(
     nvml.release = release.encode()
     if libcuda:
         monkeypatch.setenv("LD_LIBRARY_PATH", environment(libcuda)["LD_LIBRARY_PATH"])
-    monkeypatch.setattr(pm_process, "COMMAND", [real_python(), *pm_process.COMMAND[1:]])
+    monkeypatch.setattr(pm_process, "COMMAND", [*real_command(), *pm_process.COMMAND[1:]])
     monkeypatch.setattr(pm_process, "installed", lambda: True)
     monitor = gpu_monitor(source="cupti", host_root=tmp_path)
     wait_for(lambda: monitor.tick()[0].cause != "starting")
