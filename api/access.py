@@ -1,82 +1,91 @@
 """Finds out who is calling, limits how often they may, and says what each role may do."""
 
 import hmac
-import secrets
 import time
 
 from ..core.errors import Forbidden, RateLimited, Unauthorized
 from ..core.process.rate import RateLimit
 from ..core.text import either
+from ..core.times import to_datetime
 from ..core.wire.access import Caller, Role
-from .store.access.sessions import token_digest_of
-from .store.access.tokens import digest_of, find_caller, revocations
+from .revocations import Revocations
+from .store.access.sessions import find_link, find_session, use_link
+from .store.access.tokens import Identity, digest_of, find_identity, revocations
 from .store.db.async_store import AsyncStore
 
 REQUESTS_PER_S = 200
 BURST = 2_000
 REVOCATION_CHECK_S = 1.0
 ADMIN = Caller("admin", "admin")
-# Opens an admin's session while this process runs, so that no link has to hold the admin token.
-LINK_CODE = secrets.token_urlsafe(24)
 
 
 class Authenticator:
-    """Checks tokens and sessions. Known tokens are remembered until any is revoked."""
+    """Turns each kind of proof into an identity. Known tokens are remembered until any is revoked."""
 
-    def __init__(self, database: AsyncStore, admin_token: str) -> None:
-        self._database = database
-        self.admin_digest = digest_of(admin_token)
-        self._known: dict[str, Caller] = {}
+    def __init__(self, database: AsyncStore, admin_token: str, revoked: Revocations) -> None:
+        self._database, self._revoked = database, revoked
+        self._admin = Identity(ADMIN, digest_of(admin_token))
+        self._known: dict[str, Identity] = {}
         self._revocations = 0
         self._checked = 0.0
         self._limit = RateLimit(REQUESTS_PER_S, BURST)
 
-    async def check_token(self, token: str, address: str) -> Caller:
-        """Return the caller that a bearer token stands for. A stranger's requests count against its address."""
-        digest = digest_of(token)
-        caller = await self._caller_of(digest) if token else None
-        self._spend(digest if caller else address)
-        if caller is None:
+    async def check_token(self, token: str, address: str) -> Identity:
+        """Return whom a bearer token stands for. A stranger's requests count against its address."""
+        who = await self._holder_of(digest_of(token)) if token else None
+        self._spend(who or address)
+        if who is None:
             cause = "this server does not accept the token" if token else "the request has no bearer token"
             raise Unauthorized(cause, "use its admin.token, or one from `warpwatch token create`")
-        return caller
-
-    async def check_session(self, secret: str, address: str) -> Caller:
-        """Return the caller that a browser's session stands for."""
-        digest = await self._database.read(token_digest_of, secret)
-        caller = await self._caller_of(digest) if digest else None
-        self._spend(digest if digest and caller else address)
-        if caller is None:
-            raise Unauthorized("the session has ended", "sign in again")
-        return caller
-
-    def check_link(self, code: str, address: str) -> None:
-        """Refuse a sign-in link that this process did not print."""
-        self._spend(address)
-        if not hmac.compare_digest(code.encode(), LINK_CODE.encode()):
+        if who.expires and who.expires <= time.time():
             raise Unauthorized(
-                "this link is not the running server's", "use the one it printed last, or a token"
+                f"the token expired at {to_datetime(who.expires):%Y-%m-%d %H:%M} UTC",
+                "ask an admin for a new one",
             )
+        return who
 
-    async def _caller_of(self, digest: str) -> Caller | None:
-        if hmac.compare_digest(digest, self.admin_digest):
-            return ADMIN
+    async def check_session(self, secret: str, address: str) -> Identity:
+        """Return whom a browser's session stands for."""
+        who = await self._confirmed(await self._database.read(find_session, secret))
+        self._spend(who or address)
+        if who is None:
+            raise Unauthorized("the session has ended", "sign in again")
+        return who
+
+    async def check_link(self, code: str, address: str, database: AsyncStore) -> Identity:
+        """Use up a sign-in link, and return whom it stands for. Writes go through `database`, as they may wait."""
+        self._spend(address)
+        who = await self._confirmed(await self._database.read(find_link, code))
+        if who is None or not await database.write(use_link, code):
+            raise Unauthorized(
+                "this link has been used or has expired", "`warpwatch signin` prints a new one"
+            )
+        return who
+
+    async def _confirmed(self, who: Identity | None) -> Identity | None:
+        """What came from a token counts only while this server accepts that token."""
+        return await self._holder_of(who.token_digest) if who and who.token_digest else who
+
+    async def _holder_of(self, digest: str) -> Identity | None:
+        if hmac.compare_digest(digest, self._admin.token_digest):
+            return self._admin
         if time.monotonic() - self._checked > REVOCATION_CHECK_S:
             self._checked = time.monotonic()
             latest = await self._database.read(revocations)
             if latest != self._revocations:
                 self._revocations = latest
                 self.forget_tokens()
+                await self._database.read(self._revoked.copy_from)
         known = self._known  # a look-up that a revocation overtakes then fills the discarded cache
-        if digest not in known and (caller := await self._database.read(find_caller, digest)):
-            known[digest] = caller
+        if digest not in known and (who := await self._database.read(find_identity, digest)):
+            known[digest] = who
         return known.get(digest)
 
     def forget_tokens(self) -> None:
         """Drop the remembered tokens, so that a revocation holds at once."""
         self._known = {}
 
-    def _spend(self, key: str) -> None:
+    def _spend(self, key: Identity | str) -> None:
         if not self._limit.spend(key):
             raise RateLimited(f"more than {REQUESTS_PER_S} requests a second", "slow down and try again")
 

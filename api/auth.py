@@ -12,7 +12,8 @@ from starlette.requests import ClientDisconnect
 from ..core.errors import Forbidden
 from ..core.wire.access import Caller, Role
 from .access import check_role
-from .services import TheServices
+from .services import Services, TheServices
+from .store.access.tokens import Identity
 
 CSRF_HEADER = "X-CSRF-Token"
 
@@ -27,14 +28,12 @@ def allow(*roles: Role) -> Any:
     for_hosts = bool({"host", "join"} & set(roles))
 
     async def check(request: Request, services: TheServices) -> AsyncIterator[Caller]:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
-        if for_people and not token and (secret := session_secret(request)):
-            caller = await services.authenticator.check_session(secret, address_of(request))
+        if for_people and not _bearer_token(request) and (secret := session_secret(request)):
+            caller = (await services.authenticator.check_session(secret, address_of(request))).caller
             if request.method not in ("GET", "HEAD"):
                 check_csrf(request, request.headers.get(CSRF_HEADER, ""))
         else:
-            caller = await services.authenticator.check_token(token, address_of(request))
+            caller = (await identity_by_header(request, services)).caller
         check_role(caller, *roles)
         if for_hosts or request.method not in ("GET", "HEAD") or not _reads_store(request.scope["endpoint"]):
             yield caller
@@ -45,6 +44,16 @@ def allow(*roles: Role) -> Any:
             yield caller
 
     return Depends(check, scope="function")  # a slow download must not keep its turn
+
+
+async def identity_by_header(request: Request, services: Services) -> Identity:
+    """Return who the Authorization header proves the caller to be."""
+    return await services.authenticator.check_token(_bearer_token(request), address_of(request))
+
+
+def _bearer_token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 @cache

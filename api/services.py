@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from ..core.process.home import admin_token
 from ..core.settings import Settings
 from .access import Authenticator
+from .revocations import Revocations
 from .store.db.async_store import AsyncStore
 from .store.db.database import Store
 from .tracing.service import TraceService
@@ -28,9 +29,11 @@ class Services:
         self.database = AsyncStore(store)
         self.stopping = threading.Event()  # ends long polls, which would hold up a shutdown
         self.turns = Turns()
+        self.revocations = Revocations(settings.home)
+        self.revocations.apply(store)
         # Every upload needs its token checked, so that too has capacity of its own.
         for_callers = AsyncStore(store.reserved(), ThreadPoolExecutor(2, "callers"))
-        self.authenticator = Authenticator(for_callers, admin_token(settings))
+        self.authenticator = Authenticator(for_callers, admin_token(settings), self.revocations)
         self.writer = writer or Writer(store)
         self.tracing = TraceService(store, settings, self.stopping.is_set)
 

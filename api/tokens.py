@@ -1,14 +1,23 @@
-"""Decides which tokens are issued and revoked, and which hosts may enrol."""
+"""Decides which tokens and sign-in links are issued and revoked, and which hosts may enrol."""
 
 import time
+from contextlib import suppress
 
 from msgspec.structs import asdict
 
 from ..core.errors import BadInput, Forbidden, NotFound
 from ..core.process.home import new_secret
-from ..core.times import MINUTE
-from ..core.wire.access import Enrolment, NewToken, Token, TokenRequest
-from .store.access.tokens import add_token, find_token, host_last_active, revoke_named, revoke_of_host
+from ..core.times import LAST_MOMENT, MINUTE, is_duration, parse_duration, parse_iso
+from ..core.wire.access import Enrolment, NewToken, SignInLink, Token, TokenRequest
+from .store.access import sessions
+from .store.access.tokens import (
+    Identity,
+    add_token,
+    find_token,
+    host_last_active,
+    revoke_named,
+    revoke_of_host,
+)
 from .store.db.database import Connection, lock
 
 REENROL_AFTER_S = 10 * MINUTE
@@ -18,7 +27,25 @@ def create_token(connection: Connection, request: TokenRequest) -> NewToken:
     """Issue a token. The answer is the only place that holds its secret."""
     _check_subject(request)
     secret = new_secret(request.role)
-    return NewToken(**asdict(add_token(connection, request, secret)), token=secret)
+    expires = _expiry(request.expires.strip()) if request.expires else None
+    return NewToken(**asdict(add_token(connection, request, secret, expires)), token=secret)
+
+
+def _expiry(text: str) -> int:
+    now = time.time()
+    with suppress(ValueError, OverflowError):
+        moment = now + parse_duration(text) if is_duration(text) else parse_iso(text)
+        if now < moment <= LAST_MOMENT:
+            return int(moment)
+    raise BadInput(
+        f"a token cannot expire at {text!r}",
+        "give a time from now, such as 90d, or a future date as YYYY-MM-DD",
+    )
+
+
+def create_link(connection: Connection, who: Identity) -> SignInLink:
+    """Issue a link that opens one session for the caller."""
+    return SignInLink(f"/signin?code={sessions.add_link(connection, who)}", sessions.LINK_LIFETIME_S)
 
 
 def revoke_token(connection: Connection, id_or_name: str) -> Token:

@@ -1,5 +1,6 @@
-"""Signs people in, by the printed link or with a token, and out."""
+"""Signs people in, by a link or with a token, and out."""
 
+import asyncio
 import re
 from urllib.parse import parse_qsl
 
@@ -12,8 +13,9 @@ from ..api.http import read_bytes
 from ..api.problems import explain
 from ..api.services import Services, TheServices
 from ..api.store.access import sessions
-from ..api.store.access.tokens import digest_of
+from ..api.store.access.tokens import Identity, digest_of
 from ..core.errors import Forbidden, Unauthorized
+from ..core.wire.access import SignInMethod
 from .frame import page_router, render
 
 router = page_router()
@@ -24,13 +26,13 @@ _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 async def sign_in_page(
     request: Request, services: TheServices, code: str | None = None, next: str = "/"
 ) -> Response:
-    if code is None:
+    if code is None or request.method != "GET":  # a HEAD must not use the link up
         return render(request, "signin", None, next=next, problem=None)
     try:
-        services.authenticator.check_link(code, address_of(request))
+        who = await services.authenticator.check_link(code, address_of(request), services.database)
     except Unauthorized as error:
         return _refused(request, error, next)
-    return await _begin(request, services, services.authenticator.admin_digest, next)
+    return await begin_session(request, services, who, "link", next)
 
 
 @router.post("/signin")
@@ -39,10 +41,11 @@ async def sign_in(request: Request, services: TheServices) -> Response:
     form = await _read_form(request)
     token, wanted = form.get("token", "").strip(), form.get("next", "/")
     try:
-        check_role(await services.authenticator.check_token(token, address_of(request)), "viewer", "user")
+        who = await services.authenticator.check_token(token, address_of(request))
+        check_role(who.caller, "viewer", "user")
     except (Unauthorized, Forbidden) as error:
         return _refused(request, error, wanted)
-    return await _begin(request, services, digest_of(token), wanted)
+    return await begin_session(request, services, who, "token", wanted)
 
 
 @router.post("/signout")
@@ -50,7 +53,7 @@ async def sign_out(request: Request, services: TheServices) -> Response:
     response = RedirectResponse("/signin", 303)
     if secret := session_secret(request):
         check_csrf(request, (await _read_form(request)).get("csrf", ""))
-        await services.database.write(sessions.end_session, secret)
+        await _end_session(services, secret)
         response.delete_cookie(cookie_name(request))
     return response
 
@@ -76,8 +79,19 @@ async def _read_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl((await read_bytes(request)).decode(errors="replace")))
 
 
-async def _begin(request: Request, services: Services, token_digest: str, wanted: str) -> Response:
-    secret = await services.database.write(sessions.open_session, token_digest)
+async def _end_session(services: Services, secret: str) -> None:
+    digests = [digest_of(secret)]
+    if await services.database.write(sessions.end_sessions, digests):
+        await asyncio.to_thread(services.revocations.add, digests)
+
+
+async def begin_session(
+    request: Request, services: Services, who: Identity, method: SignInMethod, wanted: str
+) -> Response:
+    """Sign the browser in, in place of any session that it has, and lead it to the `wanted` page."""
+    if earlier := session_secret(request):
+        await _end_session(services, earlier)
+    secret = await services.database.write(sessions.open_session, who, method, address_of(request))
     response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
     secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     response.set_cookie(

@@ -1,19 +1,31 @@
-"""Manages tokens, enrolment and rules, and says what this server is."""
+"""Manages tokens, sessions, enrolment and rules, and says what this server is."""
 
 import logging
 import time
 from typing import Annotated
 
-from fastapi import Path, Response
+from fastapi import Path, Request, Response
 
+from ...core.errors import NotFound
 from ...core.rules import Rules
 from ...core.version import VERSION
-from ...core.wire.access import Enrolment, NewToken, ServerInfo, Token, TokenRequest, Tokens
+from ...core.wire.access import (
+    Enrolment,
+    NewToken,
+    ServerInfo,
+    Sessions,
+    SignInLink,
+    Token,
+    TokenRequest,
+    Tokens,
+)
 from ...core.wire.batch import FORMAT
 from .. import tokens
-from ..auth import Admin, Anyone, Joiner, Viewer
+from ..access import check_role
+from ..auth import Admin, Anyone, Joiner, Viewer, identity_by_header
 from ..http import NAME_RULES, Limit, Offset, documents, json_body, new_router, respond
-from ..services import TheServices
+from ..services import Services, TheServices
+from ..store.access import sessions
 from ..store.access.tokens import read_tokens
 from ..store.usage import labels
 
@@ -53,8 +65,48 @@ def revoke_token(caller: Admin, services: TheServices, id: Annotated[str, Path(*
     with services.store.write() as connection:
         token = tokens.revoke_token(connection, id)
     services.authenticator.forget_tokens()
+    with services.store.read() as connection:
+        services.revocations.copy_from(connection)
     log.info("%r revoked the token %s", caller.name, token.id)
     return respond(token)
+
+
+@router.post("/signin-links", **documents(SignInLink, status=201))
+async def create_link(request: Request, services: TheServices) -> Response:
+    """Make a link that signs a browser in as the caller, once and within ten minutes."""
+    who = await identity_by_header(request, services)  # a session must not prolong itself
+    check_role(who.caller, "viewer", "user")
+    return respond(await services.database.write(tokens.create_link, who), 201)
+
+
+@router.get("/sessions", **documents(Sessions))
+def list_sessions(_: Admin, services: TheServices, limit: Limit = 100, offset: Offset = 0) -> Response:
+    """Browser sessions, newest first."""
+    with services.store.read() as connection:
+        return respond(sessions.read_sessions(connection, limit, offset))
+
+
+@router.delete("/sessions", **documents(Sessions))
+def end_all_sessions(caller: Admin, services: TheServices) -> Response:
+    """Sign everybody out."""
+    return respond(_end_sessions(caller.name, services, None))
+
+
+@router.delete("/sessions/{id:path}", **documents(Sessions))
+def end_sessions(caller: Admin, services: TheServices, id: Annotated[str, Path(**NAME_RULES)]) -> Response:
+    """End the session that has this id, or all that have this name."""
+    ended = _end_sessions(caller.name, services, id)
+    if not ended.rows:
+        raise NotFound(f"no session has the id or name {id!r}", "`warpwatch sessions list` shows them")
+    return respond(ended)
+
+
+def _end_sessions(by: str, services: Services, id_or_name: str | None) -> Sessions:
+    with services.store.write() as connection:
+        ended = sessions.end_named(connection, id_or_name)
+    services.revocations.add(ended)
+    log.info("%r ended %d sessions", by, len(ended))
+    return Sessions(len(ended), list(ended.values()))
 
 
 @router.post("/enrolments", **documents(Token, Enrolment, 201))

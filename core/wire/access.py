@@ -1,4 +1,4 @@
-"""Tokens and roles, as the API speaks of them."""
+"""Tokens, sessions and roles, as the API speaks of them."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from .batch import Name
 
 Role = Literal["admin", "user", "viewer", "host", "join"]
+SignInMethod = Literal["token", "link"]
 JOIN_PREFIX = "ww_join_"
 
 
@@ -21,6 +22,7 @@ class TokenRequest(Struct, forbid_unknown_fields=True):
     role: Role
     name: Name = ""
     subject: Name = ""
+    expires: Name = ""  # a time from now (90d), or a date or time; by default never
 
 
 class Token(Struct, kw_only=True):
@@ -30,6 +32,7 @@ class Token(Struct, kw_only=True):
     subject: str | None
     created: datetime
     revoked: datetime | None
+    expires: datetime | None = None
 
 
 class NewToken(Token, kw_only=True):
@@ -39,6 +42,27 @@ class NewToken(Token, kw_only=True):
 class Tokens(Struct):
     total: int
     rows: list[Token]
+
+
+class Session(Struct, kw_only=True):
+    id: str
+    name: str
+    role: Role
+    subject: str | None
+    method: SignInMethod | None  # this and the address are unknown for a session of release 0.1.0
+    address: str | None
+    created: datetime
+    expires: datetime
+
+
+class Sessions(Struct):
+    total: int
+    rows: list[Session]
+
+
+class SignInLink(Struct):
+    path: str  # which follows the server's URL
+    lasts_s: int
 
 
 class Enrolment(Struct, forbid_unknown_fields=True):

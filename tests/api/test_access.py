@@ -8,7 +8,7 @@ from tests.support.batches import batch, send, use
 from tests.support.waiting import wait_for
 from warpwatch.api import access
 from warpwatch.api.server import serving
-from warpwatch.api.store.usage import tables
+from warpwatch.api.store.access import tables
 from warpwatch.core.errors import BadInput, Forbidden, RateLimited, Unauthorized, Unavailable, WarpwatchError
 from warpwatch.core.process.client import Client
 from warpwatch.core.process.home import admin_token, new_secret
@@ -23,11 +23,16 @@ ALLOWED = {
     "GET /comparisons/{name}": READ,
     "GET /jobs": READ,
     "GET /hosts": READ,
+    "GET /waste": READ,
     "GET /rules": READ,
     "PUT /rules": ADMIN,
     "GET /tokens": ADMIN,
     "POST /tokens": ADMIN,
     "DELETE /tokens/{id}": ADMIN,
+    "POST /signin-links": READ,
+    "GET /sessions": ADMIN,
+    "DELETE /sessions": ADMIN,
+    "DELETE /sessions/{id}": ADMIN,
     "POST /enrolments": {"join"},
     "POST /ingest": HOST,
     "GET /spans": HOST,

@@ -1,12 +1,11 @@
 import re
+import time
 
 import pytest
 
 from tests.support.pages import Visitor
-from warpwatch.api.access import LINK_CODE
-from warpwatch.api.store.access import sessions
-from warpwatch.api.store.db.state import state
-from warpwatch.core.wire.access import NewToken, Token
+from warpwatch.api.store.access import sessions, tables
+from warpwatch.core.wire.access import NewToken, SignInLink, Token
 from warpwatch.dashboards import assets, fleet, hosts, kernels, perfetto, reference, traces, workflow
 
 
@@ -36,15 +35,15 @@ def test_only_the_sign_in_page_and_its_style_are_open(server):
 def test_the_link_sets_a_cookie_that_holds_no_token(server, store):
     for _ in range(2):
         visitor = Visitor(server.url)
-        response = visitor.request("GET", f"/signin?code={LINK_CODE}")
+        response = visitor.request("GET", server.post("/signin-links", SignInLink, None).path)
         cookie = response.headers["set-cookie"]
         assert response.headers["location"] == "/" and "HttpOnly" in cookie and "SameSite=lax" in cookie
         assert "Sign out admin" in visitor.text("/")
     assert server.token not in cookie and "Secure" not in cookie
     assert cookie.startswith(f"warpwatch_{server.url.rpartition(':')[2]}=")
     with store.read() as connection:
-        assert visitor.headers["Cookie"][-20:] not in str(connection.execute(state.select()).all())
-    assert "not the running server's" in Visitor(server.url).text("/signin", 401, code="é")
+        assert visitor.headers["Cookie"][-20:] not in str(connection.execute(tables.sessions.select()).all())
+    assert "used or has expired" in Visitor(server.url).text("/signin", 401, code="é")
     behind_tls = Visitor(server.url).submit("/signin", {"X-Forwarded-Proto": "https"}, token=server.token)
     assert "Secure" in behind_tls.headers["set-cookie"]
 
@@ -94,7 +93,9 @@ def test_a_session_ends(server, monkeypatch, end):
     elif end == "revoke":
         server.call("DELETE", f"/tokens/{token.id}", Token)
     elif end == "crowd out":
-        monkeypatch.setattr(sessions, "MOST_PER_TOKEN", 2)
+        monkeypatch.setattr(sessions, "MOST_PER_CALLER", 2)
+        later = time.time() + 5
+        monkeypatch.setattr(time, "time", lambda: later)
         signed_in(server, token.token)
         copy.page("/")
         signed_in(server, token.token)

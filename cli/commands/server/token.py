@@ -21,11 +21,13 @@ def create(
     role: Annotated[str, Option(help="viewer, user, admin, host or join.")] = "viewer",
     user: Annotated[str, Option(help="Whose jobs a `user` token may trace.")] = "",
     host: Annotated[str, Option(help="The host that a `host` token speaks for.")] = "",
+    expires: Annotated[str, Option(help="When it ends: 90d from now, or a date.  [default: never]")] = "",
     as_json: JsonFlag = False,
 ) -> None:
     """Print a new token. It is shown this once."""
+    wanted = {"role": role, "name": name, "subject": user or host} | ({"expires": expires} if expires else {})
     with connect(create=True) as client:
-        token = client.post("/tokens", NewToken, {"role": role, "name": name, "subject": user or host})
+        token = client.post("/tokens", NewToken, wanted)
     if as_json:
         print_json(token)
     else:
