@@ -14,10 +14,10 @@ import msgspec
 
 from benchmarks.measure import WARPWATCH, cpu_seconds
 from tests.support.postgres import Postgres
+from warpwatch.api.store.access.tables import tokens
 from warpwatch.api.store.access.tokens import digest_of
 from warpwatch.api.store.db.database import Store, database_url, is_postgres
 from warpwatch.api.store.db.upsert import upsert
-from warpwatch.api.store.usage.tables import tokens
 from warpwatch.core.process.client import Client
 from warpwatch.core.process.home import admin_token, new_secret
 from warpwatch.core.settings import Settings

@@ -40,6 +40,8 @@ COMMANDS = {
         "doctor": ("host.doctor", "Check this host's set-up"),
         "selftest": ("host.selftest", "Check the GPU counters against known kernels"),
         "pause": ("host.pause", "Let go of the GPUs' counters for a while"),
+        "signin": ("server.signin", "Print a link that signs a browser in"),
+        "sessions": ("server.sessions", "List and end browser sessions"),
         "token": ("server.token", "Create, list and revoke access tokens"),
         "rules": ("server.rules", "Set renames, teams, prices and exemptions"),
         "copy-store": ("server.copy_store", "Copy the store to another database"),

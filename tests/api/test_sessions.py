@@ -163,3 +163,15 @@ def test_a_service_writes_no_link_to_its_journal(start):
     up = start("up", "--port", 0, env={"JOURNAL_STREAM": "8:1"})
     up.wait_for_line("warpwatch signin")
     assert "code=" not in up.log
+
+
+def test_the_commands(start, warpwatch):
+    assert "no server runs" in warpwatch("signin", check=False).stderr
+    serve = start("serve", "--port", 0)
+    visitor = Visitor(serve.url)
+    assert visitor.request("GET", warpwatch("signin").stdout.strip().removeprefix(serve.url)).status == 303
+    assert warpwatch("sessions", "list").stdout.splitlines()[1].split()[1:3] == ["admin", "admin"]
+    assert "or --all" in warpwatch("sessions", "revoke", check=False).stderr
+    assert "ended: 1" in warpwatch("sessions", "revoke", "--all").stdout
+    visitor.page(WHO, 401)
+    assert "which expires" in warpwatch("token", "create", "--expires", "90d").stderr

@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 
 from ..db.schema import integers, key, metadata, texts
-from ..usage import tables as _  # noqa: F401
 
 tokens = sa.Table(
     "tokens",
@@ -11,7 +10,6 @@ tokens = sa.Table(
     key("digest", sa.Text),
     *texts("name", "role", "subject"),
     *integers("created", "revoked", "expires"),
-    extend_existing=True,
 )
 sessions = sa.Table(
     "sessions",

@@ -132,10 +132,3 @@ spans = sa.Table(
 xids = sa.Table(
     "xids", metadata, key("host", sa.Text), key("t"), key("gpu", sa.Text), key("code", sa.Integer)
 )
-tokens = sa.Table(
-    "tokens",
-    metadata,
-    key("digest", sa.Text),
-    *texts("name", "role", "subject"),
-    *integers("created", "revoked"),
-)
