@@ -5,15 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ...core.process.mounts import is_network_type
 from ..procfs import list_folder, read_bytes
 
 MAX_DESCRIPTORS = 512
 
-_NETWORK_TYPES = re.compile(
-    r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|glusterfs|wekafs\w*|panfs|pvfs2|afs|9p|virtiofs|fuse(\..*)?"
-)
-# FUSE filesystems that hold no remote data.
-_LOCAL_FUSE = re.compile(r"fuse\.(lxcfs|gvfsd-fuse|portal|snapfuse|squashfuse\w*|fuse-overlayfs|mergerfs)")
 _MOUNT = re.compile(r"^(\d+) \d+ (\d+:\d+) \S+ (\S+) .*? - (\S+) (\S*) (\S*)", re.MULTILINE)
 _DESCRIPTOR = re.compile(rb"flags:\s*(\d+)\nmnt_id:\s*(\d+)")
 
@@ -30,7 +26,7 @@ class Mount(NamedTuple):
     @property
     def on_network(self) -> bool:
         """Whether its data is on another machine."""
-        return bool(_NETWORK_TYPES.fullmatch(self.kind)) and not _LOCAL_FUSE.fullmatch(self.kind)
+        return is_network_type(self.kind)
 
 
 class OpenFile(NamedTuple):

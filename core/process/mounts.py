@@ -15,13 +15,18 @@ _LOCAL_LOCK_OPTIONS = {"nolock", "local_lock=all", "local_lock=posix", "nobrl", 
 _WITHOUT_SHARED_LOCKS = {"fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone"}
 
 
+def is_network_type(kind: str) -> bool:
+    """Say whether a filesystem of this type keeps its data on another machine."""
+    return bool(_NETWORK_TYPES.fullmatch(kind)) and not _LOCAL_FUSE.fullmatch(kind)
+
+
 class Mount(NamedTuple):
     kind: str = ""
     options: frozenset[str] = frozenset()
 
     @property
     def is_network(self) -> bool:
-        return bool(_NETWORK_TYPES.fullmatch(self.kind)) and not _LOCAL_FUSE.fullmatch(self.kind)
+        return is_network_type(self.kind)
 
     @property
     def shares_locks(self) -> bool:
