@@ -20,7 +20,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.measure import WARPWATCH, family, peer_environment, pss_mib, report
-from tests.support.cupti import real_environment, real_python
+from tests.support.cupti import real_command, real_environment, real_python
 from tests.support.nvml import StandIn, build
 from tests.support.waiting import wait_for
 
@@ -170,10 +170,10 @@ def on_a_crowded_host(folder, nvml, seconds):
 
 
 def cupti_child():
-    if not (python := real_python()) or not (env := real_environment()):
+    if not real_python() or not (env := real_environment()):
         return print("The CUPTI child needs the `cupti` extra and a libcuda: see docs/hardware.md.")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with running([python, "-c", CUPTI_CHILD], env | {"OPENBLAS_NUM_THREADS": "1"}, **pipes) as child:
+    with running([*real_command(), "-c", CUPTI_CHILD], env | {"OPENBLAS_NUM_THREADS": "1"}, **pipes) as child:
         assert child.stdout.readline()
         return report(
             "CUPTI child, 8 A100 metric sets compiled, before cuInit: PSS", pss_mib(child.pid), "MiB"

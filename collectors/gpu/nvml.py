@@ -183,7 +183,7 @@ class Xids:
         """Return each new Xid, with the MIG instance that it came from."""
         with suppress(pynvml.NVMLError):  # a quiet GPU answers with a timeout
             for _ in range(_MOST_PER_TICK if self._events else 0):
-                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+                event: Any = pynvml.nvmlEventSetWait_v2(self._events, 0)
                 inbox = self._inboxes.get(_address(event.device), self._inbox)
                 inbox.append((event.eventData, event.gpuInstanceId))
         return [self._inbox.popleft() for _ in range(len(self._inbox))]

@@ -120,7 +120,8 @@ class Sensor:
             self._dropped_at = time.monotonic()
 
     def _log_changes(self, raw: RawSample) -> None:
-        self._unlisted = self._unlisted + 1 if raw.processes is None and not raw.failed else 0
+        explained = raw.failed or raw.gpu.uuid.endswith(REMAINDER)  # by the card's own health entry
+        self._unlisted = self._unlisted + 1 if raw.processes is None and not explained else 0
         if raw.xids:
             self._xids, self._xids_at = raw.xids, time.monotonic()
             log.warning("GPU %d: Xid %s", raw.gpu.index, ", ".join(map(str, raw.xids)))

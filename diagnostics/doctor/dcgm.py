@@ -52,7 +52,7 @@ def _options(process: Path) -> dict[str, str]:
         read_bytes(f"{process}/{name}").decode(errors="replace").split("\0")
         for name in ("cmdline", "environ")
     )
-    environment = dict(entry.partition("=")[::2] for entry in variables)
+    environment = {name: value for name, _, value in (entry.partition("=") for entry in variables)}
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, (letter, variable, default) in _OPTIONS.items():
         parser.add_argument(

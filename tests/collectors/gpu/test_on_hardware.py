@@ -82,3 +82,23 @@ def test_a_trace_gets_a_sample_each_millisecond_on_the_wall_clock(kernels, uuid)
     assert len(points) > 400
     assert statistics.fmean(efficiency for _, efficiency, _ in points) == pytest.approx(0.5, abs=0.02)
     assert statistics.fmean(warps for _, _, warps in points) == pytest.approx(8, abs=1)
+
+
+def test_sampling_in_another_process_does_not_silence_a_trace(kernels, uuid):
+    program = """if True:
+        import sys
+        from warpwatch.collectors.gpu.monitor import GpuMonitor, Settings
+        monitor = GpuMonitor(Settings())
+        monitor.sample()
+        with monitor.fast_samples(sys.argv[1:], 0.001) as series:
+            print(flush=True)
+            sys.stdin.read()
+        monitor.close()
+        print(len(series))
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([real_python(), "-c", program, uuid], **pipes) as sampler:
+        sampler.stdout.readline()
+        recorded = kernels.trace(100)
+        sampled_gpus = int(sampler.communicate()[0])
+    assert (recorded, sampled_gpus) == (100, 1)

@@ -175,8 +175,7 @@ def test_a_mig_card_with_no_visible_instance_has_a_line(nvml, doctor):
     nvml.count = 2
     nvml[0].partition()
     nvml[1].partition(60)[0].fail(NO_PERMISSION)
-    checks = doctor()
-    assert (checks["GPU 0"].state, checks["GPU 1"].state) == ("warning", "failed")
+    assert problems(doctor()) == {"GPU 0": "warning", "GPU 1": "failed", "server": "warning"}
 
 
 def test_a_broken_driver_fails(nvml, doctor):
