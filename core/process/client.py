@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 import urllib3
+from urllib3.util import Url, parse_url
 
 from ..errors import HTTP_STATUS, BadInput, Unavailable, WarpwatchError
 from ..settings import Settings
@@ -39,7 +40,7 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def proxy_for(url: str) -> urllib3.util.Url | None:
+def proxy_for(url: str) -> Url | None:
     """Return the proxy that `https_proxy` or `http_proxy` names for a URL, unless `no_proxy` exempts it."""
     parts = urlsplit(url)
     host = parts.hostname or ""
@@ -56,7 +57,7 @@ def proxy_for(url: str) -> urllib3.util.Url | None:
             if ipaddress.ip_address(host) in ipaddress.ip_network(exempt.strip(), strict=False):
                 return None
     with suppress(ValueError):
-        proxy = urllib3.util.parse_url(named if "://" in named else f"http://{named}")
+        proxy = parse_url(named if "://" in named else f"http://{named}")
         if proxy.scheme in ("http", "https") and proxy.host:
             return proxy
     # Without its value, which may hold a password.
@@ -66,7 +67,7 @@ def proxy_for(url: str) -> urllib3.util.Url | None:
     )
 
 
-def connection_pool(proxy: urllib3.util.Url | None, **options: Any) -> urllib3.PoolManager:
+def connection_pool(proxy: Url | None, **options: Any) -> urllib3.PoolManager:
     """Make a pool of connections, which go through the proxy if there is one."""
     if proxy is None:
         return urllib3.PoolManager(**options)
@@ -92,7 +93,7 @@ class Client:
         *,
         ca_file: Path | None = None,
         fingerprint: str = "",
-        proxy: urllib3.util.Url | None = None,
+        proxy: Url | None = None,
     ) -> None:
         self.url = url.rstrip("/")
         self.token = token

@@ -22,7 +22,7 @@ from warpwatch.core.rules import Rename, Rules
 from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.access import NewToken, Token
 
-ENDLESS = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT 1 FROM up) SELECT count(*) FROM up"
+ENDLESS = "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT 1 FROM up)"
 EVER = {"since": "all", "all": True}
 
 
@@ -39,9 +39,13 @@ def site(database):
             site.release.wait(60)
 
     @router.get("/api/v1/endless")
-    def endless(_: Viewer, services: TheServices):
+    def endless(_: Viewer, services: TheServices, rows: bool = False):
         with services.store.read() as connection:
-            connection.execute(sa.text(ENDLESS)).all()
+            connection.execute(
+                sa.text(
+                    f"{ENDLESS} SELECT n FROM up LIMIT 99" if rows else f"{ENDLESS} SELECT count(*) FROM up"
+                )
+            ).all()
 
     settings = load_settings(port=0)
     with serving(settings, [router]) as address, ThreadPoolExecutor(30) as pool:
@@ -99,6 +103,8 @@ def test_a_read_stops_at_its_limits_and_later_work_has_none(site, monkeypatch):
     monkeypatch.setattr(turns, "MOST_ROWS", 29)
     with pytest.raises(TooLarge, match="29 rows"):
         site.admin.get("/workflows", Ranking, EVER)
+    with pytest.raises(TooLarge, match="29 rows"):
+        site.admin.request("GET", "/endless", params={"rows": True})
     monkeypatch.setattr(turns, "MOST_ROWS", 30)
     assert site.admin.get("/workflows", Ranking, EVER).total == 30
 

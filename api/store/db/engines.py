@@ -1,17 +1,18 @@
 """Sets up connections to SQLite, old or on a network filesystem too, and to PostgreSQL, behind a pooler too."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy import event
+from sqlalchemy import event, exc
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
 from ....core.errors import Unavailable
 from ....core.process.mounts import mount_of
-from .budget import current_budget
+from .budget import Budget, current_budget
 
 OLDEST_SQLITE = (3, 26)  # RHEL 8's
 SOLE_USE_WAIT_S = 10.0
@@ -58,12 +59,26 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         engine.dialect.statement_compiler = _ListsAsLiterals
 
     @event.listens_for(engine, "checkout")
-    def limit_time(connection: sqlite3.Connection, *_: Any) -> None:
+    def limit(connection: sqlite3.Connection, *_: Any) -> None:
         budget = current_budget()
         is_spent = (lambda: budget.left_s <= 0) if budget else None
         connection.set_progress_handler(is_spent, _STEPS_BETWEEN_CHECKS)
+        connection.row_factory = _counting_rows(budget) if budget else None
 
     return engine
+
+
+def _counting_rows(budget: Budget) -> Callable[[sqlite3.Cursor, Any], Any]:
+    """Make a row factory that checks how many rows the latest query has given."""
+    latest, count = None, 0
+
+    def counted(cursor: sqlite3.Cursor, row: Any) -> Any:
+        nonlocal latest, count
+        latest, count = cursor, count + 1 if cursor is latest else 1
+        budget.check_rows(count)
+        return row
+
+    return counted
 
 
 def _check_library() -> int:
@@ -118,15 +133,13 @@ def _postgres(url: sa.URL) -> sa.Engine:
     @event.listens_for(engine, "begin")
     def prepare(connection: sa.Connection) -> None:
         # Compiling a ranking takes longer than running it, and its groups should fit in memory.
-        settings = "SET LOCAL jit = off; SET LOCAL work_mem = '64MB'"
-        if budget := current_budget():
-            settings += f"; SET LOCAL statement_timeout = {max(round(budget.left_s * 1000), 0) + 1}"
-        driver: Any = connection.connection.driver_connection
-        try:
-            driver.execute(settings)
-        except connection.dialect.loaded_dbapi.Error as error:
-            connection.invalidate(error)
-            raise sa.exc.OperationalError(None, None, error) from error
+        _set_locally(connection, "jit = off", "work_mem = '64MB'")
+
+    @event.listens_for(engine, "before_cursor_execute")
+    def shorten_timeout(connection: sa.Connection, *_: Any) -> None:
+        # The timeout is for each statement, and the budget for all of them.
+        if (budget := current_budget()) and connection.info.get("timeout_s", 0) > budget.left_s + 1:
+            _set_locally(connection)
 
     @event.listens_for(engine, "after_cursor_execute")
     def check_rows(_: sa.Connection, cursor: Any, *__: Any) -> None:
@@ -134,3 +147,16 @@ def _postgres(url: sa.URL) -> sa.Engine:
             budget.check_rows(cursor.rowcount)
 
     return engine
+
+
+def _set_locally(connection: sa.Connection, *settings: str) -> None:
+    """Apply settings, and what is left of the budget's time, until the transaction ends."""
+    if budget := current_budget():
+        connection.info["timeout_s"] = left_s = max(budget.left_s, 0)
+        settings += (f"statement_timeout = {int(left_s * 1000) + 2}",)  # 0 would mean none
+    driver: Any = connection.connection.driver_connection
+    try:
+        driver.execute("; ".join(f"SET LOCAL {setting}" for setting in settings))
+    except connection.dialect.loaded_dbapi.Error as error:
+        connection.invalidate(error)
+        raise exc.OperationalError(None, None, error) from error

@@ -120,7 +120,9 @@ def claim_orders(connection: sa.Connection, claim: Claim) -> list[Order]:
     """Give a host its queued captures, each only once, and put off the deadlines of those under way."""
     mine = sa.and_(is_open(), captures.c.host == claim.host)
     keep_alive(connection, map(CaptureKey._make, claim.working), mine, captures.c.state == "recording")
-    queued = sa.select(*captures.c["trace", "number", "pid"]).where(mine, captures.c.state == "queued")
+    queued = sa.select(captures.c.trace, captures.c.number, captures.c.pid).where(
+        mine, captures.c.state == "queued"
+    )
     taken = [
         row
         for row in connection.execute(queued.order_by(captures.c.trace, captures.c.number)).all()
