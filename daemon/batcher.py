@@ -7,6 +7,7 @@ from ..core.settings import Settings
 from ..core.text import clean_name, printable
 from ..core.version import VERSION
 from ..core.wire.batch import FORMAT, MAX_ROWS, Batch, GpuStatus, HostStatus, Span, Xid
+from ..core.wire.claims import CLAIMED_FLUSHES
 from .aggregate import Aggregator, OwnerLimit
 from .sampler import Tick
 
@@ -52,7 +53,9 @@ class Batcher:
             # Claim the time until the next batch arrives too, so that `replay` cannot load it meanwhile.
             spans = [
                 *spans[:-1],
-                replace(spans[-1], end_ms=spans[-1].end_ms + round(self._settings.flush * 2000)),
+                replace(
+                    spans[-1], end_ms=spans[-1].end_ms + round(self._settings.flush * CLAIMED_FLUSHES * 1000)
+                ),
             ]
         batches[-1] = replace(batches[-1], spans=spans, xids=self._xids, status=self._status(health, stopped))
         self._xids, self._limit = [], OwnerLimit()
@@ -72,6 +75,8 @@ class Batcher:
                     s.source,
                     s.cause,
                     s.throttle_reasons,
+                    clean_name(s.gpu.parent),
+                    s.gpu.instance,
                 )
                 for s in self._samples
             ],

@@ -70,7 +70,8 @@ class Spool:
         if not try_lock(self._owner):
             self.close()
             raise Unavailable(
-                f"another daemon uses {folder.parent}", "stop it, or set another WARPWATCH_HOME"
+                f"another daemon uses {folder.parent}",
+                "one daemon samples all of a host's GPUs: use that one, or stop it",
             )
         self._lock = threading.RLock()
         self._queues = {state: deque(self._scan(state)) for state in _STATES}

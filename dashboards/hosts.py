@@ -9,6 +9,7 @@ from ..api.http import Limit, Offset, name_query
 from ..api.reports.hosts import list_hosts
 from ..api.services import TheServices
 from ..core.answers.usage import Host, HostState
+from ..core.gpu_names import count_cards
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
 router = page_router()
@@ -22,6 +23,7 @@ def hosts(
     host: Annotated[str | None, name_query("Only this host")] = None,
     cluster: Annotated[str | None, name_query("Only this cluster")] = None,
     state: HostState | None = None,
+    xid: Annotated[str | None, name_query("Only hosts with this Xid, or with `any`")] = None,
     limit: Limit = 50,
     offset: Offset = 0,
     format: Format = "html",
@@ -29,8 +31,19 @@ def hosts(
     if format == "csv":
         limit, offset = MOST_CSV_ROWS, 0
     with services.store.read() as connection:
-        found = list_hosts(connection, host=host, cluster=cluster, state=state, limit=limit, offset=offset)
+        found = list_hosts(
+            connection, host=host, cluster=cluster, state=state, xid=xid, limit=limit, offset=offset
+        )
     if format == "csv":
         return csv_download("hosts", Host, found.rows, "host")
     origins = {row.origin for row in found.rows}
-    return render(request, "hosts", caller, origins=origins, hosts=found, limit=limit, offset=offset)
+    return render(
+        request,
+        "hosts",
+        caller,
+        origins=origins,
+        hosts=found,
+        count_cards=count_cards,
+        limit=limit,
+        offset=offset,
+    )

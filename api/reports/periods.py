@@ -7,6 +7,7 @@ import time
 from ...core.errors import BadInput
 from ...core.times import DAY, HOUR, LAST_MOMENT, MINUTE, is_duration, parse_duration, parse_iso
 from ..store.db.database import Connection
+from ..store.horizon import end_of_present
 from ..store.rollups.periods import FOREVER, Period, on_boundaries, read_horizon
 
 
@@ -17,7 +18,11 @@ def read_period(connection: Connection, since: str, until: str | None = None) ->
     end = FOREVER if (until or "now").strip().lower() == "now" else parse_moment(until or "", now)
     if start >= end:
         raise BadInput(f"the period from {since!r} to {until!r} is empty", "`since` must come before `until`")
-    return on_boundaries(start, end, read_horizon(connection))
+    period = on_boundaries(start, end, read_horizon(connection))
+    # "Until now" needs an end only where a wrong clock has filed time in the future.
+    if end == FOREVER and 0 < start <= now and (present := end_of_present(connection, now)):
+        return Period(period.start, present)
+    return period
 
 
 def parse_moment(text: str, now: float) -> int:

@@ -2,29 +2,23 @@
 
 import time
 
-import msgspec
 import sqlalchemy as sa
 
 from ...core.settings import Settings
 from ...core.times import DAY, HOUR, MINUTE
-from .caches.rows import CACHE_SUMS, forget_curves, newest_cache_time
-from .db.database import Store, is_postgres, lock
-from .db.state import read_state, write_state
+from .caches.rows import CACHE_SUMS, forget_curves
+from .db.database import Store, is_postgres
+from .horizon import move_horizon
 from .rollups.backfill import fill_next
 from .rollups.definition import COARSE_STEPS, Conditions, Rollup
-from .rollups.periods import HORIZON, Horizon, read_horizon
+from .rollups.periods import Horizon
+from .usage.claims import forget_streams, hosts_with_old_streams, lock_claims
 from .usage.partitions import add_partitions, drop_partitions
-from .usage.tables import USAGE_SUMS, coarse_usage, gpu_minutes, usage, xids
+from .usage.tables import USAGE_SUMS, coarse_usage, gpu_minutes, xids
 
-_KEPT = "retention"
+KEEP_STREAMS_S = 90 * DAY
+_HOSTS_AT_ONCE = 200
 _STEPS_AT_ONCE = 10  # that one transaction deletes, up to an hour, so that ingest hardly waits
-
-
-class _Kept(msgspec.Struct):
-    """The seconds for which the last server that applied retention kept minutes and hours."""
-
-    minutes_s: float = 0
-    hours_s: float = 0
 
 
 def declared_rollups() -> list[Rollup]:
@@ -39,10 +33,7 @@ def backfill(store: Store) -> bool:
 def expire(store: Store, settings: Settings) -> Horizon:
     """Move the horizon up to the settings' ages, and delete the rows before it."""
     with store.write() as connection:
-        kept = _Kept(settings.keep_minutes, settings.keep_hours)
-        newest = connection.scalar(sa.select(sa.func.max(usage.c.t)).where(usage.c.step == HOUR))
-        horizon = _advance(connection, _horizon_at(max(newest or 0, newest_cache_time(connection)), kept))
-        write_state(connection, _KEPT, kept)
+        horizon = move_horizon(connection, settings)
     for rollup in declared_rollups():
         _expire_rollup(store, rollup, horizon.of(rollup.keep))
     for step, keep in COARSE_STEPS.items():
@@ -50,37 +41,21 @@ def expire(store: Store, settings: Settings) -> Horizon:
     with store.write() as connection:
         connection.execute(xids.delete().where(xids.c.t < horizon.hours))
         forget_curves(connection, horizon.hours)
+    # Never ahead of the horizon, which a wrong clock cannot move.
+    _forget_old_streams(store, min(horizon.minutes, int(time.time()) - KEEP_STREAMS_S))
     add_partitions(store, [int(time.time()) + HOUR])  # so that the fleet does not queue for it at midnight
     return horizon
 
 
-def expect_history(store: Store, settings: Settings, oldest: int, newest: int) -> None:
-    """Move the horizon ahead of a load that is longer than retention, so that it writes only rows that will stay.
-
-    A local command may lack the server's settings, so the longer of the two ages counts.
-    """
-    with store.read() as connection:
-        old, servers = read_horizon(connection), read_state(connection, _KEPT, _Kept())
-    kept = _Kept(max(servers.minutes_s, settings.keep_minutes), max(servers.hours_s, settings.keep_hours))
-    new = _horizon_at(newest, kept)
-    if new.minutes > max(oldest, old.minutes):
+def _forget_old_streams(store: Store, before: int) -> None:
+    while True:
+        with store.read() as connection:
+            hosts = hosts_with_old_streams(connection, before, _HOSTS_AT_ONCE)
+        if not hosts:
+            return
         with store.write() as connection:
-            _advance(connection, Horizon(new.minutes, new.hours if new.hours > oldest else 0))
-
-
-def _horizon_at(newest: int, kept: _Kept) -> Horizon:
-    """Age counts from the newest data: an old recording keeps its detail, and a wrong clock deletes nothing."""
-    now = min(time.time(), newest - newest % HOUR)
-    return Horizon(int(now - kept.minutes_s) // HOUR * HOUR, int(now - kept.hours_s) // DAY * DAY)
-
-
-def _advance(connection: sa.Connection, to: Horizon) -> Horizon:
-    lock(connection, [HORIZON])
-    old = read_horizon(connection)
-    hours = max(old.hours, to.hours)
-    horizon = Horizon(max(old.minutes, to.minutes, hours), hours)
-    write_state(connection, HORIZON, horizon)
-    return horizon
+            lock_claims(connection, hosts)
+            forget_streams(connection, hosts, before)
 
 
 def _expire_rollup(store: Store, rollup: Rollup, before: int) -> None:

@@ -1,9 +1,8 @@
 """Prints the list of hosts."""
 
-from collections import Counter
-
 from ...core import display
 from ...core.answers.usage import Host, Hosts
+from ...core.gpu_names import UNPARTITIONED, count_cards
 from .terminal import print_table, say, say_if_more
 
 
@@ -26,15 +25,14 @@ def print_hosts(answer: Hosts, offset: int) -> None:
 
 
 def _cells(host: Host) -> list[str]:
-    models = Counter({gpu.index: gpu.model for gpu in host.gpus}.values())  # MIG instances share an index
-    usable = [gpu for gpu in host.gpus if not gpu.uuid.endswith("/unpartitioned")]
+    usable = [gpu for gpu in host.gpus if not gpu.uuid.endswith(f"/{UNPARTITIONED}")]
     sources = sorted({f"{gpu.source} ({gpu.cause})" if gpu.cause else gpu.source for gpu in usable})
     return [
         host.host + " (simulated)" * (host.origin == "simulated"),
         host.state,
         display.ago(host.last_seen),
         host.version or display.DASH,
-        ", ".join(f"{count} × {model}" for model, count in models.items()) or display.DASH,
+        ", ".join(f"{count} × {model}" for model, count in count_cards(host.gpus).items()) or display.DASH,
         ", ".join(sources) or display.DASH,
         " ".join(map(str, sorted({xid.code for xid in host.xids}))) or display.DASH,
     ]

@@ -17,6 +17,7 @@ from tests.support.postgres import Postgres, programs
 from tests.support.waiting import wait_for
 from warpwatch.core.answers.usage import Hosts, Ranking
 from warpwatch.core.errors import Unavailable
+from warpwatch.core.intervals import length, merged
 from warpwatch.core.process.home import running_server
 from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.access import NewToken
@@ -35,7 +36,7 @@ class Fleet:
             self._port = free.getsockname()[1]
         self.start_server()
         join = self.client.post("/tokens", NewToken, {"role": "join"}).token
-        self._host = {
+        self.host = {
             "WARPWATCH_HOME": str(folder),
             "WARPWATCH_SERVER": self.server.url,
             "WARPWATCH_TOKEN": join,
@@ -48,7 +49,7 @@ class Fleet:
 
     def start_daemon(self):
         self.daemon = self._start(
-            "daemon", "--interval", "100ms", "--flush", "100ms", env=self._host | {"WARPWATCH_HOST": "node1"}
+            "daemon", "--interval", "100ms", "--flush", "100ms", env=self.host | {"WARPWATCH_HOST": "node1"}
         )
 
     def kill(self, process):
@@ -131,6 +132,21 @@ def test_a_killed_daemon_loses_only_what_it_had_not_flushed(new_fleet):
     (last,) = (one for one in batches if one.status.stopped)
     run_us = sum(row.gpu_us for one in batches if one.mark.stream == last.mark.stream for row in one.rows)
     assert run_us / 2000 == pytest.approx(last.spans[0].end_ms - last.spans[0].start_ms, abs=20)
+
+
+def test_two_daemons_on_one_host_count_its_gpus_once(new_fleet, start, tmp_path):
+    fleet, second_home = new_fleet(), tmp_path / "second"
+    fleet.start_daemon()
+    other = fleet.host | {"WARPWATCH_HOME": str(second_home), "WARPWATCH_HOST": "node1-again"}
+    second = start("daemon", "--interval", "100ms", "--flush", "300ms", env=other)
+    wait_for(lambda: [host.state for host in fleet.client.get("/hosts", Hosts).rows] == ["warning"] * 2)
+    fleet.wait_for_more()
+    for daemon in (fleet.daemon, second):
+        daemon.stop()
+    files = [*fleet.spool.glob("sent/*.gz"), *second_home.glob("spool/sent/*.gz")]
+    batches = (msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Batch) for path in files)
+    ran = merged((one.spans[0].start_ms, one.spans[0].end_ms) for one in batches if one.status.stopped)
+    assert fleet.stored_us() / 2000 == pytest.approx(length(ran), abs=50)
 
 
 def test_a_database_restored_from_a_backup_is_refilled(new_fleet, warpwatch, home, tmp_path):

@@ -14,6 +14,7 @@ from ..db.state import read_state, read_states, write_state
 from .definition import Keep, Rollup
 
 FOREVER = (LAST_MOMENT // WEEK + 1) * WEEK
+MOST_AHEAD_S = 10 * MINUTE  # data that is dated later comes from a wrong clock
 HORIZON = "horizon"
 FILLED = "rollups"
 _COARSE = "coarse"
@@ -27,7 +28,10 @@ class Horizon(msgspec.Struct):
 
     def finest_at(self, moment: int) -> int:
         """Give the shortest step that is still kept for a moment."""
-        return MINUTE if moment >= self.minutes else HOUR if moment >= self.hours else DAY
+        # A horizon that was brought back from the future can lie inside an hour or a day.
+        if moment < self.hours + -self.hours % DAY:
+            return DAY
+        return MINUTE if moment >= self.minutes + -self.minutes % HOUR else HOUR
 
     def of(self, keep: Keep) -> int:
         return 0 if keep == "forever" else getattr(self, keep)

@@ -1,20 +1,35 @@
 """Stores and reads each host's last contact, GPUs, collector health and Xids."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from ....core.answers.usage import HostState
-from ....core.times import DAY, MINUTE
+from ....core.gpu_names import count_cards
+from ....core.times import DAY, MINUTE, WEEK
 from ....core.wire.batch import Batch, HostStatus, Origin
-from ..db.upsert import REPLACE, upsert
+from ....core.xids import FAILED_XIDS, JOB_XIDS
+from ..db.schema import integers, key, metadata
+from ..db.upsert import GREATEST, REPLACE, upsert
+from .claims import lock_claims
 from .tables import hosts, streams, xids
+
+XidFilter = int | Literal["any"] | None
 
 MISSED_FLUSHES = 3
 MAX_SKEW_S = 60
 WORST_FIRST: tuple[HostState, ...] = ("failed", "silent", "warning", "ok", "stopped", "replayed")
+XID_LISTED_S = WEEK
+XID_COUNTS_S = DAY  # for which an Xid decides its host's state
+TWO_DAEMONS_S = 5 * MINUTE  # for which two daemons are reported after they last met
+
+# How many physical GPUs each host has, and the most that it has had.
+gpu_counts = sa.Table("gpu_counts", metadata, key("host", sa.Text), *integers("cards", "most"))
+# Hosts whose daemons have sampled the same GPU at the same time, each way round.
+twins = sa.Table("twins", metadata, key("host", sa.Text), key("other", sa.Text), *integers("last_seen"))
 
 
 class StoredHost(NamedTuple):
@@ -24,6 +39,7 @@ class StoredHost(NamedTuple):
     last_seen: int | None
     clock_skew_s: float | None
     status: HostStatus  # empty for a host that only recordings name
+    most_cards: int
 
 
 class HostContact(NamedTuple):
@@ -58,6 +74,12 @@ def store_hosts(
     upsert(
         connection, hosts, rows, {column.name: REPLACE for column in hosts.columns if not column.primary_key}
     )
+    cards: dict[str, list[int]] = defaultdict(list)
+    for batch in batches:
+        if batch.status:
+            cards[batch.host].append(count_cards(batch.status.gpus).total())
+    counts = ((host, each[-1], max(each)) for host, each in cards.items())
+    upsert(connection, gpu_counts, counts, {"cards": REPLACE, "most": GREATEST})
     replayed = {batch.host for batch in batches if batch.origin == "replayed"}
     upsert(connection, hosts, ((host, "", "replayed", "replayed") for host in replayed))
     upsert(
@@ -65,6 +87,20 @@ def store_hosts(
         xids,
         {(batch.host, xid.time, xid.gpu, xid.code) for batch in batches for xid in batch.xids},
     )
+
+
+def store_twins(connection: sa.Connection, pairs: Collection[tuple[str, str]], now: float) -> None:
+    rows = {(*names, int(now)) for pair in pairs for names in (pair, pair[::-1])}
+    upsert(connection, twins, rows, {"last_seen": REPLACE})
+
+
+def forget_host(connection: sa.Connection, host: str) -> bool:
+    """Take a host off the list, and return whether it was on it. Its GPU time stays, and stays claimed."""
+    lock_claims(connection, [host])
+    connection.execute(twins.delete().where(sa.or_(twins.c.host == host, twins.c.other == host)))
+    for table in (xids, gpu_counts):
+        connection.execute(table.delete().where(table.c.host == host))
+    return connection.execute(hosts.delete().where(hosts.c.host == host)).rowcount > 0
 
 
 def _row(batch: Batch, status: HostStatus, skew: float | None, now: float) -> tuple[object, ...]:
@@ -85,9 +121,14 @@ def host_states(
     host: str | None = None,
     cluster: str | None = None,
     state: HostState | None = None,
+    xid: XidFilter = None,
 ) -> dict[str, HostState]:
     """Return the state of each host that passes the filters, by name."""
-    states = sa.select(hosts.c.host, hosts.c.cluster, _state(now).label("state")).subquery()
+    every = sa.select(hosts.c.host, hosts.c.cluster, _state(now).label("state"))
+    if xid is not None:
+        code = sa.true() if xid == "any" else xids.c.code == xid
+        every = every.where(_has_xid(code, after=int(now) - XID_LISTED_S))
+    states = every.subquery()
     filters = {"host": host, "cluster": cluster, "state": state}
     given = {key: value for key, value in filters.items() if value is not None}
     return dict(connection.execute(sa.select(states.c.host, states.c.state).filter_by(**given)).all())
@@ -111,6 +152,7 @@ def hosts_in_states(
 
 def read_hosts(connection: sa.Connection, names: Collection[str]) -> dict[str, StoredHost]:
     """Read what these hosts last reported, by name."""
+    query = sa.select(hosts, gpu_counts.c.most).outerjoin(gpu_counts, gpu_counts.c.host == hosts.c.host)
     return {
         row.host: StoredHost(
             host=row.host,
@@ -119,8 +161,9 @@ def read_hosts(connection: sa.Connection, names: Collection[str]) -> dict[str, S
             last_seen=row.last_seen,
             clock_skew_s=None if row.clock_skew_ms is None else row.clock_skew_ms / 1000,
             status=msgspec.json.decode(row.status, type=HostStatus) if row.status else HostStatus(version=""),
+            most_cards=row.most or 0,
         )
-        for row in connection.execute(hosts.select().where(hosts.c.host.in_(names)))
+        for row in connection.execute(query.where(hosts.c.host.in_(names)))
     }
 
 
@@ -135,13 +178,26 @@ def hosts_with_two_daemons(connection: sa.Connection, now: float) -> set[str]:
     return set(connection.scalars(_with_two_daemons(now)))
 
 
+def twins_of_hosts(connection: sa.Connection, names: Collection[str], now: float) -> list[tuple[str, str]]:
+    """List each of these hosts with each other one that has lately reported a GPU of its."""
+    query = sa.select(twins.c.host, twins.c.other).where(twins.c.host.in_(names), _met_lately(now))
+    return [(host, other) for host, other in connection.execute(query.order_by(twins.c.other))]
+
+
 def xids_of_hosts(
     connection: sa.Connection, names: Collection[str], *, after: int, most_each: int
 ) -> list[StoredXid]:
-    """List each of these hosts' latest Xids, newest first."""
-    place = sa.func.row_number().over(partition_by=xids.c.host, order_by=xids.c.t.desc()).label("place")
-    recent = sa.select(xids, place).where(xids.c.host.in_(names), xids.c.t > after).subquery()
-    query = sa.select(*recent.c["host", "gpu", "code", "t"]).where(recent.c.place <= most_each)
+    """List each of these hosts' latest Xids, newest first. A flood of one code hides no other."""
+    newest_first = xids.c.t.desc()
+    places = (
+        sa.func.row_number().over(partition_by=xids.c.host, order_by=newest_first).label("place"),
+        sa.func.row_number()
+        .over(partition_by=xids.c["host", "code"], order_by=newest_first)
+        .label("in_code"),
+    )
+    recent = sa.select(xids, *places).where(xids.c.host.in_(names), xids.c.t > after).subquery()
+    query = sa.select(*recent.c["host", "gpu", "code", "t"])
+    query = query.where(sa.or_(recent.c.place <= most_each, recent.c.in_code == 1))
     return [StoredXid(*row) for row in connection.execute(query.order_by(recent.c.place))]
 
 
@@ -154,9 +210,32 @@ def last_of_each_xid(connection: sa.Connection, *, after: int, limit: int) -> li
 
 
 def _state(now: float) -> sa.ColumnElement[HostState]:
-    """The stored state, unless the host has fallen silent since or has two daemons."""
-    doubled = sa.and_(hosts.c.state == "ok", hosts.c.host.in_(_with_two_daemons(now)))
-    return sa.case((hosts.c.silent_after < int(now), "silent"), (doubled, "warning"), else_=hosts.c.state)
+    """The stored state, unless the host has fallen silent since, or more is wrong than its collectors say."""
+    lately = int(now) - XID_COUNTS_S
+    failed = sa.or_(
+        hosts.c.host.in_(sa.select(gpu_counts.c.host).where(gpu_counts.c.cards < gpu_counts.c.most)),
+        _has_xid(xids.c.code.in_(FAILED_XIDS), after=lately),
+    )
+    warning = sa.or_(
+        hosts.c.host.in_(_with_two_daemons(now)),
+        hosts.c.host.in_(sa.select(twins.c.host).where(_met_lately(now))),
+        _has_xid(xids.c.code.not_in(JOB_XIDS), after=lately),
+    )
+    return sa.case(
+        (hosts.c.silent_after < int(now), "silent"),
+        (hosts.c.state.not_in(("ok", "warning")), hosts.c.state),
+        (failed, "failed"),
+        (warning, "warning"),
+        else_=hosts.c.state,
+    )
+
+
+def _has_xid(code: sa.ColumnElement[bool], *, after: int) -> sa.ColumnElement[bool]:
+    return hosts.c.host.in_(sa.select(xids.c.host).where(xids.c.t > after, code))
+
+
+def _met_lately(now: float) -> sa.ColumnElement[bool]:
+    return twins.c.last_seen.between(int(now) - TWO_DAEMONS_S, int(now) + TWO_DAEMONS_S)
 
 
 def _with_two_daemons(now: float) -> sa.Select[Any]:
@@ -166,5 +245,5 @@ def _with_two_daemons(now: float) -> sa.Select[Any]:
     overlap = sa.and_(
         earlier.c.first_seen <= later.c.first_seen, earlier.c.last_seen > later.c.first_seen + 5
     )
-    recent = sa.and_(*(stream.c.last_seen > int(now) - 5 * MINUTE for stream in (earlier, later)))
+    recent = sa.and_(*(stream.c.last_seen > int(now) - TWO_DAEMONS_S for stream in (earlier, later)))
     return sa.select(earlier.c.host).join(later, both).where(overlap, recent)

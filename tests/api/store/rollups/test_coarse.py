@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.batches import START, batch, use
+from warpwatch.api.store.horizon import expect_history
 from warpwatch.api.store.ingest import ingest
-from warpwatch.api.store.retention import expect_history, expire
+from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.periods import Horizon, Period, read_horizon
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.sums import Selection, totals_by
