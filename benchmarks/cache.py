@@ -1,5 +1,6 @@
 """Cache lookups beside `torch.index_select`, the cost of reporting, the curve's error and the server's queries."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -26,6 +27,7 @@ from warpwatch.core.wire.cache import Reuse
 from warpwatch.probe import cache as telemetry
 from warpwatch.probe.reuse import ReuseSampler
 from warpwatch.workloads.cache.embedding import EmbeddingCache
+from warpwatch.workloads.cache.fused import FusedCache
 from warpwatch.workloads.cache.keys import HotKey, PowerLaw
 from warpwatch.workloads.cache.profiler import Plan, profile
 from warpwatch.workloads.cache.table import Table
@@ -41,27 +43,81 @@ def cpu_seconds_each(action, batches):
     return (time.process_time() - started) / len(batches)
 
 
-def lookups(key_count, width):
+def compare(what, floor, cache, draw, out, target):
     """Each round has fresh keys, so the cache misses and evicts. Both sides write to a buffer they reuse."""
+    floors, times = [], []
+    for _ in range(1 + ROUNDS):
+        floor_batches, batches = zip(*(draw() for _ in range(2_000_000 // out[..., 0].numel())), strict=True)
+        floors.append(cpu_seconds_each(floor, floor_batches))
+        times.append(cpu_seconds_each(lambda each: cache.lookup(each, out), batches))
+    least, cost = statistics.median(floors[1:]), statistics.median(times[1:])
+    l1 = cache.stats()["l1"]
+    what += (
+        f", {l1['misses'] / sum(l1.values()):.0%} missing: {cost * 1e6:,.0f} us over {least * 1e6:,.1f} us"
+    )
+    report(what, cost / least, "x", at_most=target)
+
+
+def draw_rows(random, spread, count):
+    return random.integers(0, ROWS, count) if spread == "uniform" else PowerLaw(ROWS, 1.2).draw(random, count)
+
+
+def lookups(key_count, width, kind="dense", spread="power-law", share=0.2):
     random = np.random.default_rng(0)
     vectors = random.random((ROWS, width), np.float32)
-    sparse_keys = random.integers(-(2**63), 2**63, ROWS)
+    keys = random.integers(-(2**63), 2**63, ROWS) if kind == "sparse" else None
     whole, out = torch.from_numpy(vectors), torch.empty(key_count, width)
-    for kind, keys, target in (("dense", None, 3), ("sparse", sparse_keys, 10)):
-        cache = EmbeddingCache(Table(kind, vectors, keys), ROWS // 5, device="cpu")
-        floors, times = [], []
-        for _ in range(1 + ROUNDS):
-            rows = [PowerLaw(ROWS, 1.2).draw(random, key_count) for _ in range(2_000_000 // key_count)]
-            floor_batches = [torch.from_numpy(each.copy()) for each in rows]
-            floors.append(
-                cpu_seconds_each(lambda each: torch.index_select(whole, 0, each, out=out), floor_batches)
-            )
-            batches = [torch.from_numpy(each.copy() if keys is None else keys[each]) for each in rows]
-            times.append(cpu_seconds_each(lambda each, cache=cache: cache.lookup(each, out), batches))
-        floor, cost = statistics.median(floors[1:]), statistics.median(times[1:])
-        l1 = cache.stats()["l1"]
-        what = f"{key_count:,} {kind} keys x {width}, {l1['misses'] / sum(l1.values()):.0%} missing"
-        report(f"{what}: {cost * 1e6:,.0f} us over {floor * 1e6:,.1f} us", cost / floor, "x", at_most=target)
+
+    def draw():
+        rows = draw_rows(random, spread, key_count)
+        return torch.from_numpy(rows.copy()), torch.from_numpy(rows.copy() if keys is None else keys[rows])
+
+    cache = EmbeddingCache(Table(kind, vectors, keys), int(ROWS * share), device="cpu")
+    what = f"{key_count:,} {spread} {kind} keys x {width}, {share:.0%} cached"
+    compare(
+        what,
+        lambda each: torch.index_select(whole, 0, each, out=out),
+        cache,
+        draw,
+        out,
+        3 if keys is None else 10,
+    )
+
+
+def fused_lookups(spread, dtype=np.float32, tables=26, samples=512, width=16):
+    random = np.random.default_rng(0)
+    wholes = [torch.from_numpy(random.random((ROWS, width), np.float32).astype(dtype)) for _ in range(tables)]
+    out = torch.empty(tables, samples, width, dtype=wholes[0].dtype)
+    outs = list(out)
+
+    def draw():
+        rows = draw_rows(random, spread, tables * samples).reshape(tables, samples)
+        return list(torch.from_numpy(rows.copy())), torch.from_numpy(rows.copy())
+
+    def one_by_one(batch):
+        for whole, keys, part in zip(wholes, batch, outs, strict=True):
+            torch.index_select(whole, 0, keys, out=part)
+
+    cache = FusedCache([Table(f"t{n}", whole.numpy()) for n, whole in enumerate(wholes)], device="cpu")
+    compare(
+        f"{tables} {dtype.__name__} tables x {samples} {spread} keys x {width}",
+        one_by_one,
+        cache,
+        draw,
+        out,
+        3,
+    )
+
+
+def all_lookups():
+    for case in itertools.product((2000, 100_000), (16, 128), ("dense", "sparse")):
+        lookups(*case)
+    for spread, share in itertools.product(("power-law", "uniform"), (0.02, 0.2, 0.6, 1)):
+        lookups(1_000_000, 16, "dense", spread, share)
+    lookups(100_000, 16, "dense", "uniform")  # the worst case: each batch replaces most of the cache
+    fused_lookups("power-law")
+    fused_lookups("power-law", np.float16)
+    fused_lookups("uniform")
 
 
 def manual_example():
@@ -158,9 +214,7 @@ def queries(ranks=64, tables=26, minutes=180):
 
 def main():
     torch.set_num_threads(1)
-    for key_count in (2000, 100_000):
-        for width in (16, 128):
-            lookups(key_count, width)
+    all_lookups()
     manual_example()
     reporting()
     curves()

@@ -1,5 +1,6 @@
 """One table's cache: rows on the device, then in DRAM, then in a mapped file."""
 
+import math
 import mmap
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -12,14 +13,17 @@ import torch
 from ...core.errors import BadInput
 from ...probe import cache as telemetry
 from ...probe.reuse import ReuseSampler
+from .clocks import clock_for
 from .devices import CPU, pick_device
 from .index import index_for
+from .levels import Lap, Level, WholeTable, WholeTables, no_lap
 from .lru import Placement
-from .table import Table, as_keys
-from .tiers import CHUNK_ROWS, Lap, Level, Tier, WholeTable, no_lap
+from .table import JoinedTables, Table, as_keys
+from .tiers import CHUNK_ROWS, Tier
 
 Mode = Literal["dynamic", "static", "uvm"]
 MAX_PENDING_INSERTS = 16
+REPEATS = 4
 
 
 class Lookup(NamedTuple):
@@ -40,7 +44,7 @@ class EmbeddingCache:
 
     def __init__(
         self,
-        table: Table,
+        table: Table | JoinedTables,
         l1_rows: int | None = None,
         *,
         dram_rows: int = 0,
@@ -64,16 +68,24 @@ class EmbeddingCache:
         self.curve = ReuseSampler() if curve else None
         self._threshold = hit_rate_threshold if mode == "dynamic" and self.l1_rows else None
         self._meter = telemetry.table(
-            table.name, row_bytes=4 * table.width, capacity_rows=self.l1_rows, curve=self.curve
+            table.name,
+            tables=[part.name for part in table.parts] if len(table.parts) > 1 else None,
+            row_bytes=table.parts[0].vectors[0].nbytes,
+            capacity_rows=self.l1_rows,
+            curve=self.curve,
         )
+        self._clock = clock_for(self._meter, self.device)
         self._index = index_for(table.keys, table.rows)
-        below: Level = WholeTable(table, self._meter)
+        below = (
+            WholeTable(table, self._meter) if isinstance(table, Table) else WholeTables(table, self._meter)
+        )
         self._levels: list[Level] = [below]
-        if dram_rows and table.mapping is not None:
+        if dram_rows and not below.in_memory:
             below = Tier("dram", table, int(min(dram_rows, table.rows)), below, admits=promote)
             self._levels.insert(0, below)
         self._l1 = Tier("l1", table, self.l1_rows, below, self.device, admits=mode == "dynamic")
         self._levels.insert(0, self._l1)
+        self.dtype = self._l1.dtype
         self._inserter = ThreadPoolExecutor(1, "cache-insert")
         self._pending: list[Future[None]] = []
         self._version = 0  # rises with each change to the rows
@@ -81,26 +93,21 @@ class EmbeddingCache:
 
     def preload(self, l1_rows: int = 0, dram_rows: int = 0) -> None:
         """Fill tiers with the table's first rows."""
-        mapping = self.table.mapping
+        mappings = [part.mapping for part in self.table.parts if part.mapping is not None]
         with self._l1.lock:
-            if mapping is not None:
+            for mapping in mappings:
                 mapping.madvise(mmap.MADV_NORMAL)
             for level in reversed(self._levels):
                 if isinstance(level, Tier):
                     level.preload(l1_rows if level is self._l1 else dram_rows)
-            if mapping is not None:
+            for mapping in mappings:
                 mapping.madvise(mmap.MADV_RANDOM)  # read-ahead would fetch dozens of pages for each row
 
     def lookup(self, keys: Any, out: torch.Tensor | None = None) -> torch.Tensor:
         """Return one row a key, on the device, shaped as `keys` plus the width. Keys on the host are fastest."""
-        keys = _on_host(keys)
+        keys = keys_on_host(keys)
         shape = *keys.shape, self.table.width
-        if out is not None and (out.shape, out.dtype, out.device) != (shape, torch.float32, self.device):
-            raise BadInput(
-                f"`out` must be float32 of shape {shape} on {self.device}, "
-                f"not {out.dtype} of shape {tuple(out.shape)} on {out.device}",
-                "leave it out to get a new tensor",
-            )
+        check_out(out, shape, self.dtype, self.device)
         if keys.ndim == 1:
             return self.query(keys, out).rows
         flat = out.view(keys.size, shape[-1]) if out is not None and out.is_contiguous() else None
@@ -109,13 +116,13 @@ class EmbeddingCache:
 
     def query(self, keys: np.ndarray, out: torch.Tensor | None = None, lap: Lap = no_lap) -> Lookup:
         """Look up flat int64 keys, give the batch's hit rate too, and call `lap` after each stage."""
-        started = perf_counter()
+        started = self._clock.mark()
         rows, known = self._index.find(keys) if len(keys) else (keys, None)
         if known is None:
             found = self._serve(rows, 0, out, lap)
         else:
             found = self._serve_with_absent_keys(keys, rows, known, out, lap)
-        self._meter.time("lookup", perf_counter() - started)
+        self._clock.stop("lookup", started)
         return found
 
     def _serve(self, rows: np.ndarray, absent: int, out: torch.Tensor | None, lap: Lap) -> Lookup:
@@ -136,6 +143,8 @@ class EmbeddingCache:
                 self._count_defaults(len(placement.missed_at))
                 lap("default_fill")
                 out = l1.gather(placement.slots, out)
+            elif lap is no_lap and l1.streams(placement, out):  # streaming has no stages to time
+                out = self._stream(rows, placement, out)
             else:
                 out = self._insert_now(rows, placement, out, lap)
             lap("gather")
@@ -146,19 +155,40 @@ class EmbeddingCache:
     ) -> torch.Tensor:
         l1, missing, values, held = self._l1, placement.missing, None, 0
         if len(missing):
-            started = perf_counter()
+            started = self._clock.mark()
             lap("database_start")
             values = l1.below.read(missing, lap)
             lap("database")
             held = l1.insert(placement, values) if l1.admits else 0
-            self._meter.time("miss", perf_counter() - started)
+            self._clock.stop("miss", started)
         lap("insert")
         slots = l1.directory.merge(placement)
         lap("merge")
         out = l1.gather(slots, out)
         if values is not None and held < len(missing):
-            l1.patch(out, rows, missing[held:], values[held:])
+            l1.patch(out, rows, missing[: len(missing) - held], values[: len(missing) - held])
         return out
+
+    def _stream(self, rows: np.ndarray, placement: Placement, out: torch.Tensor | None) -> torch.Tensor:
+        """Serve many misses on the host with no copy of them all, which would cost more than the lookup."""
+        l1, reading_s = self._l1, 0.0
+        # Rows that are mostly new and distinct go to the caller first, and from there in order to the cache.
+        served = None
+        if 3 * len(placement.missing) > 2 * len(rows):
+            served, reading_s = l1.stream_out(rows, placement.slots, out)
+        started = perf_counter()
+        held = l1.stream_in(placement, served)
+        inserting_s = perf_counter() - started
+        if served is None and held == len(placement.missing):
+            served = l1.gather(l1.directory.merge(placement), out)
+        elif served is None:
+            # Finding the rows just admitted pays only if they stand for many of the batch's keys.
+            repeats = len(placement.missed) > REPEATS * len(placement.missing)
+            served, reading_s = l1.stream_out(
+                rows, l1.directory.merge(placement) if repeats else placement.slots, out
+            )
+        self._meter.time("miss", reading_s + inserting_s)
+        return served
 
     def _serve_with_absent_keys(
         self, keys: np.ndarray, rows: np.ndarray, known: np.ndarray, out: torch.Tensor | None, lap: Lap
@@ -206,33 +236,30 @@ class EmbeddingCache:
         rows, deltas = self._rows_to_change(keys, deltas)
         with self._l1.lock:
             self._version += 1
-            self._l1.add(rows, deltas, scale)
+            self._l1.add(rows, deltas.to(self.device, torch.float32), scale)
 
     def update(self, keys: Any, values: torch.Tensor) -> None:
         """Replace the keys' rows. Of repeated keys the last wins."""
         rows, values = self._rows_to_change(keys, values)
+        values = values.to(self.device, self.dtype)
         rows, from_end = np.unique(rows[::-1], return_index=True)
         with self._l1.lock:
             self._version += 1
             self._l1.write(rows, values[len(values) - 1 - from_end])
 
     def _rows_to_change(self, keys: Any, values: torch.Tensor) -> tuple[np.ndarray, torch.Tensor]:
-        name, width = self.table.name, self.table.width
-        if not self.table.vectors.flags.writeable:
-            raise BadInput(f"table {name} is read-only", "open it with writable=True")
-        keys, values = _on_host(keys).reshape(-1), torch.as_tensor(values)
-        if values.numel() != len(keys) * width:
-            raise BadInput(
-                f"{len(keys)} keys need as many rows of {width} values, not shape {tuple(values.shape)}",
-                "give one row a key",
-            )
+        for part in self.table.parts:
+            if not part.vectors.flags.writeable:
+                raise BadInput(f"table {part.name} is read-only", "open it with writable=True")
+        keys = keys_on_host(keys)
+        keys, values = keys.reshape(-1), one_row_each(keys.shape, values, self.table.width)
         rows, known = self._index.find(keys) if len(keys) else (keys, None)
         if known is not None:
             raise BadInput(
-                f"key {keys[~known][0]} is not in table {name}, and a table cannot grow",
+                f"key {keys[~known][0]} is not in table {self.table.name}, and a table cannot grow",
                 "write only keys that it has",
             )
-        return rows, values.detach().reshape(len(keys), width).to(self.device, torch.float32)
+        return rows, values
 
     def refresh(self, share: float = 1.0, lap: Lap = no_lap) -> None:
         """Read cached rows again from the table, `share` of them at a time; lookups run in between."""
@@ -251,6 +278,7 @@ class EmbeddingCache:
         for insert in self._pending.copy():
             insert.result()
         self._l1.flush()
+        self._clock.settle()
         if self.curve is not None:
             self.curve.settle()
 
@@ -269,7 +297,32 @@ class EmbeddingCache:
         self.close()
 
 
-def _on_host(keys: Any) -> np.ndarray:
+def check_out(
+    out: torch.Tensor | None, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> None:
+    """Refuse a buffer that a lookup's result does not fit."""
+    if out is not None and (out.shape, out.dtype, out.device) != (shape, dtype, device):
+        raise BadInput(
+            f"`out` must be {str(dtype).removeprefix('torch.')} of shape {shape} on {device}, "
+            f"not {out.dtype} of shape {tuple(out.shape)} on {out.device}",
+            "leave it out to get a new tensor",
+        )
+
+
+def one_row_each(shape: tuple[int, ...], values: Any, width: int) -> torch.Tensor:
+    """Flatten values that have a row for each key of that shape. Any other layout is refused, not guessed at."""
+    values, count = torch.as_tensor(values), math.prod(shape)
+    plain = count <= 1 and values.shape == (count * width,)
+    if not plain and values.shape not in ((*shape, width), (count, width)):
+        raise BadInput(
+            f"{count} keys need as many rows of {width} values, not shape {tuple(values.shape)}",
+            f"give shape {(*shape, width)}",
+        )
+    return values.detach().reshape(count, width)
+
+
+def keys_on_host(keys: Any) -> np.ndarray:
+    """Convert keys of any kind, on any device, to an int64 array."""
     if isinstance(keys, torch.Tensor):
         keys = keys.numpy() if keys.is_cpu else keys.cpu().numpy()
     return as_keys(keys)

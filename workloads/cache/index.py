@@ -1,5 +1,7 @@
 """Map keys to row numbers. Every tier works on those, so sparse keys get the same exact LRU as dense ones."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 LARGEST_BUCKET = 24
@@ -98,6 +100,48 @@ def _last_row_of_each_key(keys: np.ndarray) -> np.ndarray:
 
 def index_for(keys: np.ndarray | None, rows: int) -> DenseIndex | SparseIndex:
     """Build the index that suits a table's keys."""
-    if keys is None or (keys[0] == 0 and (np.diff(keys) == 1).all()):
-        return DenseIndex(rows)
-    return SparseIndex(keys)
+    return DenseIndex(rows) if keys is None or _are_row_numbers(keys) else SparseIndex(keys)
+
+
+def _are_row_numbers(keys: np.ndarray | None) -> bool:
+    return keys is None or bool(keys[0] == 0 and (np.diff(keys) == 1).all())
+
+
+class JoinedIndex:
+    """Maps the keys of several tables to row numbers that run on from one table to the next, in one pass.
+
+    Sparse keys share one perfect hash. Each table adds a salt to its keys, which keeps them apart.
+    """
+
+    def __init__(self, keys: Sequence[np.ndarray | None], starts: np.ndarray) -> None:
+        self._starts, self._sizes = starts[:-1], np.diff(starts)
+        self._sparse: SparseIndex | None = None
+        if all(map(_are_row_numbers, keys)):
+            return
+        own = np.concatenate(
+            [np.arange(size) if each is None else each for each, size in zip(keys, self._sizes, strict=True)]
+        )
+        random = np.random.default_rng(0)
+        while self._sparse is None or self.find(own, self._sizes)[1] is not None:
+            self._salts = random.integers(-(2**63), 2**63, len(keys))
+            self._sparse = SparseIndex(own + self._salts.repeat(self._sizes))
+
+    def find(self, keys: np.ndarray, per_table: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each key's row and, if some table lacks a key, those keys' positions. Their rows are negative."""
+        starts, within = self._starts.repeat(per_table), keys
+        if self._sparse and len(keys):
+            within, known = self._sparse.find(keys + self._salts.repeat(per_table))
+            if known is not None:
+                found, within = within, np.full(len(keys), -1)
+                within[known] = found
+            within -= starts
+        lacking = within.view(np.uint64) >= self._sizes.repeat(per_table).view(np.uint64)
+        rows = np.add(starts, within, out=starts)
+        if not lacking.any():
+            return rows, None
+        at = np.flatnonzero(lacking)
+        tables = np.arange(len(per_table)).repeat(per_table)[at]
+        rows[at] = ~(
+            np.unique(keys[at], return_inverse=True)[1] * len(per_table) + tables
+        )  # as distinct as the keys
+        return rows, at

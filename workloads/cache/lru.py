@@ -25,7 +25,7 @@ class Directory:
 
     def __init__(self, rows: int, capacity: int, before_evict: Callable[[np.ndarray], None]) -> None:
         self.capacity = capacity
-        self._slot_of = np.zeros(rows, np.int32)
+        self._slot_of = np.zeros(rows, np.int32)  # a row without a slot may have a negative note here
         self.row_of = np.full(capacity + 1, -1, np.int64)
         self._used_at = np.zeros(capacity + 1, np.int64)
         self._before_evict = before_evict
@@ -36,7 +36,7 @@ class Directory:
 
     def slots(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's slot, or `NO_SLOT`."""
-        return self._slot_of.take(rows).astype(np.int64)
+        return np.maximum(self._slot_of.take(rows), NO_SLOT, dtype=np.int64)
 
     def touch(self, rows: np.ndarray, slots: np.ndarray) -> Placement:
         """Mark a batch's rows as used, and return their placement.
@@ -49,27 +49,28 @@ class Directory:
         self._used_at[slots] = ticks
         distinct = self._used_at.take(slots) == ticks
         missed_at = (slots == NO_SLOT).nonzero()[0]
-        missed = rows[missed_at]
-        last_at = missed_at[self.positions(missed, missed_at, missed) == missed_at]
+        missed = rows.take(missed_at)
+        notes = np.arange(-len(missed), 0, dtype=np.int32)
+        last_at = missed_at.compress(self._recall(missed, notes, missed) == notes)
         distinct[last_at] = True
-        return Placement(slots, distinct, missed_at, missed, last_at, rows[last_at])
+        return Placement(slots, distinct, missed_at, missed, last_at, rows.take(last_at))
 
-    def positions(self, missing: np.ndarray, given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """Return, for each of `wanted`, what was `given` last for that row.
+    def positions(self, missing: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Return where each of `wanted` stands among the distinct `missing` rows."""
+        notes = np.arange(-len(missing), 0, dtype=np.int32)
+        return np.add(self._recall(missing, notes, wanted), len(missing), dtype=np.int64)
 
-        The entries of the `missing` rows serve as scratch space.
-        """
-        self._slot_of[missing] = given
-        found = self._slot_of[wanted]
-        self._slot_of[missing] = NO_SLOT
-        return found
+    def _recall(self, missing: np.ndarray, notes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        self._slot_of[missing] = notes
+        return self._slot_of.take(wanted)
 
     def admit(self, placement: Placement) -> np.ndarray:
-        """Give slots to as many of the batch's missing rows as fit without evicting another of its rows."""
+        """Give slots to the last of the batch's missing rows: as many as fit without evicting another of its rows."""
         rows, last_at = placement.missing, placement.last_at
         if len(rows) > len(self._free):
             self._make_room(len(rows))
-            rows, last_at = rows[: len(self._free)], last_at[: len(self._free)]
+            first = max(0, len(rows) - len(self._free))
+            rows, last_at = rows[first:], last_at[first:]
         slots, self._free = self._free[: len(rows)], self._free[len(rows) :]
         self._slot_of[rows] = slots
         self.row_of[slots] = rows
@@ -78,16 +79,16 @@ class Directory:
 
     def merge(self, placement: Placement) -> np.ndarray:
         """Return the batch's slots, with those that `admit` gave."""
-        placement.slots[placement.missed_at] = self._slot_of[placement.missed]
+        placement.slots[placement.missed_at] = self.slots(placement.missed)
         return placement.slots
 
     def _make_room(self, needed: int) -> None:
         while len(self._free) < needed and (len(self._oldest) or self._sort()):
             count = needed - len(self._free) + self.capacity // EVICT_AHEAD
             slots, self._oldest = self._oldest[:count], self._oldest[count:]
-            slots = slots.compress(self._used_at[slots] < self._sorted_at)
+            slots = slots.compress(self._used_at.take(slots) < self._sorted_at)
             self._before_evict(slots)
-            self._slot_of[self.row_of[slots]] = NO_SLOT
+            self._slot_of[self.row_of.take(slots)] = NO_SLOT
             self.row_of[slots] = -1
             self._free = np.concatenate((self._free, slots))
 
@@ -95,7 +96,7 @@ class Directory:
         """Sorts ages with the slots in their low bits, which is several times faster than an argsort."""
         slots = np.flatnonzero((self.row_of >= 0) & (self._used_at < self._batch_start))
         if len(slots):
-            ages, bits = self._used_at[slots] - self._batch_start, self.capacity.bit_length()
+            ages, bits = self._used_at.take(slots) - self._batch_start, self.capacity.bit_length()
             ages >>= max(0, int(ages.min()).bit_length() + bits - 63)  # coarser, if both would not fit
             self._oldest = np.sort((ages << bits) | slots) & ((1 << bits) - 1)
             self._sorted_at = self._batch_start

@@ -21,6 +21,7 @@ from .devices import CPU, pick_device, require_memory
 from .embedding import EmbeddingCache
 from .generate import synthetic_config
 from .keys import Distribution
+from .levels import no_lap
 from .model import build_cache, open_table
 from .stages import Group, Stage, Stopwatch, labels, summarise
 from .table import Table
@@ -153,6 +154,7 @@ class _Run:
 
     def _look_up(self, lap: Stopwatch) -> None:
         plan, hit_rates = self._plan, lap.samples.get("hit_rate", [])
+        inner_lap = no_lap if plan.groups == {"lookup_session"} else lap
         while (number := next(self._numbers)) < plan.iterations and not self._stop.is_set():
             keys = self._draw(number)
             lap("start")
@@ -161,7 +163,7 @@ class _Run:
                 lap("workspace")
                 inputs[:] = keys
                 lap("copy")
-                hit_rate = self._cache.query(inputs, out, lap).hit_rate
+                hit_rate = self._cache.query(inputs, out, inner_lap).hit_rate
                 lap("lookup")
             finally:
                 self._workspaces.put(workspace)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...core.errors import BadInput
 
@@ -13,7 +14,7 @@ ROWS_PER_WRITE = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """An embedding table. `vectors` has one float32 row a key. Without `keys`, a key is its row number."""
+    """An embedding table. `vectors` has one float32 or float16 row a key. Without `keys`, a key is its row number."""
 
     name: str
     vectors: np.ndarray
@@ -23,9 +24,10 @@ class Table:
 
     def __post_init__(self) -> None:
         vectors = np.ascontiguousarray(self.vectors)
-        if vectors.ndim != 2 or vectors.dtype != np.float32 or not vectors.size:
+        if vectors.ndim != 2 or vectors.dtype not in (np.float32, np.float16) or not vectors.size:
             raise BadInput(
-                "vectors must be a float32 matrix with at least one row and column", "give one row a key"
+                "vectors must be a float32 or float16 matrix with at least one row and column",
+                "give one row a key",
             ).at(f"table {self.name}")
         object.__setattr__(self, "vectors", vectors)
         if self.keys is not None:
@@ -43,12 +45,24 @@ class Table:
     def width(self) -> int:
         return self.vectors.shape[1]
 
+    @property
+    def parts(self) -> tuple["Table", ...]:
+        """The tables that hold the rows, as in `JoinedTables`."""
+        return (self,)
+
     @classmethod
     def open(
-        cls, folder: Path | str, width: int, *, name: str = "", default: float = 0.0, writable: bool = False
+        cls,
+        folder: Path | str,
+        width: int,
+        *,
+        name: str = "",
+        default: float = 0.0,
+        writable: bool = False,
+        dtype: DTypeLike = np.float32,
     ) -> "Table":
-        """Map a folder of `key` (int64) and `emb_vector` (float32) files."""
-        folder = Path(folder)
+        """Map a folder of `key` (int64) and `emb_vector` (`dtype`) files."""
+        folder, dtype = Path(folder), np.dtype(dtype)
         key_file, vector_file = _map(folder / "key", False), _map(folder / "emb_vector", writable)
         rows, ragged = divmod(len(key_file), 8)
         if ragged:
@@ -56,16 +70,39 @@ class Table:
                 f"{folder / 'key'} has {len(key_file)} bytes, which is not a whole number of int64 keys",
                 "it may be cut short",
             )
-        if len(vector_file) != rows * width * 4:
-            fits, ragged = divmod(len(vector_file), rows * 4)
+        if len(vector_file) != rows * width * dtype.itemsize:
+            fits, ragged = divmod(len(vector_file), rows * dtype.itemsize)
             remedy = "it may be cut short" if ragged else f"set embedding_vecsize_per_table to {fits}"
             raise BadInput(
-                f"{folder / 'emb_vector'} has {len(vector_file)} bytes, but {rows} keys of {width} float32 values "
-                f"need {rows * width * 4}",
+                f"{folder / 'emb_vector'} has {len(vector_file)} bytes, but {rows} keys of {width} {dtype} values "
+                f"need {rows * width * dtype.itemsize}",
                 remedy,
             )
-        vectors = np.frombuffer(vector_file, np.float32).reshape(rows, width)
+        vectors = np.frombuffer(vector_file, dtype).reshape(rows, width)
         return cls(name or folder.name, vectors, np.frombuffer(key_file, np.int64), default, vector_file)
+
+
+class JoinedTables:
+    """Tables that share a cache, as one table whose row numbers run on from each to the next."""
+
+    keys, default = None, 0.0
+
+    def __init__(self, parts: tuple[Table, ...]) -> None:
+        kinds = sorted({f"{part.width} x {part.vectors.dtype}" for part in parts})
+        if len(kinds) != 1:
+            raise BadInput(
+                f"tables that share a cache need one width and type, not {' and '.join(kinds) or 'no table'}",
+                "make a cache for each kind",
+            )
+        if len({part.vectors.ctypes.data for part in parts}) < len(parts):
+            raise BadInput(
+                "a table is listed twice, so its rows would be cached twice",
+                "list it once, with all its keys",
+            )
+        self.parts, self.width = parts, parts[0].width
+        self.name = "+".join(part.name for part in parts)
+        self.starts = np.cumsum([0, *(part.rows for part in parts)])
+        self.rows = int(self.starts[-1])
 
 
 def as_keys(keys: object) -> np.ndarray:

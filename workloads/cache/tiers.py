@@ -1,7 +1,5 @@
-"""The levels of a cache. Each reads and writes distinct row numbers, and asks the next for what it lacks."""
+"""The bounded levels of a cache. Each asks the next for the rows that it lacks."""
 
-import mmap
-import resource
 import threading
 from collections.abc import Callable
 from time import perf_counter
@@ -9,86 +7,22 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from ...probe.cache import Meter
 from .devices import CPU
+from .levels import Lap, Level, no_lap
 from .lru import NO_SLOT, Directory, Placement
-from .table import Table
+from .table import JoinedTables, Table
 
-# Told of the end of each stage. The profiler's version waits for the device and reads the clock.
-Lap = Callable[[str], None]
 CHUNK_ROWS = 1 << 16
+PIECE_BYTES = 1 << 18  # of rows on their way from one place to another, which stay in the CPU's cache
 
 
-def no_lap(_stage: str) -> None:
-    """Ignore the end of a stage, when nothing is timed."""
+def _reader(matrix: np.ndarray) -> Callable[[np.ndarray, np.ndarray], object]:
+    return lambda rows, out: matrix.take(rows, 0, out, "clip")
 
 
-def _disk_reads() -> int:
-    """Rises when this thread reads something that was not in the page cache."""
-    usage = resource.getrusage(resource.RUSAGE_THREAD)
-    return usage.ru_inblock + usage.ru_majflt
-
-
-class Level:
-    """What every level of a cache can do. It counts its own hits and misses."""
-
-    def __init__(self, name: str, meter: Meter) -> None:
-        self.name, self.meter = name, meter
-        self.hits = self.misses = 0
-
-    def count(self, hits: int, misses: int) -> None:
-        self.hits += hits
-        self.misses += misses
-        self.meter.count(self.name, hits, misses)
-
-    def read(self, rows: np.ndarray, lap: Lap = no_lap) -> torch.Tensor:
-        """Serve a lookup."""
-        raise NotImplementedError
-
-    def peek(self, rows: np.ndarray) -> torch.Tensor:
-        """Read without counting, admitting or ageing anything."""
-        raise NotImplementedError
-
-    def write(self, rows: np.ndarray, values: torch.Tensor) -> None:
-        raise NotImplementedError
-
-    def flush(self) -> None:
-        raise NotImplementedError
-
-
-class WholeTable(Level):
-    """The whole table: the DRAM tier if it is in memory, the SSD tier if it is a mapped file."""
-
-    def __init__(self, table: Table, meter: Meter) -> None:
-        super().__init__("dram" if table.mapping is None else "ssd", meter)
-        self._vectors, self._mapping = table.vectors, table.mapping
-        self._cold = False
-
-    def read(self, rows: np.ndarray, lap: Lap = no_lap) -> torch.Tensor:
-        self.count(len(rows), 0)
-        return self.peek(rows) if self._mapping is None else self._read_file(self._mapping, rows)
-
-    def _read_file(self, mapping: mmap.mmap, rows: np.ndarray) -> torch.Tensor:
-        started, reads = perf_counter(), _disk_reads()
-        if self._cold:  # queue all the reads at once, where page faults would wait for each in turn
-            row_bytes = self._vectors.strides[0]
-            for offset in (rows * row_bytes).tolist():
-                within = offset % mmap.PAGESIZE
-                mapping.madvise(mmap.MADV_WILLNEED, offset - within, within + row_bytes)
-        values = self.peek(rows)
-        self._cold = _disk_reads() > reads
-        self.meter.time("ssd_read", perf_counter() - started)
-        return values
-
-    def peek(self, rows: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self._vectors.take(rows, 0))
-
-    def write(self, rows: np.ndarray, values: torch.Tensor) -> None:
-        self._vectors[rows] = values.cpu().numpy()
-
-    def flush(self) -> None:
-        if self._mapping is not None and self._vectors.flags.writeable:
-            self._mapping.flush()
+def _whole_rows(matrix: np.ndarray) -> np.ndarray:
+    """View each row as one item, which numpy scatters several times faster than torch does a row."""
+    return matrix.view(f"V{matrix.shape[1] * matrix.itemsize}")[:, 0]
 
 
 class Tier(Level):
@@ -97,7 +31,7 @@ class Tier(Level):
     def __init__(
         self,
         name: str,
-        table: Table,
+        table: Table | JoinedTables,
         capacity: int,
         below: Level,
         device: torch.device = CPU,
@@ -107,10 +41,13 @@ class Tier(Level):
         self.below, self.device, self.admits = below, device, admits
         self.lock = threading.RLock()
         self.directory = Directory(table.rows, capacity, self._write_back)
+        self.dtype = torch.float16 if table.parts[0].vectors.dtype == np.float16 else torch.float32
         with torch.inference_mode(False):  # so that it can be written both in and out of that mode
-            self._values = torch.zeros(capacity + 1, table.width, dtype=torch.float32, device=device)
+            self._values = torch.zeros(capacity + 1, table.width, dtype=self.dtype, device=device)
         self._values[NO_SLOT] = table.default
         self._dirty = np.zeros(capacity + 1, bool)
+        self._host = self._values.numpy() if device is CPU else None
+        self._piece = max(1, PIECE_BYTES // (table.width * self.dtype.itemsize))
 
     def _put(self, array: np.ndarray) -> torch.Tensor:
         return self._move(torch.from_numpy(array))
@@ -135,21 +72,79 @@ class Tier(Level):
         return placement
 
     def insert(self, placement: Placement, values: torch.Tensor) -> int:
-        """Hold as many of the latest batch's missing rows as fit, and say how many."""
+        """Hold as many of the latest batch's missing rows as fit, from the last, and say how many."""
         slots = self.directory.admit(placement)
         if len(slots) < len(placement.missing):
-            values = values[: len(slots)]
-        self._values.index_copy_(0, self._put(slots), self._move(values))
+            values = values[len(values) - len(slots) :]
+        if self._host is None:
+            self._values.index_copy_(0, self._put(slots), self._move(values))
+        else:
+            _whole_rows(self._host)[slots] = _whole_rows(values.numpy())
         return len(slots)
 
     def gather(self, slots: np.ndarray, out: torch.Tensor | None = None) -> torch.Tensor:
         """Copy out the rows in these slots."""
         return torch.index_select(self._values, 0, self._put(slots), out=out)
 
+    def streams(self, placement: Placement, out: torch.Tensor | None) -> bool:
+        """Whether a batch misses so many rows that `stream_in` and `stream_out` should serve it."""
+        large = len(placement.missed) > 2 * self._piece
+        return (
+            large and self._host is not None and self.below.in_memory and (out is None or out.is_contiguous())
+        )
+
+    def stream_in(self, placement: Placement, served: torch.Tensor | None) -> int:
+        """Do as `insert` does, straight from a table in memory, or from the batch's rows if they are `served`."""
+        assert self._host is not None
+        self.below.count(len(placement.missing), 0)
+        slots = self.directory.admit(placement) if self.admits else placement.missing[:0]
+        read, sources = (
+            (self.below.peek_into, placement.missing)
+            if served is None
+            else (_reader(served.numpy()), placement.last_at)
+        )
+        self._scatter(read, sources[len(sources) - len(slots) :], self._host, slots)
+        return len(slots)
+
+    def stream_out(
+        self, rows: np.ndarray, slots: np.ndarray, out: torch.Tensor | None
+    ) -> tuple[torch.Tensor, float]:
+        """Copy out a batch that this tier holds only in part, and give the seconds spent reading the table.
+
+        All rows come from whichever has more of them, and then the other's are written over those.
+        """
+        held, has_slot = self._host, slots != NO_SLOT
+        assert held is not None
+        out = self._values.new_empty(len(rows), held.shape[1]) if out is None else out
+        if 2 * np.count_nonzero(has_slot) > len(slots):
+            self.gather(slots, out)
+            started, at = perf_counter(), np.flatnonzero(~has_slot)
+            self._scatter(self.below.peek_into, rows.take(at), out.numpy(), at)
+            return out, perf_counter() - started
+        started = perf_counter()
+        self.below.peek_into(rows, out.numpy())
+        seconds, at = perf_counter() - started, np.flatnonzero(has_slot)
+        self._scatter(_reader(held), slots.take(at), out.numpy(), at)
+        return out, seconds
+
+    def _scatter(
+        self,
+        read: Callable[[np.ndarray, np.ndarray], object],
+        sources: np.ndarray,
+        target: np.ndarray,
+        at: np.ndarray,
+    ) -> None:
+        buffer = np.empty((self._piece, target.shape[1]), target.dtype)
+        staged, places = _whole_rows(buffer), _whole_rows(target)
+        for first in range(0, len(at), self._piece):
+            some = sources[first : first + self._piece]
+            read(some, buffer[: len(some)])
+            places[at[first : first + self._piece]] = staged[: len(some)]
+
     def patch(self, out: torch.Tensor, rows: np.ndarray, unheld: np.ndarray, values: torch.Tensor) -> None:
         """Write `values` over the default rows that `gather` gave for the distinct rows `unheld`."""
         at = np.flatnonzero(self.directory.slots(rows) == NO_SLOT)
-        source = self.directory.positions(unheld, np.arange(len(unheld)), rows[at])
+        source = self.directory.positions(unheld, rows[at])
         out.index_copy_(0, self._put(at), self._move(values).index_select(0, self._put(source)))
 
     def read(self, rows: np.ndarray, lap: Lap = no_lap) -> torch.Tensor:
@@ -185,15 +180,16 @@ class Tier(Level):
             self._dirty[slots] = True
 
     def add(self, rows: np.ndarray, deltas: torch.Tensor, scale: float) -> None:
-        """Add to rows, which may repeat."""
+        """Add float32 deltas to rows, which may repeat. A float16 row is rounded once, after they are summed."""
         with self.lock:
             slots = self.directory.slots(rows)
-            if slots.all():
+            if self.dtype is deltas.dtype and slots.all():
                 self._values.index_add_(0, self._put(slots), deltas, alpha=scale)
                 self._dirty[slots] = True
             else:
                 rows, inverse = np.unique(rows, return_inverse=True)
-                self.write(rows, self.peek(rows).index_add_(0, self._put(inverse), deltas, alpha=scale))
+                sums = self.peek(rows).float().index_add_(0, self._put(inverse), deltas, alpha=scale)
+                self.write(rows, sums.to(self.dtype))
 
     def reload(self, first: int, last: int, lap: Lap = no_lap) -> None:
         """Read a range of slots again from below, except those with changes of their own."""

@@ -1,6 +1,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.caches import lru_counts, lru_hit_rate
 from warpwatch.core.errors import BadInput
+from warpwatch.workloads.cache import clocks, tiers
 from warpwatch.workloads.cache.embedding import EmbeddingCache
 from warpwatch.workloads.cache.index import SparseIndex
 from warpwatch.workloads.cache.keys import PowerLaw
@@ -214,6 +216,9 @@ def test_misuse_is_named(tmp_path):
         (lambda: cache.lookup([1], torch.empty(1, 2).half()), "must be float32"),
         (lambda: EmbeddingCache(numbered(4), 0.2), "whole numbers"),
         (lambda: cache.add([9], torch.ones(1, 2)), "key 9 is not in table"),
+        (lambda: cache.add([0, 1, 2], torch.ones(2, 3)), r"not shape \(2, 3\)"),
+        (lambda: cache.update([0, 1], torch.ones(4)), "rows of 2 values"),
+        (lambda: cache.add([[0, 1, 2]] * 2, torch.ones(3, 2, 2)), "rows of 2 values"),
         (lambda: cache.add([1], torch.ones(1, 3)), "rows of 2 values"),
         (lambda: EmbeddingCache(Table.open(tmp_path, 2)).update([1], torch.ones(1, 2)), "writable=True"),
         (lambda: Table.open(tmp_path, 4), "set embedding_vecsize_per_table to 2"),
@@ -222,3 +227,80 @@ def test_misuse_is_named(tmp_path):
     ]:
         with pytest.raises(BadInput, match=cause):
             action()
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.lists(st.integers(0, 39), max_size=40), max_size=8),
+    st.integers(0, 40),
+    st.sampled_from(["dynamic", "uvm"]),
+)
+def test_streamed_batches_have_the_rows_and_counts_of_plain_ones(batches, capacity, mode):
+    with mock.patch.object(tiers, "PIECE_BYTES", 16):
+        streamed = EmbeddingCache(numbered(40), capacity, mode=mode, device="cpu")
+    plain, truth = EmbeddingCache(numbered(40), capacity, mode=mode, device="cpu"), numbered(40).vectors
+    for batch in batches:
+        for cache in (streamed, plain):
+            assert cache.lookup(batch).tolist() == truth[batch].tolist()
+            cache.add(batch[::2], torch.ones(len(batch[::2]), 2))
+        np.add.at(truth, batch[::2], 1)
+    assert streamed.stats() == plain.stats()
+
+
+def test_a_batch_larger_than_the_cache_leaves_its_last_rows_there():
+    cache = EmbeddingCache(numbered(10), 2, device="cpu")
+    cache.lookup([1, 2, 3, 4, 1])
+    assert cache.query(np.array([4, 1])).hit_rate == 1
+
+
+def test_a_float16_row_is_rounded_once_after_its_deltas_are_summed(tmp_path):
+    np.arange(2).tofile(tmp_path / "key")
+    np.ones((2, 2), np.float16).tofile(tmp_path / "emb_vector")
+    with EmbeddingCache(Table.open(tmp_path, 2, dtype=np.float16, writable=True), 2, device="cpu") as cache:
+        assert cache.lookup([1]).dtype == torch.float16
+        cache.add([1] * 4096, torch.full((4096, 2), 2.0**-12))  # each alone would round away
+    assert np.fromfile(tmp_path / "emb_vector", np.float16).tolist() == [1, 1, 2, 2]
+
+
+def test_stage_times_on_a_gpu_are_read_once_it_has_passed_them(monkeypatch, meters):
+    stream = []  # of a made-up GPU, on which 2 ms lie between events
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self, on):
+            self.ms, self.passed = 2 * len(on), False
+            on.append(self)
+
+        def query(self):
+            return self.passed
+
+        def synchronize(self):
+            for event in stream:
+                event.passed = True
+
+        def elapsed_time(self, end):
+            assert self.passed and end.passed
+            return end.ms - self.ms
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream)
+    clock = clocks.clock_for(meters.table("t"), torch.device("cuda", 0))
+    lookup = clock.mark()
+    clock.stop("miss", clock.mark())
+    clock.stop("lookup", lookup)
+    assert not meters.reports()
+    stream[-1].synchronize()
+    clock.stop("lookup", clock.mark())
+    assert meters.reports()["t"].stages == {"miss": (1, 2000), "lookup": (1, 6000)}
+    clock.settle()
+    assert meters.reports()["t"].stages == {"lookup": (1, 2000)}
+
+
+@pytest.mark.gpu
+def test_a_lookups_time_takes_in_the_gpus_work(meters):
+    cache = EmbeddingCache(Table("t", np.ones((1000, 65536), np.float32)), mode="static", device="cuda")
+    cache.lookup(np.zeros(8000, np.int64))
+    cache.flush()
+    assert meters.reports()["t"].stages["lookup"][1] > 200  # µs: no GPU writes 2 GB in less
