@@ -23,6 +23,7 @@ MAX_STAGES = 16
 MAX_NAME = 256
 MAX_COUNT = 10**12
 OTHER_TABLES = "(other tables)"
+WATCHED_STAGE = "(watched)"
 STALE_S = 300.0  # counts that waited longer for a daemon would be filed under the wrong minute
 CURVE_EVERY_S = 60.0
 
@@ -98,6 +99,11 @@ class Meter:
     def stage(self, name: str) -> _Stage:
         """Time a `with` block by the host's clock."""
         return _Stage(self, name)
+
+    def watched(self, lookups: int) -> None:
+        """Add lookups of distinct keys whose hits are unknown. Even 0 reports that the table is in use."""
+        with suppress(Exception), _lock:
+            (self._stages.get(WATCHED_STAGE) or self._new_stage(WATCHED_STAGE))[0] += lookups
 
     def defaulted(self, rows: int) -> None:
         """Add rows that were answered with a default value instead of their own."""

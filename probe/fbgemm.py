@@ -10,6 +10,7 @@ import functools
 import itertools
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,11 @@ def fused_params(interval: int = 100, tensorboard: str | None = None) -> dict[st
     return {"stats_reporter_config": ReporterConfig(interval, tensorboard), "gather_uvm_cache_stats": True}
 
 
+def has_no_cache(spec: tuple[Any, ...]) -> bool:
+    """Say whether an entry of a TBE's `embedding_specs` puts its table in one place, with no cache in front."""
+    return any(getattr(field, "name", None) in ("DEVICE", "MANAGED", "HOST") for field in spec)
+
+
 @dataclass(frozen=True)
 class ReporterConfig(TBEStatsReporterConfig):
     """Reports every `interval` steps. FBGEMM waits for the GPU each time, so keep it well above 1."""
@@ -56,18 +62,26 @@ class ReporterConfig(TBEStatsReporterConfig):
     def create_reporter(self) -> Reporter | None:
         if self.interval <= 0:
             return None
-        tables = []
+        tables, uncached = [], []
         with suppress(Exception):  # an SSD TBE names its tables in no event, but it is the caller
-            tables = sorted(set(sys._getframe(1).f_locals["self"].table_names))
-        return Reporter(self.interval, self.tensorboard, tables)
+            tbe = sys._getframe(1).f_locals["self"]
+            tables = sorted(set(tbe.table_names or ()))
+            uncached = [
+                name for name, spec in zip(tbe.table_names or (), tbe.embedding_specs) if has_no_cache(spec)
+            ]
+            if not tables and all(map(has_no_cache, tbe.embedding_specs)):
+                uncached = [f"tbe{next(_unnamed)}"]
+        return Reporter(self.interval, self.tensorboard, tables, uncached)
 
 
 class Reporter(TBEStatsReporter):
     """Turns one TBE's events into counts. It holds plain data only, since models get copied and pickled."""
 
-    def __init__(self, interval: int, tensorboard: str | None, tables: list[str]) -> None:
+    def __init__(
+        self, interval: int, tensorboard: str | None, tables: list[str], uncached: Sequence[str] = ()
+    ) -> None:
         self.report_interval = interval  # SSD TBEs read this
-        self._tensorboard, self._tables = tensorboard, tables
+        self._tensorboard, self._tables, self._uncached = tensorboard, tables, uncached
         self._name = ""
         self._tbe_id: int | None = None
         self._l1_step = 0
@@ -111,6 +125,9 @@ class Reporter(TBEStatsReporter):
     ) -> None:
         try:
             event = self._plain(event_name)
+            if event == "tbe.fwd_input_count":  # no event about hits will ever name these
+                for name in self._uncached:
+                    cache.table(name, capacity_rows=0).watched(0)
             if counts := self._counts(iteration_step, event, data_bytes):
                 if self._tensorboard:
                     _scalars(self._tensorboard).begin(iteration_step)

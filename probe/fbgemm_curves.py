@@ -1,4 +1,4 @@
-"""Miss-ratio curves for the tables of FBGEMM TBEs, from a hook on their inputs. Uses the job's own torch."""
+"""Miss-ratio curves for the tables of FBGEMM TBEs, from a hook on their inputs. Uses the job's own torch and FBGEMM."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from . import cache
+from .fbgemm import has_no_cache
 from .reuse import ReuseSampler
 
 MAX_WAITING_KEYS = 1 << 23
@@ -93,8 +94,15 @@ class _Tbe:
         specs, names = module.embedding_specs, _table_names(module)
         self.names = [name if name not in names[:at] else f"{name}#{at}" for at, name in enumerate(names)]
         self._samplers = [ReuseSampler() for _ in specs]
-        for name, sampler, spec in zip(self.names, self._samplers, specs):
-            cache.table(name, row_bytes=_row_bytes(module, spec), curve=sampler)
+        self._meters = [
+            cache.table(
+                name,
+                row_bytes=_row_bytes(module, spec),
+                capacity_rows=0 if has_no_cache(spec) else None,
+                curve=sampler,
+            )
+            for name, sampler, spec in zip(self.names, self._samplers, specs)
+        ]
         self._copying: deque[tuple[Any, tuple[Any, ...]]] = deque()
         self._last: Future[None] | None = None
         self._added = self._done = 0
@@ -129,7 +137,7 @@ class _Tbe:
                     for at, of in enumerate(self._table_of_feature)
                     if of == table
                 ]
-                sampler.observe(torch.cat(own))
+                self._meters[table].watched(sampler.observe(torch.cat(own)))
         finally:
             self._done += indices.numel() + LEAST_BATCH_COST
 

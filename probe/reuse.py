@@ -40,10 +40,10 @@ class ReuseSampler:
         self._first = 0.0
         self._bins = torch.zeros(BINS, dtype=torch.float64, device="cpu")
 
-    def observe(self, keys: torch.Tensor, distinct: bool = False) -> None:
-        """Add one batch of keys on the CPU."""
+    def observe(self, keys: torch.Tensor, distinct: bool = False) -> int:
+        """Add one batch of keys on the CPU, and return how many are distinct."""
         if not keys.numel():
-            return
+            return 0
         hashes = keys.reshape(-1).long() * _GOLDEN  # one to one, and it spreads neighbouring keys evenly
         if not distinct:
             hashes = _last_uses(hashes)
@@ -54,6 +54,7 @@ class ReuseSampler:
             full = self._block_keys >= self._most or len(self._block) >= BLOCK_BATCHES
             if full or monotonic() - self._measured_at > BLOCK_S:
                 self._measure()
+        return len(hashes)
 
     def _sample(self, hashes: torch.Tensor) -> torch.Tensor:
         return hashes if self._rate == 1 else hashes.masked_select(hashes < _LOWEST + int(self._rate * 2**64))

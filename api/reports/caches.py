@@ -13,7 +13,7 @@ from ...core.figures.cache_curve import build_curve
 from ...core.figures.metrics import SM_ACTIVE, Totals
 from ...core.text import clean_name
 from ...core.times import to_datetime
-from ...core.wire.cache import TIERS, Reuse, Tier
+from ...core.wire.cache import TIERS, WATCHED_STAGE, Reuse, Tier
 from ..store.caches import by_cache
 from ..store.caches.by_cache import CacheCounts, CacheKey, RankFacts, StageSum, Tiers
 from ..store.caches.sums import Scope, hit_rate
@@ -116,7 +116,7 @@ def _row(
     target: float,
 ) -> CacheTable:
     reuses = [msgspec.json.decode(each.curve_json, type=Reuse) for each in facts if each.curve_json]
-    row_bytes = _latest(facts, "row_bytes")
+    row_bytes, capacity_rows = _latest(facts, "row_bytes"), _latest(facts, "capacity_rows")
     return CacheTable(
         **_figures([counts], stages, _table_names(key, facts)),
         jobs=counts.jobs,
@@ -124,7 +124,8 @@ def _row(
         workflow=key.workflow,
         name=key.name,
         tbe_id=tbe_id,
-        capacity_rows=_latest(facts, "capacity_rows"),
+        has_cache=bool(counts.tiers) or capacity_rows != 0,
+        capacity_rows=capacity_rows,
         row_bytes=row_bytes,
         curve=build_curve(reuses, target, row_bytes) if reuses else None,
     )
@@ -132,19 +133,20 @@ def _row(
 
 def _figures(caches: Collection[CacheCounts], stages: Iterable[StageSum], tables: set[str]) -> dict[str, Any]:
     """Return the fields of `CacheFigures` that add up over caches, which jobs and ranks do not."""
-    tiers = _add_tiers(caches)
+    tiers, times = _add_tiers(caches), _stage_times(stages)
+    watched = next((stage.calls for stage in times if stage.name == WATCHED_STAGE), None)
     known = [each.lookups for each in caches if each.lookups is not None]
     lookups = sum(known)
     # Tiers are read moments apart, so the last one can have more misses than the first has lookups.
     misses = sum(min(each.memory_misses or 0, each.lookups or 0) for each in caches)
     return {
         "tables": sorted(tables),
-        "lookups": lookups if known else None,
+        "lookups": lookups if known else watched,  # a watched table may also be in a cache that counts
         **{f"{tier}_hit_rate": hit_rate(tiers.get(tier)) for tier in TIERS},
         "overall_hit_rate": hit_rate((lookups - misses, misses)),
         "tiers": {tier: TierCounts(*counts) for tier, counts in tiers.items()},
         "default_rows": sum(each.default_rows for each in caches),
-        "stages": _stage_times(stages),
+        "stages": [stage for stage in times if stage.name != WATCHED_STAGE],
     }
 
 

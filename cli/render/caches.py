@@ -37,6 +37,12 @@ def _print_figures(answer: Caches) -> None:
     lines = [[name, *_cells(row, tiers, stages)] for name, row in [*named, ("(all)", whole)]]
     print_table([*headers, *(f">{name}" for name in stages)], lines)
     notes = [f"{name} combines {', '.join(row.tables)}." for name, row in named if _hides_tables(row)]
+    if uncached := [name for name, row in named if not row.has_cache]:
+        notes.append(f"These tables have no cache, and so no hit rates: {', '.join(uncached)}.")
+        if any(not row.has_cache and row.lookups is None for row in answer.rows):
+            notes.append(
+                "`warpwatch.probe.fbgemm_curves.watch(model)` counts their lookups, and sizes a cache."
+            )
     if whole.default_rows:
         notes.append(f"{whole.default_rows:,} keys got a default row instead of their own.")
     if curves := [(name, row.curve) for name, row in named if row.curve]:

@@ -63,6 +63,7 @@ class CacheTable(CacheFigures, kw_only=True):
     name: str
     workflow: str
     tbe_id: int  # the N in its `metrics`
+    has_cache: bool
     capacity_rows: int | None
     row_bytes: int | None
     curve: Curve | None

@@ -11,6 +11,9 @@ from ..times import LAST_MOMENT, MINUTE
 Tier = Literal["l1", "dram", "l2", "ssd"]
 TIERS: tuple[Tier, ...] = ("l1", "dram", "l2", "ssd")  # in the order they are asked
 MISS_STAGE = "miss"
+WATCHED_STAGE = (
+    "(watched)"  # takes no time: its calls are lookups that were seen going in, with no word of hits
+)
 MAX_TABLES = 257  # of one process, and one more that stands for the rest
 MAX_STAGES = 16
 MAX_COUNT = 10**15

@@ -4,13 +4,17 @@ import copy
 import inspect
 import pickle
 import re
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support.caches import lru_hit_rate
+from tests.support.batches import batch, send
+from tests.support.caches import lru_hit_rate, row
+from warpwatch.cli.render.caches import print_caches
+from warpwatch.core.answers.caches import Caches
 from warpwatch.core.figures.cache_curve import build_curve
 from warpwatch.workloads.cache.keys import PowerLaw
 
@@ -212,3 +216,29 @@ def test_a_uvm_cached_tbe_reports_its_exact_counts(meters):
     fbgemm_curves.settle()
     sent = meters.reports()["user"]
     assert (sent.tiers["l1"], sent.curve.lookups) == ((unique - misses, misses), unique)
+
+
+def test_tables_without_a_cache_say_so_and_have_their_watched_lookups(meters, server, capsys):
+    tbe = split_tbe(["user", "item"], **fbgemm.fused_params(interval=2))
+
+    def run_and_show():
+        for _ in range(5):
+            tbe(indices=torch.tensor([1, 1, 2, 3, 4, 5]), offsets=torch.tensor([0, 3, 6]))
+        fbgemm_curves.settle()
+        send(server, batch(caches=[row(int(time.time()) // 60 * 60, *meters.reports().values())]))
+        return server.get("/caches", Caches, {"workflow": "ads"})
+
+    answer = run_and_show()
+    assert [(each.name, each.has_cache, each.lookups) for each in answer.rows] == [
+        ("item", False, None),
+        ("user", False, None),
+    ]
+    fbgemm_curves.watch(tbe)
+    answer = run_and_show()
+    assert [(each.lookups, each.l1_hit_rate, each.stages) for each in answer.rows] == [
+        (15, None, []),
+        (10, None, []),
+    ]
+    assert (answer.aggregate.lookups, answer.aggregate.overall_hit_rate) == (25, None)
+    print_caches(answer, 0)
+    assert "no cache, and so no hit rates: item, user" in capsys.readouterr().out
