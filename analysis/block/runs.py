@@ -30,7 +30,7 @@ class Runs:
 
     def __init__(self, persistence: int) -> None:
         self._persistence = persistence
-        self._open = _Open(*np.zeros((6, 0), np.int64), np.zeros(0, bool))
+        self._open = _Open._make([*np.zeros((6, 0), np.int64), np.zeros(0, bool)])
         self._waiting: list[tuple[Array, Array]] = []
         self._issued = 0
         self.streams = self.requests = self.sectors = 0

@@ -1,15 +1,18 @@
-"""Prints the results of the example workloads: a cache's profile, generated tables and a training run."""
+"""Prints the results of the example workloads: a cache's profile or sizing, generated tables and a training run."""
 
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.display import duration, number, percent, size
-from .terminal import say, warn
+from .terminal import print_table, say, warn
 
-if TYPE_CHECKING:  # they load torch
+if TYPE_CHECKING:  # they load torch or numpy
     from ...workloads.cache.profiler import Profile
+    from ...workloads.cache.sizing import Sizing, TableSizing
     from ...workloads.dlrm.train import Training
+
+CURVE_SIZES = 10
 
 
 def print_profile(result: "Profile") -> None:
@@ -35,6 +38,44 @@ def print_profile(result: "Profile") -> None:
         )
     for warning in result.warnings:
         warn(f"Note: {warning}")
+
+
+def print_sizing(result: "Sizing") -> None:
+    """Print each table's hit rate, its miss-ratio curve, and the size that the target needs."""
+    say(f"Read as {result.layout}.")
+    say("Each table has its own LRU cache, which starts empty. A key counts once a batch.")
+    say()
+    lines = [
+        [
+            table.name,
+            *(
+                f"{count:,}"
+                for count in (table.batches, table.distinct_keys, table.lookups, table.cache_rows)
+            ),
+            percent(table.hit_rate, 1),
+            number(table.curve.rows, 0),
+        ]
+        for table in result.tables
+    ]
+    if len(lines) > 1:
+        sums = [f"{result.lookups:,}", f"{result.cache_rows:,}", percent(result.hit_rate, 1)]
+        lines.append(["(all)", "", "", *sums, number(result.target_rows, 0)])
+    counts = [">BATCHES", ">DISTINCT KEYS", ">LOOKUPS", ">CACHE ROWS"]
+    print_table(["TABLE", *counts, ">HIT RATE", f">ROWS FOR {result.target * 100:g}%"], lines)
+    say()
+    say("Miss ratio by cache rows:")
+    doublings = (max(table.curve.points[-1].rows for table in result.tables) - 1).bit_length()
+    sizes = [2**power for power in range(doublings + 1)][-CURVE_SIZES:]
+    curves = [[table.name, *(_miss_ratio(table, rows) for rows in sizes)] for table in result.tables]
+    print_table(["TABLE", *(f">{rows:,}" for rows in sizes)], curves)
+    say()
+    for table in result.tables:
+        say(f"{table.name}: {table.curve.advice}.")
+
+
+def _miss_ratio(table: "TableSizing", rows: int) -> str:
+    """A curve has a point at each power of two, and is flat after its last."""
+    return percent(1 - max(point.hit_rate for point in table.curve.points if point.rows <= rows), 1)
 
 
 def print_generated(path: Path, tables: int, table_size: int, width: int) -> None:

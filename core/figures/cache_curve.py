@@ -20,12 +20,25 @@ def build_curve(reuses: Sequence[Reuse], target: float, row_bytes: int | None) -
     bins = [
         sum(counts) for counts in itertools.zip_longest(*(each.reuses for each in reuses), fillvalue=0)
     ] or [0]
-    smallest = min(_rows(len(bins) - 1), 1 if rate == 1 else LEAST_SAMPLED_ROWS / rate)
+    smallest = min(rows_of_bin(len(bins) - 1), 1 if rate == 1 else LEAST_SAMPLED_ROWS / rate)
     misses, rates = first + sum(bins), {}
     for index, count in enumerate(bins):
         misses -= count
-        if _rows(index) >= smallest:
-            rates[_rows(index)] = max(0.0, 1 - misses / lookups)
+        if rows_of_bin(index) >= smallest:
+            rates[rows_of_bin(index)] = max(0.0, 1 - misses / lookups)
+    skipped = sum(each.skipped_batches for each in reuses)
+    return curve_of_rates(rates, target, row_bytes, lookups, rate, skipped)
+
+
+def curve_of_rates(
+    rates: dict[int, float],
+    target: float,
+    row_bytes: int | None,
+    lookups: int,
+    sample_rate: float = 1.0,
+    skipped_batches: int = 0,
+) -> Curve:
+    """Advise the size that reaches `target`, given hit rates by rows in rising order."""
     points = [CurvePoint(rows, row_bytes and rows * row_bytes, hit_rate) for rows, hit_rate in rates.items()]
     enough = next((point for point in points if point.hit_rate >= target), None)
     return Curve(
@@ -36,13 +49,14 @@ def build_curve(reuses: Sequence[Reuse], target: float, row_bytes: int | None) -
         best_hit_rate=points[-1].hit_rate,
         advice=_advice(target, enough, points),
         lookups=lookups,
-        sample_rate=rate,
-        skipped_batches=sum(each.skipped_batches for each in reuses),
+        sample_rate=sample_rate,
+        skipped_batches=skipped_batches,
         points=points,
     )
 
 
-def _rows(index: int) -> int:
+def rows_of_bin(index: int) -> int:
+    """Give the size of cache that a bin of reuse distances stands for."""
     return int(2 ** (index / BINS_PER_DOUBLING))
 
 

@@ -97,5 +97,5 @@ def _cache_misses(rate: float | None, time: float | None) -> Starvation | None:
     figures = [(rate, "of embedding lookups miss the cache"), (time, "of the time goes to cache misses")]
     evidence = " and ".join(f"{percent(value)} {words}" for value, words in figures if value is not None)
     return Starvation(
-        "cache_misses", evidence, "Enlarge the cache or prefetch; `warpwatch cache profile` sizes it."
+        "cache_misses", evidence, "Enlarge the cache or prefetch; `warpwatch cache profile --keys` sizes it."
     )

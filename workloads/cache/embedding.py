@@ -70,7 +70,7 @@ class EmbeddingCache:
         self._meter = telemetry.table(
             table.name,
             tables=[part.name for part in table.parts] if len(table.parts) > 1 else None,
-            row_bytes=table.parts[0].vectors[0].nbytes,
+            row_bytes=table.width * table.dtype.itemsize,
             capacity_rows=self.l1_rows,
             curve=self.curve,
         )

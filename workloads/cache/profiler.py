@@ -24,7 +24,7 @@ from .keys import Distribution
 from .levels import no_lap
 from .model import build_cache, open_table
 from .stages import Group, Stage, Stopwatch, labels, summarise
-from .table import Table
+from .table import JoinedTables, Table
 
 SYNTHETIC_WIDTH = 16
 
@@ -187,7 +187,7 @@ def _read_bytes() -> int:
     return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
-def _sparse_keys(table: Table) -> np.ndarray | None:
+def _sparse_keys(table: Table | JoinedTables) -> np.ndarray | None:
     """The table's keys, if they are spread so thinly that small numbers would hardly ever be among them."""
     if (
         table.keys is None

@@ -46,6 +46,10 @@ class Table:
         return self.vectors.shape[1]
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.vectors.dtype
+
+    @property
     def parts(self) -> tuple["Table", ...]:
         """The tables that hold the rows, as in `JoinedTables`."""
         return (self,)
@@ -88,7 +92,7 @@ class JoinedTables:
     keys, default = None, 0.0
 
     def __init__(self, parts: tuple[Table, ...]) -> None:
-        kinds = sorted({f"{part.width} x {part.vectors.dtype}" for part in parts})
+        kinds = sorted({f"{part.width} x {part.dtype}" for part in parts})
         if len(kinds) != 1:
             raise BadInput(
                 f"tables that share a cache need one width and type, not {' and '.join(kinds) or 'no table'}",
@@ -99,7 +103,7 @@ class JoinedTables:
                 "a table is listed twice, so its rows would be cached twice",
                 "list it once, with all its keys",
             )
-        self.parts, self.width = parts, parts[0].width
+        self.parts, self.width, self.dtype = parts, parts[0].width, parts[0].dtype
         self.name = "+".join(part.name for part in parts)
         self.starts = np.cumsum([0, *(part.rows for part in parts)])
         self.rows = int(self.starts[-1])

@@ -41,7 +41,7 @@ class Tier(Level):
         self.below, self.device, self.admits = below, device, admits
         self.lock = threading.RLock()
         self.directory = Directory(table.rows, capacity, self._write_back)
-        self.dtype = torch.float16 if table.parts[0].vectors.dtype == np.float16 else torch.float32
+        self.dtype = torch.float16 if table.dtype == np.float16 else torch.float32
         with torch.inference_mode(False):  # so that it can be written both in and out of that mode
             self._values = torch.zeros(capacity + 1, table.width, dtype=self.dtype, device=device)
         self._values[NO_SLOT] = table.default

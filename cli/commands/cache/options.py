@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ....core.errors import Unavailable
+from ....core.errors import BadInput, Unavailable
 
 
 def option(name: str, help: str, **settings: Any) -> Any:
@@ -24,6 +24,18 @@ def _refuse_nan(value: Any) -> Any:
 
 Device = Annotated[str, option("device", "auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int, option("seed", "The same seed gives the same data.", min=0, max=2**63 - 1)]
+
+
+def read_target(text: str) -> float:
+    """Read a hit rate that is given as a share or in per cent."""
+    try:
+        value = float(text.strip().removesuffix("%").replace(",", "."))
+    except ValueError:
+        value = 0
+    value /= 100 if "%" in text or value > 1 else 1
+    if not 0 < value <= 1:
+        raise BadInput(f"--target is {text!r}", "give a hit rate, such as 95% or 0.95")
+    return value
 
 
 def require_torch() -> None:

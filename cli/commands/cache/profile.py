@@ -16,11 +16,12 @@ from ....core.version import VERSION
 from ....core.wire.gpu_sums import GpuSums
 from ...command import JsonFlag
 from ...render.terminal import print_json, progress, say, warn
-from ...render.workloads import print_generated, print_profile
-from .options import Device, Seed, option, require_torch
+from ...render.workloads import print_generated, print_profile, print_sizing
+from .options import Device, Seed, option, read_target, require_torch
 
 NO_MODE = (
-    "Choose what to time: --embedding_cache, --database_backend, --lookup_session, --refresh_embeddingcache."
+    "Choose what to time: --embedding_cache, --database_backend, --lookup_session, --refresh_embeddingcache. "
+    "Or size a cache from your own --keys."
 )
 MAX_ROWS = 2**40
 
@@ -54,8 +55,8 @@ def profile(
     lookup_session: Annotated[bool, option("lookup_session", "Time whole lookups.")] = False,
     refresh: Annotated[bool, option("refresh_embeddingcache", "Time refreshes, beside any lookups.")] = False,
     table_size: Annotated[
-        int, option("table_size", "Keys are drawn below this.", min=1, max=MAX_ROWS)
-    ] = 100_000,
+        int | None, option("table_size", "Keys are drawn below this.  [default: 100000]", min=1, max=MAX_ROWS)
+    ] = None,
     num_key: Annotated[int, option("num_key", "Keys in each lookup.", min=1)] = 1000,
     iterations: Annotated[int, option("iterations", "Lookups, warm-up included.", min=1, max=10**7)] = 1000,
     warmup: Annotated[int, option("warmup_iterations", "First samples to leave out.", min=0)] = 0,
@@ -74,18 +75,57 @@ def profile(
         str | None, option("histogram", "1 to 20 weights.  [default: 0.4 0.3 0.2 0.1]")
     ] = None,
     concurrency: Annotated[int, option("concurrency", "Threads that share the lookups.", min=1, max=256)] = 1,
+    log: Annotated[
+        Path | None, option("keys", "Size caches from this key log: NumPy, Parquet or text.")
+    ] = None,
+    axes: Annotated[str | None, option("axes", "The axes of an array of --keys, such as key,table.")] = None,
+    target: Annotated[str | None, option("target", "The hit rate to size for.  [default: 95%]")] = None,
+    cache_rows: Annotated[
+        int | None, option("cache_rows", "Each table's cache, for --keys.", min=0, max=MAX_ROWS)
+    ] = None,
+    cache_share: Annotated[
+        float | None, option("cache_share", "Or its share of the table.  [default: 0.2]", min=0, max=1)
+    ] = None,
+    row_bytes: Annotated[
+        int | None, option("row_bytes", "A row's size, to give sizes in bytes.", min=1, max=2**20)
+    ] = None,
     device: Device = "auto",
     seed: Seed = 0,
     as_json: JsonFlag = False,
     version: Annotated[bool, typer.Option("--version", "-v", help="Print the version.")] = False,
 ) -> None:
-    """Time an embedding cache's stages, with hps_profiler's flags and output."""
+    """Time an embedding cache's stages, with hps_profiler's flags and output, or size one from your own keys."""
     if version:
         return say(f"warpwatch {VERSION}")
+    if log:
+        drawing = {
+            "config": config,
+            "distribution": distribution,
+            "powerlaw": powerlaw or None,
+            "alpha": alpha,
+        }
+        drawing |= {"hot_key_percentage": percentage, "hot_key_coverage": coverage, "histogram": histogram}
+        _refuse(
+            drawing, "is for timing drawn keys, not for --keys", "leave it out; --cache_rows sets the size"
+        )
+        if cache_rows is not None:
+            _refuse({"cache_share": cache_share}, "contradicts --cache_rows", "give one of them")
+        from ....workloads.cache.key_log import read_key_log
+        from ....workloads.cache.sizing import Question, size_caches
+
+        share = Question.cache_share if cache_share is None else cache_share
+        question = Question(read_target(target or "95%"), cache_rows, share, table_size, row_bytes, warmup)
+        with progress("tables") as advance:
+            sizing = size_caches(read_key_log(log, num_key, axes), question, advance)
+        if embedding_cache or database_backend or lookup_session or refresh:
+            warn("Note: --keys gives hit rates and sizes. Stages are timed only with drawn keys.")
+        return print_json(sizing) if as_json else print_sizing(sizing)
+    sizes = {"target": target, "cache_rows": cache_rows, "cache_share": cache_share, "row_bytes": row_bytes}
+    _refuse(sizes | {"axes": axes}, "needs --keys", "give a key log, or leave it out")
     from ....workloads.cache.keys import PowerLaw, choose_distribution
 
     name = distribution or ("powerlaw" if powerlaw else None)
-    keys = choose_distribution(name, table_size, alpha, percentage, coverage, histogram)
+    keys = choose_distribution(name, table_size or 100_000, alpha, percentage, coverage, histogram)
     if powerlaw and not isinstance(keys, PowerLaw):
         raise BadInput(f"--powerlaw contradicts --distribution {distribution}", "give one of them")
     if not (embedding_cache or database_backend or lookup_session or refresh):
@@ -100,6 +140,12 @@ def profile(
     with progress("lookups") as advance:
         result = profiler.profile(plan, advance, _gpu_sums)
     return print_json(result) if as_json else print_profile(result)
+
+
+def _refuse(options: dict[str, Any], reason: str, remedy: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise BadInput(f"--{name} {reason}", remedy)
 
 
 def _gpu_sums(uuid: str) -> GpuSums | None:

@@ -5,11 +5,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ....core.answers.caches import Caches
-from ....core.errors import BadInput
 from ... import options
 from ...command import JsonFlag
 from ...render.caches import print_caches
 from ...render.terminal import print_json
+from .options import read_target
 
 
 @options.with_filters(without="model")  # a cache's counters belong to no GPU model
@@ -29,21 +29,10 @@ def stats(
     from ...connect import connect
 
     filters["workflow"] = name or filters["workflow"]
-    page = {"since": since, "until": until, "target": _hit_rate(target), "limit": limit, "offset": offset}
+    page = {"since": since, "until": until, "target": read_target(target), "limit": limit, "offset": offset}
     with connect() as client:
         answer = client.get("/caches", Caches, filters | {"rank": rank} | page)
     if as_json:
         print_json(answer)
     else:
         print_caches(answer, offset)
-
-
-def _hit_rate(text: str) -> float:
-    try:
-        value = float(text.strip().removesuffix("%").replace(",", "."))
-    except ValueError:
-        value = 0
-    value /= 100 if "%" in text or value > 1 else 1
-    if not 0 < value <= 1:
-        raise BadInput(f"--target is {text!r}", "give a hit rate, such as 95% or 0.95")
-    return value

@@ -1,0 +1,235 @@
+"""Reads the columns of a key log from text or Parquet, as integers that are equal where the cells are."""
+
+import csv
+import gzip
+import itertools
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.errors import BadInput, TooLarge, Unavailable
+
+MAX_KEYS = 200_000_000
+MAX_TITLE_LINES = 50
+ROLES = {
+    "key": r"keys?|key_?ids?|ids?|index|indices",
+    "table": r"(table|feature)s?(_?(name|id|index))?",
+    "batch": r"(batch|step|iteration|iter)(_?(id|idx|index|number|no))?",
+}
+_NUMBER = re.compile(r"[-+]?\d+(\.0*)?|0x[0-9a-f]+", re.IGNORECASE)
+_ROUNDED = re.compile(r"[-+]?\d*\.\d*[1-9]\d*|[-+]?[\d.,]+e[-+]\d+", re.IGNORECASE)
+_WORD = re.compile(r"[^\s,;|\[\]\"]+")
+
+
+class Column(NamedTuple):
+    """The values of a column. An empty cell has none, and a list has several."""
+
+    values: np.ndarray
+    rows: np.ndarray  # of each value
+    names: list[str] | None = None  # what the values stand for, unless they are the cells' own numbers
+    has_lists: bool = False
+
+
+def role_of(name: str) -> str | None:
+    """Say whether a column of that name holds keys, tables or batches."""
+    plain = re.sub(r"[\s-]+", "_", name.strip().lower())
+    return next((role for role, pattern in ROLES.items() if re.fullmatch(pattern, plain)), None)
+
+
+def check_count(keys: int) -> None:
+    """Refuse a log that is too long."""
+    if keys > MAX_KEYS:
+        raise TooLarge(f"it has over {MAX_KEYS:,} values", "give a shorter stretch of the log")
+
+
+def array_column(array: np.ndarray) -> Column | None:
+    """Flatten an array of integers, whole floats or text. Return None for anything else."""
+    check_count(array.size)
+    values, rows = array.reshape(-1), np.arange(array.size)
+    if array.dtype.kind in "SU":
+        names, values = np.unique(values, return_inverse=True)
+        return Column(values, rows, names.astype(str).tolist())
+    if array.dtype.kind == "f":
+        rows = rows[~np.isnan(values)]
+        values = values[rows]
+        if (values != values.round()).any() or (abs(values) > 2.0 ** (np.finfo(array.dtype).nmant + 1)).any():
+            return None
+    return Column(values.astype(np.int64), rows) if array.dtype.kind in "iuf" else None
+
+
+def parquet_columns(path: Path) -> dict[str, Column | None]:
+    """Read a Parquet file, or a folder of them. A column that cannot hold keys is None."""
+    try:
+        import pyarrow
+        import pyarrow.dataset
+    except ImportError as error:
+        raise Unavailable("Parquet needs pyarrow", "install warpwatch with the `workloads` extra") from error
+    try:
+        files = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+        check_count(files.count_rows())
+        table = files.to_table()
+    except pyarrow.ArrowException as error:
+        raise BadInput(f"it cannot be read as Parquet ({error})", "write it again") from error
+    named = (
+        name for name in table.column_names if not name.startswith("__index_level_")
+    )  # pandas' row numbers
+    return {name: _arrow_column(table[name].combine_chunks()) for name in named}
+
+
+def _arrow_column(cells: Any) -> Column | None:
+    import pyarrow
+
+    rows = np.arange(len(cells))
+    if has_lists := hasattr(cells, "flatten") and hasattr(cells.type, "value_field"):
+        rows, cells = rows.repeat(cells.value_lengths().fill_null(0).to_numpy()), cells.flatten()
+    rows, cells = rows[cells.is_valid().to_numpy(zero_copy_only=False)], cells.drop_null()
+    if pyarrow.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if re.search("^(large_)?(string|binary)", str(cells.type)):
+        coded = cells.dictionary_encode()
+        return Column(
+            coded.indices.to_numpy().astype(np.int64),
+            rows,
+            list(map(str, coded.dictionary.to_pylist())),
+            has_lists,
+        )
+    column = array_column(cells.to_numpy(zero_copy_only=False))
+    return column and Column(column.values, rows[column.rows], None, has_lists)
+
+
+def text_columns(path: Path) -> dict[str, Column | None] | Column:
+    """Read text with a header as columns, and text without one as a single column with a list on each line."""
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        lines = (
+            (number, line) for number, line in enumerate(file, 1) if _WORD.search(line) and line[0] != "#"
+        )
+        start = list(itertools.islice(lines, MAX_TITLE_LINES))
+        header = _header_at([line for _, line in start])
+        if header is None:
+            return _lists(
+                itertools.chain(itertools.dropwhile(lambda each: not _has_number(each[1]), start), lines)
+            )
+        return _delimited(start[header][1], itertools.chain(start[header + 1 :], lines))
+
+
+def _has_number(line: str) -> bool:
+    return bool(_NUMBER.fullmatch(_WORD.findall(line)[0]))
+
+
+def _delimiter(header: str) -> str:
+    return max(",;\t|", key=header.count) if re.search("[,;\t|]", header) else " "
+
+
+def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(
+        map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True
+    )
+
+
+def _header_at(lines: list[str]) -> int | None:
+    """The last line above the data with as many cells as the data has, and no number."""
+    words = [_WORD.findall(line) for line in lines]
+    for at, (line, below) in enumerate(itertools.pairwise(lines)):
+        names, cells = _cells((line, below), _delimiter(line))
+        if any(map(_NUMBER.fullmatch, words[at])) or len(names) != len(cells):
+            continue
+        if "key" in map(role_of, names) or (
+            len(names) > 1
+            and any(re.search(r"\d", word) for word in words[at + 1])
+            and "key" not in map(role_of, cells)
+            and any(map(_NUMBER.fullmatch, words[at + 1]))
+        ):
+            return at
+    return None
+
+
+def _integer(word: str) -> int:
+    if not _NUMBER.fullmatch(word):
+        raise ValueError(word)
+    number = int(word, 16) if "x" in word.lower() else int(word.partition(".")[0])
+    return number - 2**64 if 2**63 <= number < 2**64 else number
+
+
+def _lists(lines: Iterable[tuple[int, str]]) -> Column:
+    values, lengths = array("q"), array("q")
+    for number, line in lines:
+        words = _WORD.findall(line)
+        try:
+            try:
+                values.fromlist(list(map(int, words)))
+            except (ValueError, OverflowError):
+                values.fromlist(list(map(_integer, words)))
+        except (ValueError, OverflowError) as error:
+            raise BadInput(
+                f"line {number} has something other than 64-bit integers: {line.strip()[:60]!r}",
+                "give only keys, or a header that names the columns `batch`, `table` and `key`",
+            ) from error
+        lengths.append(len(words))
+        check_count(len(values))
+    return Column(np.array(values, np.int64), np.arange(len(lengths)).repeat(lengths), None, True)
+
+
+class _Cells:
+    """Collects one column of text. Each distinct cell is checked once."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = {}  # by spelling
+        self._names: dict[str, int] = {}
+        self._values, self._rows = array("q"), array("q")
+        self._has_lists, self.fault = False, ""
+
+    def add(self, cell: str, row: int) -> None:
+        code = self._codes.get(cell)
+        if code is None:
+            name = cell.strip()
+            if name.startswith("["):
+                self._has_lists = True
+                for word in _WORD.findall(name):
+                    self.add(word, row)
+            if name.startswith("[") or name.lower() in ("", "nan", "null"):
+                return
+            if _NUMBER.fullmatch(name):
+                name = str(_integer(name))
+            elif _ROUNDED.fullmatch(name) or re.fullmatch(r"\d+(\s+\d+)+", name):
+                self.fault = name
+            code = self._codes[cell] = self._names.setdefault(name, len(self._names))
+        self._values.append(code)
+        self._rows.append(row)
+
+    def column(self) -> Column:
+        return Column(
+            np.array(self._values, np.int64),
+            np.array(self._rows, np.int64),
+            list(self._names),
+            self._has_lists,
+        )
+
+
+def _delimited(header: str, lines: Iterator[tuple[int, str]]) -> dict[str, Column | None]:
+    delimiter, (numbers, texts) = _delimiter(header), itertools.tee(lines)
+    names = [name.strip() for name in next(_cells([header], delimiter))]
+    columns = [_Cells() for _ in names]
+    for row, ((number, _), cells) in enumerate(
+        zip(numbers, _cells((text for _, text in texts), delimiter), strict=False)
+    ):
+        if len(cells) != len(names) and (len(cells) < len(names) or any(cells[len(names) :])):
+            raise BadInput(
+                f"line {number} has {len(cells)} cells, and the header {len(names)}", "correct or remove it"
+            )
+        for column, cell in zip(columns, cells, strict=False):
+            column.add(cell, row)
+        check_count(row * len(names))
+    named = {name: column for name, column in zip(names, columns, strict=True) if name}
+    if len(named) < len(list(filter(None, names))):
+        raise BadInput("its header repeats a name", "give each column its own")
+    for name, column in named.items():
+        if column.fault and role_of(name) == "key":
+            raise BadInput(
+                f"column {name} has {column.fault!r}, which is no key",
+                "write keys in full, and lists as [1, 2]",
+            )
+    return {name: None if column.fault else column.column() for name, column in named.items()}
