@@ -1,4 +1,5 @@
 # A training pod with the probe on. Its image needs nothing installed.
+# List its namespace in the Helm chart's probe.namespaces, which makes the claim.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -21,8 +22,8 @@ spec:
           mountPath: /run/warpwatch
           readOnly: true
   volumes:
-    # The folder, not the socket, which a restart of the daemon replaces.
+    # The node's /run/warpwatch. Pod Security's baseline would refuse it as a hostPath.
     - name: warpwatch
-      hostPath:
-        path: /run/warpwatch
-        type: DirectoryOrCreate
+      persistentVolumeClaim:
+        claimName: warpwatch-probe
+        readOnly: true
