@@ -34,7 +34,7 @@ class SlurmFiles(Struct, frozen=True):
 
 def pod_of(place: Place) -> str:
     """Return the UID of the pod whose Slurm runs this job, or "" if the host's does."""
-    return pod.job if (pod := kubernetes.locate(place.cgroup)) else ""
+    return _pod_in((place.cgroup,))
 
 
 def cluster_name(reader: HostReader, place: Place) -> str:
@@ -69,12 +69,19 @@ def read_files(host: Host, pod: str) -> SlurmFiles:
 
 def _slurmd(host: Host, pod: str) -> int | None:
     proc = host.proc
+    wanted = {pod, pod or _pod_in(host.own_cgroups)}  # seen from inside, the daemon's own pod is the host
     for pid in sorted(proc.pids()):
-        if proc.read(pid, "comm") == "slurmd\n" and proc.uid(pid) == 0:
-            pods = (place.job for path in proc.cgroups(pid) if (place := kubernetes.locate(path)))
-            if next(pods, "") == pod:
-                return pid
+        if (
+            proc.read(pid, "comm") == "slurmd\n"
+            and proc.uid(pid) == 0
+            and _pod_in(proc.cgroups(pid)) in wanted
+        ):
+            return pid
     return None
+
+
+def _pod_in(cgroups: tuple[str, ...]) -> str:
+    return next((pod.job for path in cgroups if (pod := kubernetes.locate(path))), "")
 
 
 def _option(arguments: list[str], flag: str) -> str:

@@ -237,3 +237,15 @@ def test_slurm_in_a_pod_goes_by_the_pods_files_and_gpus(pod, fake_host, attribut
     holders = attribution_for().holders(samples())
     assert shares(holders) == {"GPU-5": {"lab/worker-3": 1}, "GPU-6": {"7": 1}}
     assert (holders["GPU-6"][0].owner.cluster, holders["GPU-6"][0].owner.user) == ("pods", "user1")
+
+
+@pytest.mark.parametrize(("own_pod", "cluster"), [(50, "pods"), (51, "host")])
+def test_a_pods_slurmd_speaks_for_the_host_only_from_the_daemons_own_pod(
+    own_pod, cluster, fake_host, attribution_for
+):
+    fake_host.spawn("self", f"/kubepods/pod{pod_uid(own_pod)}/{'d' * 64}")
+    fake_host.pod(50, "worker-3", argv=["slurmd", "-f", "/site/slurm.conf"])
+    fake_host.write("/proc/50/comm", "slurmd\n")
+    fake_host.write("/proc/50/root/site/slurm.conf", "ClusterName=pods")
+    fake_host.write("/etc/slurm/slurm.conf", "ClusterName=host")
+    assert attribution_for().identify(fake_host.slurm_job(100, 7)).owner.cluster == cluster
