@@ -12,6 +12,7 @@ from .descriptors import File
 from .guards import EXIT, OWN_PROFILER, Guards, Refusal
 from .memory import MemoryWatch, trim_heap
 from .profiler import Profiler
+from .sampler import StackSampler
 from .unpatched import posix, time
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
@@ -21,9 +22,13 @@ POLL_S = 0.05
 
 
 class Recording:
-    """Carries out one order from the daemon. Raises `Refusal` if the job cannot be traced as it asks."""
+    """Carries out one order from the daemon. Raises `Refusal` if the job cannot be traced as it asks.
 
-    def __init__(self, guards: Guards, order: wire.Message) -> None:
+    `tell` sends the daemon news of the recording, by the type of the message.
+    """
+
+    def __init__(self, guards: Guards, order: wire.Message, tell: Callable[[str], None]) -> None:
+        self._tell = tell
         self._guards, self._torch, self._order = guards, guards.torch, order
         self._on_gpu = self._torch.cuda.is_initialized()
         self._steps = order.get("steps")
@@ -35,6 +40,7 @@ class Recording:
         self._clock = hooks.StepClock(self._steps, guards.wake_recorder)
         self._nvtx = hooks.NvtxMirror(self._torch.cuda.nvtx._nvtx)
         self._memory = MemoryWatch()
+        self._sampler = StackSampler(guards.main_thread)
         self._notes: list[str] = []
         self.unfinished_operators: list[operators.Check] = []
         self._start_ns = self._end_ns = 0
@@ -50,11 +56,11 @@ class Recording:
                 f"torch {self._torch.__version__} gives only GPU activity: 2.7 adds the CPU's operators"
             )
 
-    def run(self, on_stopping: Callable[[], None]) -> File:
+    def run(self) -> File:
         """Record, and return Kineto's file, already unlinked. Call `free` afterwards, even if this fails."""
         self._check_teardown()
         scratch = _scratch_folder()
-        positions = self._record(on_stopping)
+        positions = self._record()
         self.unfinished_operators[:] = positions.likely_checks()
         try:
             trace = self._export(scratch)
@@ -82,7 +88,7 @@ class Recording:
             with suppress(OSError):
                 posix.rmdir(folder)
 
-    def _record(self, on_stopping: Callable[[], None]) -> operators.ThreadPositions:
+    def _record(self) -> operators.ThreadPositions:
         self._profiler.start()
         try:
             self._describe_rank()
@@ -90,8 +96,9 @@ class Recording:
                 watches.enter_context(hooks.closing_annotations(self._torch))
                 watches.enter_context(self._clock.watching(self._torch))
                 watches.enter_context(self._nvtx.watching(self._torch.cuda.nvtx))
+                watches.enter_context(self._sampler.running())
                 self._wait()
-            on_stopping()
+            self._tell("stopping")
         finally:
             positions = self._stop()
         return positions
@@ -121,6 +128,10 @@ class Recording:
         ]
         return steps + ranges
 
+    def calls(self) -> list[list[Any]]:
+        """List the sampled Python calls, unless torch has recorded every call itself."""
+        return [] if self._order.get("stacks") else self._sampler.calls()
+
     def _check_teardown(self) -> None:
         if not self._on_gpu:
             return
@@ -149,11 +160,7 @@ class Recording:
         self._clock.restart()
         self._memory.restart()
         self._start_ns = time.time_ns()
-        deadline = time.monotonic() + self._limit_s
-        cut = ""
-        while not (cut or self._clock.enough) and (left := deadline - time.monotonic()) > 0:
-            self._guards.wake.acquire(timeout=min(left, POLL_S))
-            cut = self._guards.interruption or self._memory.excess()
+        cut = self._watch(time.monotonic() + self._limit_s)
         self._end_ns = time.time_ns()
         if self._clock.enough:
             self._start_ns, self._end_ns = self._clock.ends_ns[0], self._clock.ends_ns[-1]
@@ -165,6 +172,20 @@ class Recording:
                 f"{whole} of {self._steps} steps fit in the {self._limit_s:g} s that a trace may take"
             )
         self._sleep(margin_s)
+
+    def _watch(self, deadline: float) -> str:
+        """Sample the job until the trace is complete. Returns the reason if it must end sooner."""
+        cut, told, look_at = "", False, time.monotonic() + POLL_S
+        while True:
+            rest_s = self._sampler.sample()
+            if self._sampler.waits_for_loader and not told:
+                told = True
+                self._tell("waits_for_loader")
+            if (now := time.monotonic()) >= look_at:
+                cut, look_at = self._memory.excess(), now + POLL_S
+            if (cut := self._guards.interruption or cut) or self._clock.enough or now >= deadline:
+                return cut
+            self._guards.wake.acquire(timeout=min(deadline - now, rest_s, POLL_S))
 
     def _sleep(self, seconds: float) -> None:
         if seconds and not self._guards.interruption:

@@ -1,7 +1,8 @@
 """Answers the daemon's trace requests. Each trace has a connection of its own.
 
 probe: capture {id}     daemon: the order      probe: refused {reason, remedy}
-                                               or stopping, trace {sizes}, the annotations, Kineto's file
+                                               or perhaps waits_for_loader, then stopping, trace {sizes},
+                                               the annotations, the sampled calls and Kineto's file
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import wire
 from .descriptors import Connection, File
@@ -17,6 +18,9 @@ from .guards import EXIT, Guards, Refusal
 from .link import shared_link
 from .readiness import Readiness
 from .unpatched import thread
+
+if TYPE_CHECKING:
+    from .recording import Recording
 
 EXIT_WAIT_S = 3.0
 PIECE_BYTES = 4 << 20
@@ -66,27 +70,30 @@ class Tracer:
         self._busy.acquire(timeout=EXIT_WAIT_S)
 
     def _record(self, connection: Connection, order: wire.Message) -> None:
-        def say_stopping() -> None:
+        def tell(news: str) -> None:
             with suppress(OSError):  # without a daemon too, the export shows which operators are unfinished
-                wire.send(connection, {"type": "stopping"})
+                wire.send(connection, {"type": news})
 
         self._readiness.wait(order.get("start_at", 0))
         with ExitStack() as afterwards:
             with self._guards.exclusive():
                 from .recording import Recording  # most jobs are never traced
 
-                recording = Recording(self._guards, order)
+                recording = Recording(self._guards, order, tell)
                 self._readiness.unfinished_operators = recording.unfinished_operators
                 afterwards.callback(recording.free)
-                trace = afterwards.enter_context(closing(recording.run(say_stopping)))
+                trace = afterwards.enter_context(closing(recording.run()))
                 summary = recording.summary()
-            _send_trace(connection, summary, wire.to_json(recording.annotations()).encode(), trace)
+            _send_trace(connection, summary, recording, trace)
 
 
-def _send_trace(connection: Connection, summary: wire.Message, annotations: bytes, trace: File) -> None:
-    sizes = {"annotation_bytes": len(annotations), "trace_bytes": trace.size}
+def _send_trace(connection: Connection, summary: wire.Message, recording: Recording, trace: File) -> None:
+    annotations, calls = (
+        wire.to_json(each).encode() for each in (recording.annotations(), recording.calls())
+    )
+    sizes = {"annotation_bytes": len(annotations), "call_bytes": len(calls), "trace_bytes": trace.size}
     wire.send(connection, {"type": "trace", "base_ns": _base_time_ns(trace), **summary, **sizes})
-    wire.send_bytes(connection, annotations)
+    wire.send_bytes(connection, annotations + calls)
     for start in range(0, trace.size, PIECE_BYTES):
         wire.send_bytes(connection, trace.read(start, PIECE_BYTES))
 

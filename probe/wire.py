@@ -23,6 +23,7 @@ CALL_PREFIX = ".call-"  # with a probe's name, the symlink that calls on it. It 
 THREAD_NAME = "warpwatch-probe"
 MAX_MESSAGE_BYTES = 256 * 1024
 LONGEST_PATH = 99  # that is sure to fit in a socket's address
+LOADER_WAIT_SHARE = 0.05  # of a trace, from which a DataLoader's workers are sampled too
 
 Message = dict[str, Any]
 
@@ -71,6 +72,11 @@ def decode(line: bytes) -> Message:
     if not isinstance(message, dict):
         raise ValueError("a message must be a JSON object")
     return message
+
+
+def is_loader_wait(file: str, function: str) -> bool:
+    """Say whether this is the function in which a job waits for a DataLoader's workers."""
+    return function.rpartition(".")[2] == "_get_data" and file.endswith("/utils/data/dataloader.py")
 
 
 @contextmanager

@@ -15,7 +15,8 @@ def annotate(report: Report | IoReport, outcome: Outcome) -> None:
     if isinstance(report, IoReport):
         report.warnings += notes
     elif outcome.method == "py-spy":
-        report.summary, report.notes = STACKS_ONLY, notes
+        report.notes = [STACKS_ONLY, *notes] if report.findings else notes
+        report.summary = report.summary if report.findings else STACKS_ONLY
     else:
         report.notes = [*_disagreements(report, outcome), *notes, *report.notes]
 

@@ -3,8 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
 from typing import IO
 
 from msgspec.structs import replace
@@ -15,14 +14,14 @@ from ...collectors.procfs import Procfs
 from ...core.settings import Settings
 from ...core.wire.tracing import PROBE_HINT, Order, Outcome
 from .block_io import capture_block_io
+from .counters import CounterTracks
 from .failure import CaptureFailed, job_ended
 from .probes import Probes
-from .stacks import capture_stacks
+from .stacks import LoaderWorkers, capture_stacks
 from .starting import time_to_connect
 from .targets import TargetFinder
 from .timeline import capture_timeline
 
-COUNTER_INTERVAL_S = 0.001
 RECONNECT_S = 1.5  # for a probe to find a daemon that has just started
 TURN_S = 60.0
 
@@ -44,6 +43,7 @@ class Capturer:
         self._started = time.monotonic()
         self._turns = threading.Condition()
         self._busy: set[int | None] = set()
+        self._without_counters: set[str] = set()
         self.stop = threading.Event()
 
     def capture(self, order: Order, job_pids: Sequence[int], start_at: float, file: IO[bytes]) -> Outcome:
@@ -92,13 +92,11 @@ class Capturer:
             "recent_sm_efficiency": self._finder.recent_mean(pid, "sm_active"),
         }
         gpus = self._finder.unshared_gpus(pid)
-        sampling = (
-            partial(self._monitor.fast_samples, gpus, COUNTER_INTERVAL_S)
-            if gpus
-            else partial(nullcontext, {})
-        )
+        counters = CounterTracks(self._monitor, gpus, recent["recent_gpu_util"], self._without_counters)
+        workers = LoaderWorkers(pid, self._settings.home)
         with self._probes.call(pid) as connection:
-            return replace(capture_timeline(connection, order.options, start_at, sampling, file), **recent)
+            outcome = capture_timeline(connection, order.options, start_at, counters, workers, file)
+        return replace(outcome, **recent)
 
     def _await_probe(self, pid: int) -> bool:
         importing_s = time_to_connect(self._proc, pid, self._settings.socket_path.parent)

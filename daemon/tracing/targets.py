@@ -19,7 +19,8 @@ RECENT_SAMPLES = 30
 LEAST_RECENT_SAMPLES = 5
 FIRST_RECHECK_S = 1.0
 # torch gives these names to its data-loader workers and to torchrun.
-HELPERS = ("pt_data_worker", "pt_elastic")
+LOADER_WORKER = "pt_data_worker"
+HELPERS = (LOADER_WORKER, "pt_elastic")
 
 
 class _Holding(NamedTuple):

@@ -15,7 +15,9 @@ from tests.support.waiting import wait_for
 from warpwatch.core.records import Owner
 from warpwatch.core.wire.tracing import Claim, Order, Outcome, Target, Targets, Trace, TraceOptions
 from warpwatch.daemon.local_socket import LocalSocket
+from warpwatch.daemon.tracing.counters import CounterTracks
 from warpwatch.daemon.tracing.probes import Probes
+from warpwatch.daemon.tracing.stacks import LoaderWorkers
 from warpwatch.daemon.tracing.timeline import capture_timeline
 
 JOB = Path(__file__).with_name("torch_job.py")
@@ -54,6 +56,20 @@ class Job(subprocess.Popen):
         return super().__exit__(*error)
 
 
+class PlayedMonitor:
+    """Gives a trace these series of counters, and notes the GPUs that it was told to leave alone."""
+
+    def __init__(self, series):
+        self.series, self.left_alone = series, []
+
+    def fast_samples(self, gpus, interval_s):
+        return nullcontext(self.series)
+
+    def without_sampling(self, gpus):
+        self.left_alone += gpus
+        return nullcontext()
+
+
 class Bench:
     """The daemon's socket and capture code."""
 
@@ -66,9 +82,9 @@ class Bench:
         """The daemon's notes as one text, and the parsed file."""
         assert self.probes.wait_for(pid, 60)
         with self.probes.call(pid) as connection, io.BytesIO() as file:
-            outcome = capture_timeline(
-                connection, TraceOptions(**options), 0, lambda: nullcontext(series or {}), file
-            )
+            counters = CounterTracks(PlayedMonitor(series), list(series or ()), None, set())
+            workers = LoaderWorkers(pid, self.path.parent)
+            outcome = capture_timeline(connection, TraceOptions(**options), 0, counters, workers, file)
             return " ".join(outcome.notes), json.loads(gzip.decompress(file.getvalue()))
 
     def begin_trace(self, pid, **options):

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import closing, nullcontext
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.tracing import PlayedMonitor
 from tests.support.waiting import wait_for
 from warpwatch.collectors.owners.attribution import Attribution
 from warpwatch.collectors.procfs import Procfs
@@ -21,8 +22,10 @@ from warpwatch.core.records import Gpu, GpuSample, Holder, Owner, Reading
 from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.tracing import TraceOptions
 from warpwatch.daemon.tracing.block_io import capture_block_io
+from warpwatch.daemon.tracing.counters import CounterTracks
 from warpwatch.daemon.tracing.failure import CaptureFailed
 from warpwatch.daemon.tracing.files import with_additions
+from warpwatch.daemon.tracing.stacks import LoaderWorkers
 from warpwatch.daemon.tracing.targets import TargetFinder, TorchProcesses
 from warpwatch.daemon.tracing.timeline import capture_timeline
 from warpwatch.probe import wire
@@ -59,12 +62,45 @@ def test_events_are_added_wherever_the_chunks_end(size, name):
     ],
 )
 def test_a_bad_answer_fails_with_its_reason(header, body, reason):
+    with pytest.raises(CaptureFailed, match=reason):
+        answer(header, body, CounterTracks(PlayedMonitor({}), [], None, set()))
+
+
+def answer(header, body, counters):
     daemon, job = socket.socketpair()
     with daemon, job:
         job.sendall(wire.encode({"type": "stopping"}) + wire.encode(HEADER | header) + body)
         job.shutdown(socket.SHUT_WR)
-        with pytest.raises(CaptureFailed, match=reason):
-            capture_timeline(daemon, TraceOptions(), 0, lambda: nullcontext({}), io.BytesIO())
+        return capture_timeline(daemon, TraceOptions(), 0, counters, LoaderWorkers(0, Path()), io.BytesIO())
+
+
+def test_a_busy_gpu_that_gives_no_kernels_is_next_traced_without_counters():
+    without_counters = set()
+
+    def trace(category, sm_efficiency=0.6, utilisation=0.9):
+        monitor = PlayedMonitor({"a": [(1, sm_efficiency, 8)]})
+        body = KINETO.replace(b'"name"', b'"cat": "%s", "name"' % category)
+        counters = CounterTracks(monitor, ["a"], utilisation, without_counters)
+        outcome = answer({"trace_bytes": len(body), "devices": ["a"]}, b"[]" + body, counters)
+        return " ".join(outcome.notes), monitor.left_alone
+
+    assert trace(b"kernel") == trace(b"cpu_op", sm_efficiency=0) == ("", [])
+    note, left_alone = trace(b"cpu_op")
+    assert "next trace will go without" in note and not left_alone
+    for _ in range(2):
+        note, left_alone = trace(b"kernel")
+        assert "has no counter tracks" in note and left_alone == ["a"]
+    # If that does not bring the kernels back, the counters were not the cause.
+    assert "another tool" in trace(b"cpu_op")[0]
+    assert trace(b"kernel") == ("", [])
+
+
+@given(st.integers(1, 40))
+def test_a_kernel_is_seen_wherever_the_chunks_end(size):
+    text = b'[{"cat": "cpu_op", "name": "kernel"}, {"ph": "X", "cat": "kernel", "name": "k"}]'
+    counters = CounterTracks(PlayedMonitor({}), ["a"], 1.0, set())
+    chunks = (text[start : start + size] for start in range(0, len(text), size))
+    assert b"".join(counters.looking_for_kernels(chunks)) == text and not counters.judge({}, 0, 1)
 
 
 def test_with_gpus_only_their_holders_are_targets(gpu_job):

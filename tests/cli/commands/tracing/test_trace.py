@@ -142,7 +142,7 @@ def test_a_gpu_holder_through_restarts_and_deaths(server, start, nvml, trace, wa
     stacks = trace("--pid", sleeper.pid)
     if "CAP_SYS_PTRACE" not in (stacks.reason or ""):
         assert stacks.captures[0].method == "py-spy" and "warpwatch run" in stacks.report.notes[0]
-        assert stacks.report.traces[0].top_operators[0].name.startswith("napping")
+        assert "napping" in stacks.report.traces[0].top_operators[0].name
     assert "is not running" in trace("--pid", job.pid).reason
 
     stranger = server.with_token(
