@@ -30,6 +30,7 @@ class Guards:
         self.importer = thread.get_ident()
         self.main_thread = _main_thread()
         self.uses_graphs = False
+        self.many_operators = False  # a trace has been cut short for them
         self.detaching: set[str] = set()  # Kineto's threads that have yet to detach CUPTI
         self._leave_quickly: Callable[[], None] | None = None
         self._forked_after_trace = False

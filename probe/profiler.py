@@ -8,10 +8,11 @@ would abort the job.
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from ctypes import c_bool, c_int32, c_void_p
+from ctypes import c_bool, c_int32, c_uint64, c_void_p
 from typing import Any
 
 from .unpatched import thread
@@ -21,6 +22,11 @@ _STATE = "_ZN5torch8profiler4impl17ProfilerStateBase3getEb"
 _REMOVE_CALLBACK = "_ZN5torch8profiler4impl17ProfilerStateBase14removeCallbackEv"
 _KINETO = "_ZN9libkineto3apiEv"
 _LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
+_BLOCK_COUNTER = (  # of the blocks in which torch keeps the operators that it records
+    "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlockINS1_21KinetoObserverContext"
+    "5EventELm512EEC4EvE8counter_"
+)
+_OPERATORS_PER_BLOCK = 512
 _SILENT = 6  # above "USDT", the level of Kineto's start and stop lines
 _REGISTERED_THREAD_AT = 24  # in LibkinetoApi, as torch's include/kineto/libkineto.h has it
 
@@ -41,9 +47,7 @@ class Profiler:
             with_stack=stacks,
             experimental_config=config,
         )
-        self._library: Any = None
-        with suppress(OSError):
-            self._library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+        self._library = _torch_library()
 
     def start(self) -> None:
         with self._as_importer():
@@ -91,6 +95,20 @@ class Profiler:
         function = self._library[symbol]
         function.restype = c_void_p
         return c_void_p(function(*arguments))
+
+
+def operators_recorded() -> int | None:
+    """Count the operators of all this process's profiles so far, or return None if this torch does not tell."""
+    if not hasattr(library := _torch_library(), _BLOCK_COUNTER):
+        return None
+    return c_uint64.in_dll(library, _BLOCK_COUNTER).value * _OPERATORS_PER_BLOCK
+
+
+@functools.cache
+def _torch_library() -> Any:
+    with suppress(OSError):
+        return ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+    return None
 
 
 def _for_all_threads(torch: Any, stacks: bool) -> Any:

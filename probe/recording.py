@@ -11,7 +11,7 @@ from . import hooks, operators, teardown, wire
 from .descriptors import File
 from .guards import EXIT, OWN_PROFILER, Guards, Refusal
 from .memory import MemoryWatch, trim_heap
-from .profiler import Profiler
+from .profiler import Profiler, operators_recorded
 from .sampler import StackSampler
 from .unpatched import posix, time
 
@@ -19,6 +19,10 @@ GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2
 DEFAULT_S = 1.0
 POLL_S = 0.05
+# The job pauses for about 4 us for each operator that torch exports, and for 11 us with its shapes.
+MAX_OPERATORS = 90_000
+MAX_OPERATORS_WITH_SHAPES = 30_000
+WHOLE_STEP_FACTOR = 3  # a part of a step can mislead, so the first whole one may take this much more
 
 
 class Recording:
@@ -44,11 +48,16 @@ class Recording:
         self._notes: list[str] = []
         self.unfinished_operators: list[operators.Check] = []
         self._start_ns = self._end_ns = 0
+        asks_for_more = (
+            any(map(order.get, ("steps", "shapes", "stacks"))) or (order.get("duration_s") or 0) > DEFAULT_S
+        )
+        self._operators_before = None if asks_for_more else operators_recorded()  # None if they have no limit
+        self._default_shapes = self._operators_before is not None and not guards.many_operators
         self._profiler = Profiler(
             self._torch,
             guards.importer,
             gpu=self._on_gpu,
-            shapes=bool(order.get("shapes")),
+            shapes=bool(order.get("shapes")) or self._default_shapes,
             stacks=bool(order.get("stacks")),
         )
         if not self._profiler.sees_operators:
@@ -183,9 +192,28 @@ class Recording:
                 self._tell("waits_for_loader")
             if (now := time.monotonic()) >= look_at:
                 cut, look_at = self._memory.excess(), now + POLL_S
-            if (cut := self._guards.interruption or cut) or self._clock.enough or now >= deadline:
+            if self._clock.enough:
+                return ""
+            if (cut := self._guards.interruption or cut or self._operator_excess()) or now >= deadline:
                 return cut
             self._guards.wake.acquire(timeout=min(deadline - now, rest_s, POLL_S))
+
+    def _operator_excess(self) -> str:
+        """Say why the trace must end to keep the job's pause short, or return "" while it need not."""
+        if self._operators_before is None:
+            return ""
+        limit = MAX_OPERATORS_WITH_SHAPES if self._default_shapes else MAX_OPERATORS
+        if self._steps and len(self._clock.ends_ns) < 2:
+            limit *= WHOLE_STEP_FACTOR
+        if (operators_recorded() or 0) - self._operators_before < limit:
+            return ""
+        self._guards.many_operators = True
+        more = (
+            "the next leaves out their shapes, and holds more"
+            if self._default_shapes
+            else "--steps or a --duration over 1s gives more"
+        )
+        return f"exporting over {limit:,} operators would hold the job up: {more}"
 
     def _sleep(self, seconds: float) -> None:
         if seconds and not self._guards.interruption:

@@ -98,6 +98,24 @@ def test_what_a_trace_covers(bench, job, tmp_path):
     assert (tmp_path / "stderr").read_text() == ""
 
 
+def test_a_default_trace_has_shapes_until_the_job_would_feel_them(bench, job):
+    def sums(**options):
+        notes, trace = bench.trace(job.pid, **options)
+        events = [event for event in trace["traceEvents"] if event["name"] == "aten::sum"]
+        return notes, "Input Dims" in events[0]["args"]
+
+    assert sums(duration_ms=100) == ("", True)
+    assert sums(duration_ms=1001) == ("", False)
+    job.run("limits = sys.modules['warpwatch_probe.recording']")
+    job.run("limits.MAX_OPERATORS_WITH_SHAPES, limits.MAX_OPERATORS = 2000, 4000")
+    job.run("def step(x=torch.ones(1)): [x.sum() for _ in range(300)]")
+    notes, shapes = sums()
+    assert "over 2,000 operators" in notes and shapes
+    notes, shapes = sums()
+    assert "over 4,000 operators" in notes and not shapes
+    assert sums(duration_ms=300, shapes=True) == ("", True)
+
+
 def test_an_operator_that_outlives_its_trace_cannot_end_in_the_next(bench, job):
     job.run(LONG_OPERATORS)
     annotated = "with torch.profiler.record_function('around'): Held.apply(x)"

@@ -88,4 +88,6 @@ def test_a_waiting_job_has_its_workers_sampled_with_or_without_the_probe(bench, 
     for trace in (probed, json.loads(gzip.decompress(file.getvalue()))):
         workers = seconds_in(trace, lambda event: event["pid"] != job.pid)
         assert workers["decode_image"] > workers["_worker_loop"] / 2 and "main" not in workers, notes
-        assert seconds_in(trace, lambda event: event["pid"] == job.pid)["_MultiProcessingDataLoaderIter._get_data"]
+        assert seconds_in(trace, lambda event: event["pid"] == job.pid)[
+            "_MultiProcessingDataLoaderIter._get_data"
+        ]

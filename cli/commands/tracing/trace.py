@@ -38,8 +38,8 @@ def trace(
     ] = None,
     ranks: Annotated[int, Option(help="How many processes to trace.", min=1, max=MAX_RANKS)] = DEFAULT_RANKS,
     all_ranks: Annotated[bool, Option("--all-ranks", help="Trace every process.")] = False,
-    shapes: Annotated[bool, Option("--shapes", help="Record operators' input shapes.")] = False,
-    stacks: Annotated[bool, Option("--stacks", help="Record Python calls; slows the job more.")] = False,
+    shapes: Annotated[bool, Option("--shapes", help="Record input shapes even if the job feels it.")] = False,
+    stacks: Annotated[bool, Option("--stacks", help="Record every Python call; slows the job more.")] = False,
     io: Annotated[bool, Option("--io", help="Also record block I/O on the job's disks.")] = False,
     force: Annotated[
         bool, Option("--force", help="Trace even if the job may stay slower afterwards.")
