@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def _attach(torch: "ModuleType") -> None:
     try:
-        from .tracer import attach
+        from .tracing.tracer import attach
 
         attach(torch)
     except Exception:

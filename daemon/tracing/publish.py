@@ -22,13 +22,15 @@ def publish_probe(socket_path: Path) -> None:
     folder = socket_path.parent
     if folder.stat().st_mode & stat.S_IWOTH:
         raise PermissionError(f"anyone may write to {folder}")
-    modules = {path.name: path.read_bytes() for path in sorted(_SOURCE.glob("*.py"))}
+    paths = sorted([*_SOURCE.glob("*.py"), *_SOURCE.glob("tracing/*.py")])
+    modules = {str(path.relative_to(_SOURCE)): path.read_bytes() for path in paths}
     version = PUBLISHED_PREFIX + hashlib.sha256(repr(modules).encode()).hexdigest()[:12]
     if not (folder / version).exists():
         draft = folder / ".draft"
         shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        draft.chmod(0o755)
+        for package in (draft, draft / "tracing"):
+            package.mkdir()
+            package.chmod(0o755)
         for name, content in modules.items():
             _write(draft / name, content)
         draft.rename(folder / version)

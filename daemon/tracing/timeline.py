@@ -110,14 +110,15 @@ def _receive_trace(
         raise too_large(MAX_TRACE_BYTES)
     deadline = time.monotonic() + TRANSFER_S
     annotations, calls = (
-        msgspec.json.decode(b"".join(_chunks(connection, size, deadline)) or b"[]", type=kind)
-        for size, kind in ((header.annotation_bytes, list[Annotation]), (header.call_bytes, list[Call]))
+        b"".join(_chunks(connection, size, deadline)) or b"[]"
+        for size in (header.annotation_bytes, header.call_bytes)
     )
     window = {"window_start_ns": header.start_ns, "window_end_ns": header.end_ns}
     window |= {"steps": header.steps} if header.steps else {}
     of_workers, notes = workers.result()
-    sampled = (sampled_call(header.pid, *call) for call in calls)
-    events = chain(_added_events(header, annotations, series), sampled, of_workers)
+    sampled = (sampled_call(header.pid, *call) for call in msgspec.json.decode(calls, type=list[Call]))
+    added = _added_events(header, msgspec.json.decode(annotations, type=list[Annotation]), series)
+    events = chain(added, sampled, of_workers)
     trace = counters.looking_for_kernels(_chunks(connection, header.trace_bytes, deadline))
     write_gzip(file, with_additions(trace, header.base_ns, window, events))
     return notes + (counters.judge(series, header.start_ns, header.end_ns) if header.devices else [])

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_for
 from warpwatch.daemon.local_socket import LocalSocket
 from warpwatch.daemon.tracing.publish import publish_probe
 from warpwatch.probe.descriptors import File
-from warpwatch.probe.tracer import _base_time_ns
+from warpwatch.probe.tracing.tracer import _base_time_ns
 
 REPORT = "from {}.link import report_regularly as report\n"
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -166,7 +166,7 @@ def test_an_upgrade_leaves_running_jobs_their_version(folder, tmp_path, monkeypa
     monkeypatch.setattr("warpwatch.daemon.tracing.publish._SOURCE", newer)
     publish_probe(folder / "probe.sock")
     assert (folder / "warpwatch_probe/added.py").exists() and not (old / "added.py").exists()
-    assert (old / "tracer.py").exists() and folder.stat().st_ino == inode
+    assert (old / "tracing/tracer.py").exists() and folder.stat().st_ino == inode
 
 
 def test_no_code_is_put_where_anyone_could_change_it(tmp_path):

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from ctypes import c_bool, c_int32, c_uint64, c_void_p
 from typing import Any
 
-from .unpatched import thread
+from ..unpatched import thread
 
 # A mangled name spells out the arguments, so a function whose arguments have changed is not found.
 _STATE = "_ZN5torch8profiler4impl17ProfilerStateBase3getEb"

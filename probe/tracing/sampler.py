@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
-from . import wire
+from .. import wire
+from ..unpatched import thread, time
 from .operators import native_ids
-from .unpatched import thread, time
 
 SHORTEST_INTERVAL_S = 0.004
 SAMPLES_PER_ELAPSED = 200  # a long trace is sampled ever more thinly

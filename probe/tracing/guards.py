@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .unpatched import posix, thread
+from ..unpatched import posix, thread
 
 YIELD_WAIT_S = 60.0
 OWN_PROFILER = "the job started its own profiler"

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import FrameType
 
-from .descriptors import TASKS, File, read_text
-from .unpatched import posix, thread, time
+from ..descriptors import TASKS, File, read_text
+from ..unpatched import posix, thread, time
 
 ENOUGH_CPU_NS = 1_000_000  # noting an operator's start takes about a microsecond
 LONGEST_DRAIN_S = 0.5

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .unpatched import thread, time
+from ..unpatched import thread, time
 
 MAX_STEPS = 1000
 

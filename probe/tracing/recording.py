@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from . import hooks, operators, teardown, wire
-from .descriptors import File
+from .. import wire
+from ..descriptors import File
+from ..unpatched import posix, time
+from . import hooks, operators, teardown
 from .guards import EXIT, OWN_PROFILER, Guards, Refusal
 from .memory import MemoryWatch, trim_heap
 from .profiler import Profiler, operators_recorded
 from .sampler import StackSampler
-from .unpatched import posix, time
 
 GPU_MARGIN_S = 0.05  # the first kernels can be missed, and the last must finish
 DEFAULT_STEPS = 2

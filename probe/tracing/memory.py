@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .descriptors import read_text
+from ..descriptors import read_text
+from ..unpatched import posix
 from .guards import Refusal
-from .unpatched import posix
 
 MAX_RECORDING_BYTES = 64 << 20
 LEAST_HEADROOM_BYTES = 192 << 20

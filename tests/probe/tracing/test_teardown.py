@@ -3,12 +3,11 @@
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from tests.support.tracing import FAKE_CUDA, RUN, Bench, Job
+from tests.support.tracing import FAKE_CUDA, RUN, Job
 from warpwatch.daemon.tracing.failure import CaptureFailed
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -35,12 +34,6 @@ def library(tmp_path_factory):
     source = Path(__file__).with_name("kineto_model.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-o", path, source], check=True)
     return str(path)
-
-
-@pytest.fixture
-def bench(home):
-    with closing(Bench(home / "run/probe.sock")) as opened:
-        yield opened
 
 
 @pytest.fixture
@@ -71,12 +64,14 @@ def test_a_stalled_job_is_left_detached_and_can_profile_and_exit(bench, job):
     assert job.run(OWN_PROFILE) == [2]
 
     # A teardown that will not finish keeps the next trace from starting under it.
-    job.run("torch.cuda.current_device = int; sys.modules['warpwatch_probe.teardown'].LONGEST_WAIT_S = 0.1")
+    job.run(
+        "torch.cuda.current_device = int; sys.modules['warpwatch_probe.tracing.teardown'].LONGEST_WAIT_S = 0.1"
+    )
     assert "did not finish detaching" in bench.trace(job.pid, duration_ms=20)[0]
     with pytest.raises(CaptureFailed, match="still being detached"):
         bench.trace(job.pid, duration_ms=20)
     job.run("torch.cuda.current_device = kineto.runtime_call")
-    job.run("sys.modules['warpwatch_probe.teardown'].LONGEST_WAIT_S = 30")
+    job.run("sys.modules['warpwatch_probe.tracing.teardown'].LONGEST_WAIT_S = 30")
     assert not bench.trace(job.pid, duration_ms=20)[0]
     job.begin("sys.exit(3)")
     assert job.wait(30) == 3

@@ -5,11 +5,10 @@ Each test takes one job through many steps, because importing torch is most of t
 
 import signal
 import time
-from contextlib import closing
 
 import pytest
 
-from tests.support.tracing import FAKE_CUDA, RUN, Bench, Job, names
+from tests.support.tracing import FAKE_CUDA, RUN, Job, names
 from tests.support.waiting import wait_for
 from warpwatch.daemon.tracing.failure import CaptureFailed
 
@@ -29,7 +28,7 @@ def step(plain=step):
 """
 LONG_OPERATORS = """
 import signal, threading
-readiness, release = sys.modules["warpwatch_probe.readiness"], threading.Event()
+readiness, release = sys.modules["warpwatch_probe.tracing.readiness"], threading.Event()
 signal.signal(signal.SIGUSR1, lambda *_: release.set())
 x, large = torch.ones(1), torch.ones(1500, 1500)
 class Held(torch.autograd.Function):
@@ -39,12 +38,6 @@ class Held(torch.autograd.Function):
         while not release.is_set():
             time.sleep(0.005)
 """
-
-
-@pytest.fixture
-def bench(home):
-    with closing(Bench(home / "run/probe.sock")) as opened:
-        yield opened
 
 
 @pytest.fixture
@@ -106,7 +99,7 @@ def test_a_default_trace_has_shapes_until_the_job_would_feel_them(bench, job):
 
     assert sums(duration_ms=100) == ("", True)
     assert sums(duration_ms=1001) == ("", False)
-    job.run("limits = sys.modules['warpwatch_probe.recording']")
+    job.run("limits = sys.modules['warpwatch_probe.tracing.recording']")
     job.run("limits.MAX_OPERATORS_WITH_SHAPES, limits.MAX_OPERATORS = 2000, 4000")
     job.run("def step(x=torch.ones(1)): [x.sum() for _ in range(300)]")
     notes, shapes = sums()

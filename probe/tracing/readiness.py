@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
+from ..unpatched import time
 from .guards import Refusal
-from .unpatched import time
 
 STARTING_S = 20.0
 SETTLE_S = 0.3

@@ -1,7 +1,7 @@
 import pytest
 
-from warpwatch.probe import memory
-from warpwatch.probe.guards import Refusal
+from warpwatch.probe.tracing import memory
+from warpwatch.probe.tracing.guards import Refusal
 
 MIB = 1 << 20
 MEMINFO = {"/proc/meminfo": f"MemAvailable: {64 << 20} kB\n"}

@@ -5,11 +5,10 @@ import io
 import json
 import sys
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
-from tests.support.tracing import RUN, Bench, Job
+from tests.support.tracing import RUN, Job
 from warpwatch.core.wire.tracing import TraceOptions
 from warpwatch.daemon.tracing.failure import CaptureFailed
 from warpwatch.daemon.tracing.stacks import capture_stacks
@@ -31,12 +30,6 @@ class Images:
     def __len__(self): return 10**6
     def __getitem__(self, index): return decode_image() or index
 """
-
-
-@pytest.fixture
-def bench(home):
-    with closing(Bench(home / "run/probe.sock")) as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ import re
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from . import wire
-from .descriptors import Connection, File
+from .. import wire
+from ..descriptors import Connection, File
+from ..link import shared_link
+from ..unpatched import thread
 from .guards import EXIT, Guards, Refusal
-from .link import shared_link
 from .readiness import Readiness
-from .unpatched import thread
 
 if TYPE_CHECKING:
     from .recording import Recording

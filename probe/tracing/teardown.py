@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from . import wire
-from .descriptors import TASKS, read_text
-from .unpatched import posix, time
+from .. import wire
+from ..descriptors import TASKS, read_text
+from ..unpatched import posix, time
 
 VARIABLE = "TEARDOWN_CUPTI"
 LONGEST_WAIT_S = 10.0

@@ -1,0 +1,1 @@
+"""Takes torch.profiler traces inside the job, when the daemon asks."""
