@@ -6,6 +6,7 @@ import itertools
 import re
 from array import array
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,8 @@ ROLES = {
     "table": r"(table|feature)s?(_?(name|id|index))?",
     "batch": r"(batch|step|iteration|iter)(_?(id|idx|index|number|no))?",
 }
-_NUMBER = re.compile(r"[-+]?\d+(\.0*)?|0x[0-9a-f]+", re.IGNORECASE)
-_ROUNDED = re.compile(r"[-+]?\d*\.\d*[1-9]\d*|[-+]?[\d.,]+e[-+]\d+", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d{1,3})?|0x[0-9a-f]+", re.IGNORECASE)
+_NO_KEY = re.compile(r"[-+]?(\d*\.\d+(e[-+]?\d+)?|[\d.,]+e[-+]\d+|\d+(\s+\d+)+)", re.IGNORECASE)
 _WORD = re.compile(r"[^\s,;|\[\]\"]+")
 
 
@@ -134,23 +135,26 @@ def _header_at(lines: list[str]) -> int | None:
     """The last line above the data with as many cells as the data has, and no number."""
     words = [_WORD.findall(line) for line in lines]
     for at, (line, below) in enumerate(itertools.pairwise(lines)):
-        names, cells = _cells((line, below), _delimiter(line))
+        names, cells = (next(_cells([each], _delimiter(line))) for each in (line, below))
         if any(map(_NUMBER.fullmatch, words[at])) or len(names) != len(cells):
             continue
-        if "key" in map(role_of, names) or (
-            len(names) > 1
-            and any(re.search(r"\d", word) for word in words[at + 1])
-            and "key" not in map(role_of, cells)
-            and any(map(_NUMBER.fullmatch, words[at + 1]))
-        ):
+        numbers_below = any(map(_NUMBER.fullmatch, words[at + 1]))
+        if "key" in map(role_of, names) or (len(names) > 1 and numbers_below):
             return at
     return None
 
 
 def _integer(word: str) -> int:
+    """Read a whole number, unless an exponent may hide digits that were rounded away."""
     if not _NUMBER.fullmatch(word):
         raise ValueError(word)
-    number = int(word, 16) if "x" in word.lower() else int(word.partition(".")[0])
+    written = Decimal(int(word, 16) if "x" in word.lower() else word)
+    number = int(written)
+    as_float = "e" in word.lower() and "x" not in word.lower()
+    if number != written or (
+        as_float and abs(number) >= min(2**53, 10 ** max(6, len(written.as_tuple().digits)))
+    ):
+        raise ValueError(word)
     return number - 2**64 if 2**63 <= number < 2**64 else number
 
 
@@ -192,10 +196,10 @@ class _Cells:
                     self.add(word, row)
             if name.startswith("[") or name.lower() in ("", "nan", "null"):
                 return
-            if _NUMBER.fullmatch(name):
+            try:
                 name = str(_integer(name))
-            elif _ROUNDED.fullmatch(name) or re.fullmatch(r"\d+(\s+\d+)+", name):
-                self.fault = name
+            except ValueError:  # text, such as the hash 12345e67
+                self.fault = name if _NO_KEY.fullmatch(name) else self.fault
             code = self._codes[cell] = self._names.setdefault(name, len(self._names))
         self._values.append(code)
         self._rows.append(row)
@@ -227,7 +231,7 @@ def _delimited(header: str, lines: Iterator[tuple[int, str]]) -> dict[str, Colum
     if len(named) < len(list(filter(None, names))):
         raise BadInput("its header repeats a name", "give each column its own")
     for name, column in named.items():
-        if column.fault and role_of(name) == "key":
+        if column.fault and (role_of(name) == "key" or all(each.fault for each in named.values())):
             raise BadInput(
                 f"column {name} has {column.fault!r}, which is no key",
                 "write keys in full, and lists as [1, 2]",

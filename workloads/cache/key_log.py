@@ -1,6 +1,7 @@
 """Reads a user's log of embedding keys, from NumPy, Parquet or text, into each table's keys and batches."""
 
 import csv
+import re
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -200,13 +201,15 @@ def _usable(name: str, column: Column | None, role: str, rows: int) -> Column:
 
 
 def _batch_numbers(batch: Column) -> np.ndarray:
-    """Names that are not all numbers keep the order in which they first come."""
+    """Batches named by text keep the order in which they first come."""
     if batch.names is None:
         return batch.values
-    try:
+    words = [name for name in batch.names if not re.fullmatch(r"-?\d{1,18}", name)]
+    if not words:
         return np.array(list(map(int, batch.names)), np.int64)[batch.values]
-    except (ValueError, OverflowError):
-        return np.unique(batch.values, return_index=True)[1][batch.values]
+    if 2 * len(words) < len(batch.names):
+        raise BadInput(f"batch {words[0]!r} is no number, as the others are", "correct or remove its rows")
+    return np.unique(batch.values, return_index=True)[1][batch.values]
 
 
 def _by_table(key: Column, table: Column) -> dict[str, Column]:

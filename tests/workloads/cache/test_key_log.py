@@ -80,6 +80,11 @@ def test_text_with_a_batch_or_a_key_on_each_line(tmp_path):
     assert figures(packed) == figures(plain, batch_rows=6) == EXPECTED[:1]
 
 
+def test_text_that_numpy_wrote_as_floats(tmp_path):
+    np.savetxt(path := tmp_path / "keys.txt", KEYS[:, 0] // 10**9)
+    assert figures(path) == EXPECTED[:1]
+
+
 def test_numpy(tmp_path):
     records = np.array(LONG, [("batch", int), ("table", "U2"), ("key", int)])
     np.save(tmp_path / "cube.npy", KEYS)
@@ -122,6 +127,7 @@ def test_parquet(tmp_path):
         ("batch,key\n0,5\n\n0\n", "line 4 has 1 cells"),
         ("batch,key\n0,5\n1,5\n0,6\n", "batch 0 of table keys comes back"),
         ("batch,key\n0,5\n,6\n", "empty cells"),
+        ("batch,key\n0,5\nn/a,6\n1,5\n2,5\n", "batch 'n/a' is no number"),
         ("table,row\na,5\n", "is called `key`"),
     ],
 )
