@@ -21,6 +21,7 @@ COMMANDS = {
         "waste": ("usage.waste", "List the GPU hours that can be recovered, and their cost"),
         "top": ("usage.top", "Rank low-occupancy workflows by GPU hours"),
         "workflow": ("usage.workflow", "Show one workflow, or compare it before and after a fix"),
+        "job": ("usage.job", "Show how one job did, GPU by GPU"),
         "jobs": ("usage.jobs", "List jobs"),
         "kernels": ("tracing.kernels", "Rank kernels across the fleet"),
         "hosts": ("usage.hosts", "List hosts and their collectors' health"),

@@ -50,3 +50,8 @@ def did_you_mean(typed: str, names: Collection[str], *, likeness: float = 0.6, p
     close = sorted(name for name in names if name.endswith(f"/{typed}"))
     close = close or difflib.get_close_matches(typed, names, n=1, cutoff=likeness)
     return f"did you mean {prefix + close[0]!r}?" if close else ""
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """Give a key that sorts `node2` before `node10`."""
+    return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"([0-9]+)", name)]

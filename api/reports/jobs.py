@@ -1,7 +1,8 @@
 """Lists the jobs of a period, largest first."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ...core.answers.usage import Job, Jobs, figures
@@ -12,6 +13,7 @@ from ...core.wire.batch import Origin
 from ..store.db.database import Connection
 from ..store.rollups.periods import FOREVER, Period
 from ..store.traces.targets import LiveJob, live_jobs
+from ..store.usage.hosts import StoredHost, read_hosts
 from ..store.usage.jobs import JobPart, StoredJob, job_parts, largest_jobs, read_jobs
 from ..store.usage.labels import job_id
 from ..store.usage.sums import Selection
@@ -49,12 +51,27 @@ def _stored_jobs(connection: Connection, selection: Selection, period: Period, i
     for part in parts:
         by_job[part.job].append(part)
     stored = read_jobs(connection, parts)
-    return [_job(stored[id_], by_job[id_]) for id_ in ids if id_ in stored]
+    recent = {job.id for job in stored.values() if job.last_seen > time.time() - RUNNING_WITHIN_S}
+    hosts = read_hosts(connection, {part.host for part in parts if part.job in recent}) if recent else {}
+    return [_job(stored[id_], by_job[id_], hosts) for id_ in ids if id_ in stored]
 
 
-def _job(stored: StoredJob, parts: list[JobPart]) -> Job:
-    totals = Totals()
+def has_reported_past(host: StoredHost, moment: int) -> bool:
+    """Say whether all that a host's daemon sampled before a moment has arrived."""
+    return host.status.stopped or not host.last_seen or host.last_seen >= moment + host.status.flush_s
+
+
+def is_running(origins: Collection[Origin], last_seen: int, hosts: Iterable[StoredHost]) -> bool:
+    """Say whether a job was seen lately, and some host of it has not reported a later time without it."""
+    lately = set(origins) != {"replayed"} and last_seen > time.time() - RUNNING_WITHIN_S
+    ended = [has_reported_past(host, last_seen) for host in hosts if host.last_seen] if lately else []
+    return lately and not (ended and all(ended))
+
+
+def _job(stored: StoredJob, parts: list[JobPart], hosts: Mapping[str, StoredHost]) -> Job:
+    totals, by_workflow = Totals(), Counter[str]()
     for part in parts:
+        by_workflow[part.workflow] += part.gpu_us
         totals.add(part.gpu_us, part.sums, part.max_warps)
     origins: list[Origin] = sorted({part.origin for part in parts})
     return Job(
@@ -63,14 +80,16 @@ def _job(stored: StoredJob, parts: list[JobPart]) -> Job:
         alias=stored.alias or None,
         cluster=sole_name({part.cluster for part in parts}),
         scheduler=stored.scheduler or None,
-        workflow=max(parts, key=lambda part: (part.gpu_us, part.workflow)).workflow,
+        workflow=max(sorted(by_workflow), key=by_workflow.__getitem__),
         user=sole_name({part.user for part in parts}),
         team=sole_name({part.team for part in parts}),
         package=sole_name({part.package for part in parts} - {""}),
         hosts=sorted({part.host for part in parts}),
         first_seen=to_datetime(stored.first_seen),
         last_seen=to_datetime(stored.last_seen),
-        running=origins != ["replayed"] and stored.last_seen > time.time() - RUNNING_WITHIN_S,
+        running=is_running(
+            origins, stored.last_seen, (hosts[part.host] for part in parts if part.host in hosts)
+        ),
         traceable=False,
         shared=any(part.shared for part in parts),
         origins=origins,

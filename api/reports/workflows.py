@@ -3,15 +3,23 @@
 from typing import Any
 
 from ...core.answers.usage import Comparison, Dated, Figures, Point, WorkflowDetail, figures
+from ...core.answers.waste import Recoverable
 from ...core.figures.metrics import NAMES, Totals
 from ...core.figures.verdicts import judge
 from ...core.times import MINUTE, to_datetime
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
+from ..store.usage.job_gpus import gpus_of_jobs
+from ..store.usage.jobs import sightings
+from ..store.usage.labels import read_rules
 from ..store.usage.sums import Selection, totals_by
 from .job_load import find_starvation, input_output, mean_figures
+from .recovery.accounts import Account, entries
+from .recovery.advice import advise
+from .recovery.causes import explain
 from .selections import SeriesPlan, plan_series, require_known
 
+MOST_JOBS_ADVISED_ON = 500  # past which advice that needs every job's GPUs is left out
 _LISTED_LABELS = ("user", "team", "package", "model", "source", "origin", "shared")
 
 
@@ -24,6 +32,16 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
         whole.merge(totals)
     labels = _label_values(connection, selection, plan.covered)
     underfed = judge(whole) == "underfed"
+    rules, account = read_rules(connection), Account()
+    for entry in entries(connection, rules, selection, plan.covered):
+        account.add(entry)
+    finding = explain(connection, selection, plan.covered, account)
+    seen = sightings(connection, selection, plan.covered, MOST_JOBS_ADVISED_ON + 1)
+    gpus = (
+        gpus_of_jobs(connection, {(each.labels, each.job) for each in seen})
+        if len(seen) <= MOST_JOBS_ADVISED_ON
+        else []
+    )
     return WorkflowDetail(
         **figures(whole),
         **period.dates(),
@@ -38,6 +56,11 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
         means=mean_figures(whole),
         io=input_output(whole),
         likely_cause=find_starvation(connection, selection, plan.covered, whole) if underfed else None,
+        waste=Recoverable(**account.figures()),
+        currency=rules.currency,
+        cause=finding.cause if finding else None,
+        action=finding.action if finding else None,
+        advice=advise(connection, rules, selection, plan.ran, whole, gpus),
         step_s=plan.step,
         series=[_point(t, totals, plan) for (t,), totals in sorted(points.items())],
     )

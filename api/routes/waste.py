@@ -8,7 +8,7 @@ from ...core.answers.waste import Waste, WasteGrouping
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.periods import read_period
-from ..reports.waste import list_waste
+from ..reports.recovery.waste import list_waste
 from ..services import TheServices
 
 router = new_router("waste")

@@ -4,6 +4,7 @@ from ...core import display
 from ...core.answers.usage import Comparison, Figures, Job, Jobs, RankedRow, Ranking, WorkflowDetail
 from .job_load import print_load
 from .terminal import describe_period, origin_note, print_table, say, say_if_more
+from .waste import print_advice, print_recoverable
 
 CAUSES_SHOWN = 4
 POINTS_SHOWN = 12
@@ -133,7 +134,10 @@ def print_workflow(detail: WorkflowDetail) -> None:
     ]
     step = f"LATEST, BY {display.duration(detail.step_s)}"
     print_table([step, ">GPUS", *FIGURE_HEADERS], [*latest, ["whole period", "", *figure_cells(detail)]])
+    say()
+    print_recoverable(detail.waste, detail.currency, detail.cause, detail.action)
     print_load(detail.io, detail.means, detail.likely_cause)
+    print_advice(detail.advice, detail.currency)
 
 
 def print_before_and_after(comparison: Comparison) -> None:

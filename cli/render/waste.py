@@ -1,8 +1,11 @@
 """Prints what can be recovered."""
 
+from collections.abc import Iterable
+
 from ...core import display
-from ...core.answers.waste import Waste, WasteRow
-from ...core.answers.waste_notes import footnotes, headline
+from ...core.answers.advice import Advice
+from ...core.answers.waste import Recoverable, Waste, WasteRow
+from ...core.answers.waste_notes import advice_sentence, footnotes, recoverable_sentence
 from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more
 
 
@@ -15,7 +18,8 @@ def print_waste(waste: Waste, offset: int = 0) -> None:
         )
         return
     paragraph(
-        f"Jobs held {display.hours(waste.gpu_hours)} GPU hours {when}{origin_note(waste.origins)}. {headline(waste)}"
+        f"Jobs held {display.hours(waste.gpu_hours)} GPU hours {when}{origin_note(waste.origins)}. "
+        f"{recoverable_sentence(waste, waste.currency)}"
     )
     if waste.rows:
         say()
@@ -50,3 +54,16 @@ def _cells(row: WasteRow, named: list[str], priced: bool) -> list[str]:
         row.cause,
         row.action,
     ]
+
+
+def print_recoverable(
+    figures: Recoverable, currency: str | None, cause: str | None, action: str | None
+) -> None:
+    """Print what one job or workflow can recover, if anything, and what to do."""
+    if cause:
+        paragraph(f"{recoverable_sentence(figures, currency)} Cause: {cause}. {action}.")
+
+
+def print_advice(advice: Iterable[Advice], currency: str | None) -> None:
+    for each in advice:
+        paragraph(advice_sentence(each, currency), "Advice: ", "        ")

@@ -10,7 +10,9 @@ from ..figures.starvation import Starvation
 from ..figures.verdicts import Verdict, judge
 from ..records import Health
 from ..wire.batch import GpuStatus, Origin
+from .advice import Advice
 from .job_load import InputOutput
+from .waste import Recoverable, WasteCause
 
 Grouping = Literal["workflow", "team", "user", "package", "model", "host", "cluster"]
 SortKey = Literal[
@@ -129,6 +131,11 @@ class WorkflowDetail(Figures, kw_only=True):
     means: dict[str, float | None]
     io: InputOutput | None
     likely_cause: Starvation | None  # of an `underfed` verdict
+    waste: Recoverable
+    currency: str | None
+    cause: WasteCause | None  # null if nothing is recoverable
+    action: str | None
+    advice: list[Advice]
     step_s: int
     series: list[Point]
 

@@ -2,6 +2,7 @@
 
 from .. import display
 from ..times import MINUTE
+from .advice import Advice
 from .waste import Recoverable, Waste
 
 
@@ -11,17 +12,26 @@ def hours_and_cost(hours: float, cost: float | None, currency: str | None, *, pa
     return f"{display.hours(hours)} GPU hours{priced}"
 
 
-def headline(waste: Waste) -> str:
+def recoverable_sentence(figures: Recoverable, currency: str | None) -> str:
     """Say how much can be recovered, and how much of that is measured."""
-    if not waste.recoverable_gpu_hours:
+    if not figures.recoverable_gpu_hours:
         return "None is known to be recoverable."
-    partial = waste.ordered_by == "hours"
-    whole = hours_and_cost(
-        waste.recoverable_gpu_hours, waste.recoverable_cost, waste.currency, partial=partial
-    )
-    measured = display.hours(max(0.0, waste.recoverable_gpu_hours - waste.estimated_gpu_hours))
-    estimated = display.hours(waste.estimated_gpu_hours)
+    partial = bool(figures.unpriced_gpu_hours)
+    whole = hours_and_cost(figures.recoverable_gpu_hours, figures.recoverable_cost, currency, partial=partial)
+    measured = display.hours(max(0.0, figures.recoverable_gpu_hours - figures.estimated_gpu_hours))
+    estimated = display.hours(figures.estimated_gpu_hours)
     return f"{whole} can be recovered: {measured} measured as unused or hung, and {estimated} estimated."
+
+
+def advice_sentence(advice: Advice, currency: str | None) -> str:
+    """Give a piece of advice with its saving, where that is known."""
+    if advice.saving_gpu_hours is not None:
+        saving = hours_and_cost(advice.saving_gpu_hours, advice.saving_cost, currency)
+    elif advice.saving_cost is not None:
+        saving = display.money(advice.saving_cost, currency)
+    else:
+        return f"{advice.text}."
+    return f"{advice.text}. That would have saved up to {saving}."
 
 
 def footnotes(waste: Waste) -> list[str]:

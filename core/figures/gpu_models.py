@@ -52,6 +52,7 @@ MODELS = (
     GpuModel("GB200", 64, 148, 186, 1200, 2062),
 )
 _BY_NAME = {model.name: model for model in MODELS}
+_MIG_SIZES = ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4))
 _MIG = re.compile(r"\bMIG\b|\b\dg\.\d+gb\b", re.IGNORECASE)
 
 
@@ -79,3 +80,18 @@ def gpu_model(gpu_name: str) -> GpuModel | None:
 def names_mig(name: str) -> bool:
     """Say whether a model's name, or a GPU's UUID, is that of a MIG instance."""
     return _MIG.search(name) is not None
+
+
+class MigProfile(NamedTuple):
+    name: str
+    memory_gb: int
+    sms: float  # as fractions of the card's
+    memory: float
+
+
+def mig_profiles(model: GpuModel) -> list[MigProfile]:
+    """List the parts that MIG can make of a card with seven compute and eight memory slices."""
+    if model.name.split()[0] not in ("A100", "A800", "H100", "H800", "H200", "GH200", "B200"):
+        return []
+    sizes = ((slices, eighths, int(model.memory_gb * eighths / 8 + 0.5)) for slices, eighths in _MIG_SIZES)
+    return [MigProfile(f"{slices}g.{gb}gb", gb, slices / 7, eighths / 8) for slices, eighths, gb in sizes]

@@ -25,6 +25,7 @@ class JobGpu(Struct):
     host: str
     gpu: str  # empty for time from before GPUs were kept apart, which is of all that the job had on the host
     model: str
+    cluster: str
     shared: bool
     first_seen: int
     last_seen: int
@@ -39,7 +40,7 @@ def gpus_of_jobs(connection: sa.Connection, keys: Collection[tuple[int, int]]) -
     rows = job_gpus.c
     sums = (rows[name] if name in rows else sa.null() for name in (*NAMES[:_WIDTH], *JUDGED_NAMES))
     query = sa.select(rows.labels, labelsets.c.max_warps, *labelsets.c["workflow", "user"])
-    query = query.add_columns(*rows["job", "host", "gpu"], *labelsets.c["model", "shared"])
+    query = query.add_columns(*rows["job", "host", "gpu"], *labelsets.c["model", "cluster", "shared"])
     query = query.add_columns(
         *rows["first_seen", "last_seen", "first_used", "last_used", "peak_memory_used_mib"]
     )
@@ -93,7 +94,7 @@ def most_unused_jobs(
         *([] if job_ids is None else [jobs.c.job.in_(job_ids)]),
     )
     by_owner: dict[tuple[str, str], dict[int, list[tuple[int, int]]]] = {}
-    for workflow, user, job, labels, unused_us in fetch_all(connection, query):
+    for workflow, user, job, labels, unused_us in fetch_all(connection, query) if workflows else ():
         by_owner.setdefault((workflow, user), {}).setdefault(job, []).append((labels, int(unused_us or 0)))
     keys = set()
     for parts in by_owner.values():

@@ -47,6 +47,30 @@ class StoredJob(NamedTuple):
     last_seen: int
 
 
+class Sighting(NamedTuple):
+    """A job under one label set of GPU time."""
+
+    labels: int
+    job: int
+    name: str
+    alias: str
+    first_seen: int
+    last_seen: int
+    cluster: str
+    user: str
+    workflow: str
+
+
+def sightings(
+    connection: sa.Connection, selection: Selection, period: Period | None = None, limit: int | None = None
+) -> list[Sighting]:
+    """List the selected jobs that held GPUs, at any time or in a period."""
+    columns = (*jobs.c[Sighting._fields[:6]], *labelsets.c[Sighting._fields[6:]])
+    query = select_jobs(*columns).where(*selection.on_jobs(), labelsets.c.max_warps > 0)
+    query = query.where(*_seen_in(period)) if period else query
+    return sorted(map(Sighting._make, connection.execute(query.limit(limit))))
+
+
 def largest_jobs(connection: sa.Connection, selection: Selection, period: Period, limit: int) -> LargestJobs:
     """List the jobs that held the most GPU time in the period, largest first."""
     rows = usage_rows(connection, selection, period, ["job"], width=0)

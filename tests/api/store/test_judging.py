@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from tests.support.batches import START, batch, use
-from warpwatch.api.reports.waste import list_waste
+from warpwatch.api.reports.recovery.waste import list_waste
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire

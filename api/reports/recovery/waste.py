@@ -4,22 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
-from ...core.answers.waste import ExemptRow, Waste, WasteGrouping, WasteRow
-from ...core.times import to_datetime
-from ...core.wire.batch import Origin
-from ..store.db.database import Connection
-from ..store.rollups.periods import Period
-from ..store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
-from ..store.usage.judging import unjudged_before
-from ..store.usage.labels import read_rules
-from ..store.usage.states import StatePart, names_of_jobs
-from ..store.usage.sums import Selection
+from ....core.answers.waste import ExemptRow, Waste, WasteGrouping, WasteRow
+from ....core.times import to_datetime
+from ....core.wire.batch import Origin
+from ...store.db.database import Connection
+from ...store.rollups.periods import Period
+from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
+from ...store.usage.judging import unjudged_before
+from ...store.usage.labels import read_rules
+from ...store.usage.states import StatePart, names_of_jobs
+from ...store.usage.sums import Selection
+from ..names import sole_name
+from ..selections import require_known_if_named
 from .accounts import Account, Entry, entries
-from .causes import is_mainly_unused, main_cause
-from .names import sole_name
-from .selections import require_known_if_named
+from .causes import JOBS_LOOKED_AT, is_mainly_unused, main_cause
 
-JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
 _EXTRA_KEYS = ("job", "host", "package")  # groupings that a part does not have by itself
 
 
@@ -104,11 +103,7 @@ def _explained(
     owners = [row.largest_owner() for row in page]
     unused = {owner[0] for row, owner in zip(page, owners, strict=True) if is_mainly_unused(row.account)}
     ids = {row.key[0] for row in page} if by == "job" else None
-    keys = (
-        most_unused_jobs(connection, selection, period, unused, max(JOBS_LOOKED_AT, len(ids or ())), ids)
-        if unused
-        else ()
-    )
+    keys = most_unused_jobs(connection, selection, period, unused, max(JOBS_LOOKED_AT, len(ids or ())), ids)
     gpus: dict[tuple[str, str], list[JobGpu]] = defaultdict(list)
     for gpu in gpus_of_jobs(connection, keys):
         gpus[gpu.workflow, gpu.user].append(gpu)

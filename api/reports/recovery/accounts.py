@@ -5,15 +5,15 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ...core.figures.metrics import US_PER_HOUR
-from ...core.figures.prices import Exemption, price_per_hour
-from ...core.records import UNATTRIBUTED
-from ...core.rules import Rules
-from ...core.times import MINUTE
-from ..store.db.database import Connection
-from ..store.rollups.periods import Period
-from ..store.usage.states import JobNames, StatePart, jobs_named, state_parts
-from ..store.usage.sums import Selection, within_data
+from ....core.figures.metrics import US_PER_HOUR
+from ....core.figures.prices import Exemption, price_per_hour
+from ....core.records import UNATTRIBUTED
+from ....core.rules import Rules
+from ....core.times import MINUTE
+from ...store.db.database import Connection
+from ...store.rollups.periods import Period
+from ...store.usage.states import JobNames, StatePart, jobs_named, state_parts
+from ...store.usage.sums import Selection, within_data
 
 _AMOUNTS = ("gpu_us", "working_us", "unused_us", "hung_us", "underfed_us", "spare_us")
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.batches import START, batch, send, use
-from warpwatch.api.reports.waste import list_waste
+from tests.support.jobs import BUSY, HUNG, IDLE, SLOW, job, set_rules
+from warpwatch.api.reports.recovery.waste import list_waste
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.rollups.periods import Period
 from warpwatch.api.store.usage import tables
@@ -15,33 +16,15 @@ from warpwatch.api.store.usage.sums import Selection
 from warpwatch.core.answers.usage import Jobs, Ranking
 from warpwatch.core.answers.waste import Waste, WasteGrouping
 from warpwatch.core.errors import BadInput
-from warpwatch.core.rules import Rules
 from warpwatch.core.times import DAY, HOUR, MINUTE
 from warpwatch.core.wire.batch import Upload
 
-BUSY = {"gpu_util": 1.0, "sm_active": 0.9, "sm_occupancy": 0.3, "tensor_active": 0.3, "dram_active": 0.3}
-IDLE = dict.fromkeys(BUSY, 0.0)
-HUNG = IDLE | {"gpu_util": 1.0, "sm_active": 0.18, "sm_occupancy": 0.02}
-SLOW = BUSY | {"sm_active": 0.2, "sm_occupancy": 0.05, "tensor_active": 0.05}
 STATES = [f"{state}_gpu_hours" for state in ("working", "unused", "hung", "underfed", "unknown")]
 EVER = {"since": "all"}
 
 
-def job(workflow, *gpus, hours=1, at=START, **fields):
-    """A batch for each four GPUs, on hosts of the workflow's own."""
-    uses = [
-        use(workflow, hours * 60, at=at, gpu=str(n % 4), **means, **fields) for n, means in enumerate(gpus)
-    ]
-    host = f"{workflow}-{fields.get('user')}-{fields.get('job')}"
-    return [batch(*uses[n : n + 4], host=f"{host}-{n}") for n in range(0, len(uses), 4)]
-
-
 def waste(server, **params):
     return server.get("/waste", Waste, EVER | params)
-
-
-def set_rules(server, **rules):
-    server.call("PUT", "/rules", Rules, body=rules)
 
 
 def test_known_faults_get_their_cause_action_and_verdict(database, server):

@@ -4,11 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...core.answers.waste import WasteCause
-from ...core.figures.verdicts import is_mainly_hung
-from ...core.intervals import merged
-from ..store.usage.job_gpus import JobGpu
+from ....core.answers.waste import WasteCause
+from ....core.figures.verdicts import is_mainly_hung
+from ....core.intervals import merged
+from ...store.db.database import Connection
+from ...store.rollups.periods import Period
+from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
+from ...store.usage.sums import Selection
 from .accounts import Account
+
+JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
 
 
 class Finding(NamedTuple):
@@ -19,6 +24,17 @@ class Finding(NamedTuple):
 def is_mainly_unused(account: Account) -> bool:
     """Say whether the cause depends on which of its jobs' GPUs were unused."""
     return account.unused_us >= account.spare_us and not is_mainly_hung(account.hung_us, account.unused_us)
+
+
+def explain(connection: Connection, selection: Selection, period: Period, account: Account) -> Finding | None:
+    """Explain one workflow's account, or return None if nothing in it is recoverable."""
+    if not account.recoverable_us:
+        return None
+    workflows = [selection.workflow] if selection.workflow and is_mainly_unused(account) else []
+    return main_cause(
+        account,
+        gpus_of_jobs(connection, most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)),
+    )
 
 
 def main_cause(account: Account, gpus: Sequence[JobGpu]) -> Finding:

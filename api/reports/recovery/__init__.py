@@ -1,0 +1,1 @@
+"""What can be recovered: its hours and cost, their cause, and what to do."""
