@@ -5,9 +5,7 @@ docs/cache-telemetry.md has examples.
 
 from __future__ import annotations
 
-import json
 import os
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic, perf_counter
@@ -16,6 +14,7 @@ from zlib import crc32
 
 from . import wire
 from .link import report_regularly
+from .unpatched import thread
 
 TIERS = ("l1", "dram", "l2", "ssd")
 MAX_TABLES = 256
@@ -27,7 +26,7 @@ WATCHED_STAGE = "(watched)"
 STALE_S = 300.0  # counts that waited longer for a daemon would be filed under the wrong minute
 CURVE_EVERY_S = 60.0
 
-_lock = threading.RLock()  # re-entrant, so that a signal handler may report too
+_lock = thread.RLock()  # re-entrant, so that a signal handler may report too
 _meters: dict[str, Meter] = {}
 _reporting = False
 
@@ -237,14 +236,14 @@ def next_message() -> wire.Message | None:
             _meters[meter.name] = _meters.pop(meter.name)
         if report := meter.take():
             reports.append(report)
-            size += len(json.dumps(report))
+            size += len(wire.to_json(report))
     return {"type": "cache", "tables": reports} if reports else None
 
 
 def _after_fork() -> None:
     """The parent reports what it counted."""
     global _lock, _reporting
-    _lock, _reporting = threading.RLock(), False
+    _lock, _reporting = thread.RLock(), False
     for meter in _meters.values():
         meter.curve = None
         meter._restart()
