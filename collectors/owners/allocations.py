@@ -148,7 +148,7 @@ class Allocations:
         configs = {
             held.job: gres_config(reader, pod_of(held.job.place), held.job.node)
             for held, names in named
-            if any(name.startswith("slurm:") for name in names)
+            if devices.slurm_numbers_in(names)
         }
         if (inputs := (named, gpus, configs, self._numbers.version)) == self._inputs:
             return

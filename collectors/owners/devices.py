@@ -1,7 +1,8 @@
 """Turns each scheduler's way of naming a GPU into its UUID."""
 
+import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...core.records import Gpu
 
@@ -23,7 +24,8 @@ def uuids_in(variable: str | None) -> tuple[str, ...]:
     return tuple(item for item in listed(variable) if item.startswith(("GPU-", "MIG-")))
 
 
-def slurm_numbers_in(names: Iterable[str]) -> frozenset[int]:
+@functools.lru_cache(maxsize=256)
+def slurm_numbers_in(names: tuple[str, ...] | frozenset[str]) -> frozenset[int]:
     """Return those of the names that are Slurm's numbers, which `find` cannot place."""
     return frozenset(int(found[1]) for name in names if (found := _BY_SLURM_NUMBER.fullmatch(name)))
 

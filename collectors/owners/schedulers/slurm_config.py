@@ -1,5 +1,6 @@
 """Finds and reads Slurm's own configuration, on the host or in the pod that runs slurmd."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -80,6 +81,7 @@ def _slurmd(host: Host, pod: str) -> int | None:
     return None
 
 
+@functools.lru_cache(maxsize=256)
 def _pod_in(cgroups: tuple[str, ...]) -> str:
     return next((pod.job for path in cgroups if (pod := kubernetes.locate(path))), "")
 

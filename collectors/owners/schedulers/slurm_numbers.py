@@ -32,7 +32,7 @@ class SlurmNumbers:
         self.version = 0
         self._uses: dict[_Key, _Use] = {}
 
-    def observe(self, running: Iterable[tuple[Place, Iterable[str], str]]) -> None:
+    def observe(self, running: Iterable[tuple[Place, tuple[str, ...] | frozenset[str], str]]) -> None:
         """Take in each Slurm process on a GPU: its job, the GPU names that it was given, and that GPU."""
         now, current = time.monotonic(), dict[_Key, _Use]()
         for place, names, uuid in running:

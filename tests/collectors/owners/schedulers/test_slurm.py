@@ -143,7 +143,7 @@ def test_no_job_is_ever_given_anothers_gpu(minors, by_file, job_of_number, data)
     held = [frozenset(n for n in range(6) if job_of_number[n] == job) for job in job_of_number]
     places = [Place("slurm", str(job)) for job in job_of_number]
     numbers, used = SlurmNumbers(), data.draw(st.sets(st.integers(0, 5)))
-    numbers.observe((places[n], [f"slurm:{number}" for number in held[n]], truth[n]) for n in used)
+    numbers.observe((places[n], tuple(f"slurm:{number}" for number in held[n]), truth[n]) for n in used)
     for n in range(6):
         found, complete = numbers.find(places[n], held[n], GresConfig(), gpus)
         right = {truth[number] for number in held[n]}
