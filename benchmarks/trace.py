@@ -100,7 +100,11 @@ def _report_latency(kind, traces, steps, before, after):
 
     waits = [wait for wait, _ in traces]
     starts = [recording["start_unix_ns"] / 1e9 for _, recording in traces]
-    during = [(start + step_ms(before) / 1000, start + 0.5) for start in starts]
+    lengths = [recording["window_us"] / 1e6 for _, recording in traces]
+    during = [
+        (start + step_ms(before) / 1000, start + length)
+        for start, length in zip(starts, lengths, strict=True)
+    ]
     gaps = [(end, end - previous) for (previous, _), (end, _) in pairwise(steps)]
     pauses = [
         max(gap for end, gap in gaps if start < end < start + wait + 0.5)
@@ -116,7 +120,7 @@ def _report_latency(kind, traces, steps, before, after):
     report(f"  the slowest of {TRACES}", max(waits), "s", at_most=2)
     report("  step before any trace", step_ms(before), "ms")
     report("  step while recording", step_ms(*during), "ms")
-    report("  longest step, which waits for torch's export", 1000 * statistics.median(pauses), "ms")
+    report("  longest step, which waits for torch's export", 1000 * max(pauses), "ms", at_most=500)
     report(f"  step after {TRACES} traces", step_ms(after), "ms")
     report("  after / before", step_ms(after) / step_ms(before), "x", at_most=1.03)
 
