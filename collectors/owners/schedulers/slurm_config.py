@@ -1,6 +1,5 @@
 """Finds and reads Slurm's own configuration, on the host or in the pod that runs slurmd."""
 
-import functools
 import os
 import re
 from collections.abc import Iterator
@@ -35,7 +34,7 @@ class SlurmFiles(Struct, frozen=True):
 
 def pod_of(place: Place) -> str:
     """Return the UID of the pod whose Slurm runs this job, or "" if the host's does."""
-    return _pod_in((place.cgroup,))
+    return _pod_in((place.cgroup,)) if "pod" in place.cgroup else ""  # asked at every sample
 
 
 def cluster_name(reader: HostReader, place: Place) -> str:
@@ -81,7 +80,6 @@ def _slurmd(host: Host, pod: str) -> int | None:
     return None
 
 
-@functools.lru_cache(maxsize=256)
 def _pod_in(cgroups: tuple[str, ...]) -> str:
     return next((pod.job for path in cgroups if (pod := kubernetes.locate(path))), "")
 
