@@ -12,23 +12,23 @@ async function fetchPage() {
   }
 }
 
-function replace(old, fresh) {
-  const focused = [...old.querySelectorAll("a, [tabindex]")].indexOf(document.activeElement);
-  const scrolled = [...old.querySelectorAll(".scroll")].map((table) => table.scrollLeft);
-  old.replaceWith(fresh);
-  fresh.querySelectorAll("a, [tabindex]")[focused]?.focus({ preventScroll: true });
-  fresh.querySelectorAll(".scroll").forEach((table, place) => (table.scrollLeft = scrolled[place] ?? 0));
-  for (const element of fresh.querySelectorAll("[data-help]")) element.ariaDescription = element.dataset.help;
+function show(page) {
+  const inCards = (selector) => [...document.querySelectorAll(`main > .card :is(${selector})`)];
+  const focused = inCards("a, [tabindex]").indexOf(document.activeElement);
+  const scrolled = inCards(".scroll").map((table) => table.scrollLeft);
+  for (const card of document.querySelectorAll("main > .card")) card.remove();
+  notice.after(...page.querySelectorAll("main > .card"));
+  document.getElementById("total").replaceWith(page.getElementById("total"));
+  inCards("a, [tabindex]")[focused]?.focus({ preventScroll: true });
+  inCards(".scroll").forEach((table, place) => (table.scrollLeft = scrolled[place] ?? 0));
+  for (const element of inCards("[data-help]")) element.ariaDescription = element.dataset.help;
 }
 
 async function refresh() {
   if (document.hidden) return;
   const page = await fetchPage();
   notice.hidden = Boolean(page?.getElementById("hosts"));
-  if (notice.hidden) {
-    for (const id of ["hosts", "total"]) replace(document.getElementById(id), page.getElementById(id));
-    return;
-  }
+  if (notice.hidden) return show(page);
   notice.textContent = "This list is out of date: the server does not answer, or the session has ended. Reload the page.";
   for (const age of document.querySelectorAll("[data-moment]")) age.textContent = age.dataset.moment;
 }
