@@ -61,13 +61,15 @@ def move_horizon(connection: sa.Connection, settings: Settings) -> Horizon:
     )
     cached = newest_cache_time(connection)
     horizon = _later(old, _horizon_at(max(newest or 0, cached if cached <= now else 0), kept, clock))
-    for name, was_s, is_s in zip(
-        ("minutes", "hours"), *map(msgspec.structs.astuple, (before, kept)), strict=True
+    for name, shortened in (
+        ("minutes", kept.minutes_s < before.minutes_s),
+        ("hours", kept.hours_s < before.hours_s),
     ):
-        if is_s < was_s and getattr(horizon, name) > getattr(old, name):
-            until = display.moment(to_datetime(getattr(horizon, name)))
-            message = "keep_%s is down to %s: deleting the rows by the %s before %s UTC. Their GPU hours stay"
-            log.warning(message, name, display.duration(is_s), name[:-1], until)
+        start, end = getattr(old, name), getattr(horizon, name)
+        if shortened and (_first_row_from(connection, start) or end) < end:
+            age, until = display.duration(getattr(kept, f"{name}_s")), display.moment(to_datetime(end))
+            message = "keep_%s is now %s: deleting the rows by the %s before %s UTC. Their GPU hours stay"
+            log.warning(message, name, age, name[:-1], until)
     clock.pauses = [pause for pause in clock.pauses if pause[1] > horizon.hours]
     for key, value in ((HORIZON, horizon), (_CLOCK, clock), (_KEPT, kept)):
         write_state(connection, key, value)

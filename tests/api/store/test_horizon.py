@@ -123,4 +123,4 @@ def test_a_shortened_retention_says_what_it_removes(store, serve_at, caplog):
     (message,) = caplog.messages
     with store.read() as connection:
         day = time.strftime("%Y-%m-%d", time.gmtime(read_horizon(connection).hours))
-    assert f"keep_hours is down to 10 d: deleting the rows by the hour before {day}" in message
+    assert f"keep_hours is now 10 d: deleting the rows by the hour before {day}" in message
