@@ -3,6 +3,7 @@
 A daemon's GPUs are written only when they change, so its batch costs one row, however many it has.
 """
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -15,11 +16,13 @@ from ....core.intervals import Interval, merged
 from ....core.times import MINUTE
 from ....core.wire.batch import Span
 from ....core.wire.claims import Claim
-from ..db.database import content_id, is_postgres, lock
+from ..db.database import is_postgres, lock
 from ..db.schema import integers, key, metadata, texts
+from ..db.upsert import upsert
 from .tables import spans, streams
 
 _LOCKS = 512  # names share locks, since PostgreSQL's lock table is small
+_UUIDS_AT_ONCE = 900  # an older SQLite takes 999 values in a statement
 JOINED_GAP_MS = MINUTE * 1000  # as a restart leaves, and too short to be worth filling from a recording
 
 # An unbroken stretch in which a daemon sampled one layout of GPUs. A run whose stream is forgotten has "".
@@ -35,13 +38,8 @@ layouts = sa.Table("layouts", metadata, key("host", sa.Text), key("id"), *texts(
 # Every host under which a card's or a MIG instance's UUID has been stored.
 gpu_hosts = sa.Table("gpu_hosts", metadata, key("uuid", sa.Text), key("host", sa.Text))
 
-_ours, _theirs = gpu_hosts.alias(), gpu_hosts.alias()
-_SHARING = (
-    sa.select(_ours.c.host, _theirs.c.host)
-    .join_from(_ours, _theirs, sa.and_(_ours.c.uuid == _theirs.c.uuid, _ours.c.host != _theirs.c.host))
-    .where(_ours.c.host.in_(sa.bindparam("hosts")))
-    .distinct()
-)
+# The pairs of those hosts, each way round, with when their daemons last sampled one GPU at once, or 0.
+twins = sa.Table("twins", metadata, key("host", sa.Text), key("other", sa.Text), *integers("last_seen"))
 
 
 class Run(NamedTuple):
@@ -58,14 +56,37 @@ class Run(NamedTuple):
 def lock_claims(connection: sa.Connection, names: Iterable[str]) -> None:
     """Keep other writers from these hosts and UUIDs until the transaction ends."""
     if is_postgres(connection):  # otherwise the names need not even be worked out
-        lock(connection, {f"host {content_id(name) % _LOCKS}" for name in names})
+        lock(
+            connection,
+            (f"host {number}" for number in {zlib.crc32(name.encode()) % _LOCKS for name in names}),
+        )
+
+
+def add_gpu_hosts(connection: sa.Connection, seen: Collection[tuple[str, str]]) -> None:
+    """Record these pairs of a locked UUID and a host, and the hosts that thereby share a GPU."""
+    if not seen:
+        return
+    hosts: dict[str, set[str]] = defaultdict(set)
+    uuids = sorted({uuid for uuid, _ in seen})
+    for at in range(0, len(uuids), _UUIDS_AT_ONCE):
+        for row in connection.execute(
+            gpu_hosts.select().where(gpu_hosts.c.uuid.in_(uuids[at : at + _UUIDS_AT_ONCE]))
+        ):
+            hosts[row.uuid].add(row.host)
+    new = [(uuid, host) for uuid, host in seen if host not in hosts[uuid]]
+    pairs = set()
+    for uuid, host in new:
+        pairs.update(pair for other in hosts[uuid] for pair in ((host, other, 0), (other, host, 0)))
+        hosts[uuid].add(host)
+    upsert(connection, gpu_hosts, new)
+    upsert(connection, twins, pairs)
 
 
 def hosts_sharing_gpus(connection: sa.Connection, hosts: Collection[str]) -> dict[str, set[str]]:
     """Give, for each of these hosts that has any, the other hosts under which one of its GPUs is stored."""
     sharing: dict[str, set[str]] = defaultdict(set)
-    for host, other in connection.execute(_SHARING, {"hosts": list(hosts)}):
-        sharing[host].add(other)
+    for pair in connection.execute(twins.select().where(twins.c.host.in_(hosts))):
+        sharing[pair.host].add(pair.other)
     return sharing
 
 

@@ -14,7 +14,7 @@ from ....core.wire.batch import Batch, HostStatus, Origin
 from ....core.xids import FAILED_XIDS, JOB_XIDS
 from ..db.schema import integers, key, metadata
 from ..db.upsert import GREATEST, REPLACE, upsert
-from .claims import lock_claims
+from .claims import lock_claims, twins
 from .tables import hosts, streams, xids
 
 XidFilter = int | Literal["any"] | None
@@ -28,8 +28,6 @@ TWO_DAEMONS_S = 5 * MINUTE  # for which two daemons are reported after they last
 
 # How many physical GPUs each host has, and the most that it has had.
 gpu_counts = sa.Table("gpu_counts", metadata, key("host", sa.Text), *integers("cards", "most"))
-# Hosts whose daemons have sampled the same GPU at the same time, each way round.
-twins = sa.Table("twins", metadata, key("host", sa.Text), key("other", sa.Text), *integers("last_seen"))
 
 
 class StoredHost(NamedTuple):
@@ -97,7 +95,9 @@ def store_twins(connection: sa.Connection, pairs: Collection[tuple[str, str]], n
 def forget_host(connection: sa.Connection, host: str) -> bool:
     """Take a host off the list, and return whether it was on it. Its GPU time stays, and stays claimed."""
     lock_claims(connection, [host])
-    connection.execute(twins.delete().where(sa.or_(twins.c.host == host, twins.c.other == host)))
+    connection.execute(
+        twins.update().where(sa.or_(twins.c.host == host, twins.c.other == host)).values(last_seen=0)
+    )
     for table in (xids, gpu_counts):
         connection.execute(table.delete().where(table.c.host == host))
     return connection.execute(hosts.delete().where(hosts.c.host == host)).rowcount > 0

@@ -17,7 +17,7 @@ from ....core.wire.batch import Batch, UsageRow
 from ....core.wire.claims import CLAIMED_FLUSHES
 from ..db.database import content_id
 from ..db.upsert import REPLACE, upsert
-from .claims import Run, gpu_hosts, hosts_sharing_gpus, layouts, read_layouts, read_spans, runs
+from .claims import Run, add_gpu_hosts, hosts_sharing_gpus, layouts, read_layouts, read_spans, runs
 from .hosts import MAX_SKEW_S
 from .tables import spans
 
@@ -77,9 +77,7 @@ class Overlaps:
         encoded = ((*at, msgspec.json.encode(layout).decode()) for at, layout in self._new_layouts.items())
         upsert(self._connection, layouts, encoded)
         news = (b for b in batches if not b.mark or (b.host, self._layout_ids[id(b)]) in self._new_layouts)
-        upsert(
-            self._connection, gpu_hosts, {(uuid, batch.host) for batch in news for uuid in uuids_in(batch)}
-        )
+        add_gpu_hosts(self._connection, {(uuid, batch.host) for batch in news for uuid in uuids_in(batch)})
 
     @cached_property
     def _names(self) -> dict[tuple[str, int], dict[str, GpuName]]:

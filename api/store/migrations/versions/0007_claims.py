@@ -37,13 +37,16 @@ def upgrade() -> None:
         )
         for name, (key, rest) in TABLES.items()
     }
-    op.create_index("gpu_hosts_host", "gpu_hosts", ["host", "uuid"])
     op.create_index("xids_t", "xids", ["t"])
     for name in ("runs", "gpu_counts"):
         postgres.leave_room_for_updates(name)
     connection = op.get_bind()
     for name, rows in _claims(connection).items():
         op.bulk_insert(tables[name], [dict(zip(tables[name].c.keys(), row, strict=True)) for row in rows])
+    op.execute(
+        "INSERT INTO twins SELECT DISTINCT a.host, b.host, 0 "
+        "FROM gpu_hosts a JOIN gpu_hosts b ON a.uuid = b.uuid AND a.host <> b.host"
+    )
     op.execute("DELETE FROM spans WHERE gpu = '' AND host IN (SELECT host FROM layouts)")
 
     # When the store was last in use, so that a first start under a wrong clock ages nothing.
