@@ -23,6 +23,7 @@ COMMANDS = {
         "workflow": ("usage.workflow", "Show one workflow, or compare it before and after a fix"),
         "job": ("usage.job", "Show how one job did, GPU by GPU"),
         "jobs": ("usage.jobs", "List jobs"),
+        "report": ("usage.report", "Draw up a month's hours, cost and savings by team"),
         "kernels": ("tracing.kernels", "Rank kernels across the fleet"),
         "hosts": ("usage.hosts", "List hosts and their collectors' health"),
     },

@@ -1,7 +1,7 @@
 """Formats figures for people, on terminals and pages alike. Unknown is a dash."""
 
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 DASH = "-"
 
@@ -23,6 +23,11 @@ def hours(value: float | None) -> str:
     return number(value, 4 if 0 < value < 0.1 else 2)
 
 
+def change_in_hours(now: float, before: float | None) -> str:
+    """Format by how many hours a figure grew, with its sign."""
+    return DASH if before is None else f"{'-' if now < before else '+'}{hours(abs(now - before))}"
+
+
 def money(amount: float | None, currency: str | None = None, *, partial: bool = False) -> str:
     """Format a cost. One that is `partial` leaves out hours with no price, so it is only a lower bound."""
     if amount is None:
@@ -42,6 +47,11 @@ def duration(seconds: float | None) -> str:
 def moment(when: datetime | None) -> str:
     """Format a date and time to the minute."""
     return when.strftime("%Y-%m-%d %H:%M") if when else DASH
+
+
+def days(since: datetime, until: datetime) -> str:
+    """Format the days from one moment up to but not including another."""
+    return f"{since:%Y-%m-%d} to {until - timedelta(seconds=1):%m-%d}"
 
 
 def ago(when: datetime | None) -> str:

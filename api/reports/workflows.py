@@ -4,6 +4,7 @@ from typing import Any
 
 from ...core.answers.usage import Comparison, Dated, Figures, Point, WorkflowDetail, figures
 from ...core.answers.waste import Recoverable
+from ...core.errors import BadInput
 from ...core.figures.metrics import NAMES, Totals
 from ...core.figures.verdicts import judge
 from ...core.times import MINUTE, to_datetime
@@ -17,6 +18,7 @@ from .job_load import find_starvation, input_output, mean_figures
 from .recovery.accounts import Account, entries
 from .recovery.advice import advise
 from .recovery.causes import explain
+from .recovery.changes import find_changes, saving_between
 from .selections import SeriesPlan, plan_series, require_known
 
 MOST_JOBS_ADVISED_ON = 500  # past which advice that needs every job's GPUs is left out
@@ -61,6 +63,7 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
         cause=finding.cause if finding else None,
         action=finding.action if finding else None,
         advice=advise(connection, rules, selection, plan.ran, whole, gpus),
+        changes=find_changes(connection, rules, selection, plan.ran, [selection.workflow or ""]),
         step_s=plan.step,
         series=[_point(t, totals, plan) for (t,), totals in sorted(points.items())],
     )
@@ -85,7 +88,11 @@ def _point(t: int, totals: Totals, plan: SeriesPlan) -> Point:
 
 def compare(connection: Connection, selection: Selection, before: Period, after: Period) -> Comparison:
     """Set a workflow's figures in two periods side by side. An unknown one is refused."""
-    require_known(connection, selection)
+    if after.start < before.end:
+        raise BadInput(
+            "the second period starts before the first one ends", "start it at the change or later"
+        )
+    ran = require_known(connection, selection)
     sides, origins = [], set()
     for period in (before, after):
         whole = Totals()
@@ -105,5 +112,6 @@ def compare(connection: Connection, selection: Selection, before: Period, after:
             for key in old
             if key != "verdict"
         },
+        saving=saving_between(connection, read_rules(connection), selection, before, after, ran),
         origins=sorted(origins),
     )

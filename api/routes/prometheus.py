@@ -54,7 +54,7 @@ def _stopped_us(use: Totals) -> int:
 
 
 def _recoverable(use: Totals) -> float | None:
-    return _gpus(_stopped_us(use) + use.judged.spare_us) if use.judged.known_us else None
+    return _gpus(use.judged.recoverable_us) if use.judged.known_us else None
 
 
 _FIGURES: dict[str, tuple[str, Callable[[Totals], float | None]]] = {

@@ -1,13 +1,15 @@
-"""Serves what can be recovered."""
+"""Serves what can be recovered, and a month's showback."""
 
 from typing import Annotated
 
 from fastapi import Query, Response
 
+from ...core.answers.month import Month, MonthGrouping
 from ...core.answers.waste import Waste, WasteGrouping
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.periods import read_period
+from ..reports.recovery.month import draw_up_month
 from ..reports.recovery.waste import list_waste
 from ..services import TheServices
 
@@ -30,3 +32,19 @@ def waste(
         return respond(
             list_waste(connection, selection, read_period(connection, since, until), by, limit, offset)
         )
+
+
+@router.get("/report", **documents(Month))
+def report(
+    _: Viewer,
+    services: TheServices,
+    selection: Selected,
+    month: Annotated[
+        str | None,
+        Query(description="Such as 2026-12, in UTC; by default the last that is over", max_length=16),
+    ] = None,
+    by: Annotated[MonthGrouping, Query(description="What each row sums up")] = "team",
+) -> Response:
+    """A month's held, recoverable and unallocated hours and cost, with its weeks, largest items and changes."""
+    with services.store.read() as connection:
+        return respond(draw_up_month(connection, selection, month, by))

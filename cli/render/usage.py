@@ -2,8 +2,9 @@
 
 from ...core import display
 from ...core.answers.usage import Comparison, Figures, Job, Jobs, RankedRow, Ranking, WorkflowDetail
+from ...core.answers.waste_notes import change_sentence, saving_sentence
 from .job_load import print_load
-from .terminal import describe_period, origin_note, print_table, say, say_if_more
+from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more
 from .waste import print_advice, print_recoverable
 
 CAUSES_SHOWN = 4
@@ -138,6 +139,8 @@ def print_workflow(detail: WorkflowDetail) -> None:
     print_recoverable(detail.waste, detail.currency, detail.cause, detail.action)
     print_load(detail.io, detail.means, detail.likely_cause)
     print_advice(detail.advice, detail.currency)
+    for change in detail.changes:
+        paragraph(change_sentence(change, detail.currency))
 
 
 def print_before_and_after(comparison: Comparison) -> None:
@@ -160,3 +163,5 @@ def print_before_and_after(comparison: Comparison) -> None:
     elif efficiency is not None and warps is not None:
         say()
         say(f"SM efficiency changed by {efficiency * 100:+.1f} points, and active warps by {warps:+.1f}.")
+    if comparison.saving:
+        paragraph(saving_sentence(comparison.saving))

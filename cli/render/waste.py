@@ -23,11 +23,7 @@ def print_waste(waste: Waste, offset: int = 0) -> None:
     )
     if waste.rows:
         say()
-        named = ["WORKFLOW"] * (waste.by == "job") + ["USER"] * (waste.by in ("workflow", "job"))
-        cost = [f">{waste.currency or 'COST'}"] * (waste.cost is not None)
-        hours = [">HELD h", ">UNUSED", ">HUNG", ">UNDERFED~", ">RECOVER h"]
-        headers = [waste.by.upper(), *named, *hours, *cost, "CAUSE", "ACTION"]
-        print_table(headers, (_cells(row, named, bool(cost)) for row in waste.rows))
+        print_waste_rows(waste.rows, waste.by, waste.currency, priced=waste.cost is not None)
     elif waste.total:
         say(f"--offset {offset} is past the last of {waste.total:,} rows.")
     say_if_more(waste.rows, offset, waste.total)
@@ -35,6 +31,13 @@ def print_waste(waste: Waste, offset: int = 0) -> None:
         say()
     for note in notes:
         paragraph(note)
+
+
+def print_waste_rows(rows: Iterable[WasteRow], by: str, currency: str | None, *, priced: bool) -> None:
+    named = ["WORKFLOW"] * (by == "job") + ["USER"] * (by in ("workflow", "job"))
+    hours = [">HELD h", ">UNUSED", ">HUNG", ">UNDERFED~", ">RECOVER h"]
+    headers = [by.upper(), *named, *hours, *[f">{currency or 'COST'}"] * priced, "CAUSE", "ACTION"]
+    print_table(headers, (_cells(row, named, priced) for row in rows))
 
 
 def _cells(row: WasteRow, named: list[str], priced: bool) -> list[str]:

@@ -11,6 +11,7 @@ from ..figures.verdicts import Verdict, judge
 from ..records import Health
 from ..wire.batch import GpuStatus, Origin
 from .advice import Advice
+from .changes import Change, Saving
 from .job_load import InputOutput
 from .waste import Recoverable, WasteCause
 
@@ -136,6 +137,7 @@ class WorkflowDetail(Figures, kw_only=True):
     cause: WasteCause | None  # null if nothing is recoverable
     action: str | None
     advice: list[Advice]
+    changes: list[Change]  # in the period
     step_s: int
     series: list[Point]
 
@@ -147,6 +149,7 @@ class Comparison(Struct, kw_only=True):
     before: Figures
     after: Figures
     change: dict[str, float | None]  # after minus before
+    saving: Saving | None  # null if either side held no GPU
     origins: list[Origin]
 
 

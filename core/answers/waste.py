@@ -28,6 +28,10 @@ class Recoverable(Struct, kw_only=True):
     unpriced_gpu_hours: float
     judged_step_s: int | None  # the longest step at which any of the hours was judged
 
+    @property
+    def recoverable_share(self) -> float | None:
+        return self.recoverable_gpu_hours / self.gpu_hours if self.gpu_hours else None
+
 
 class WasteRow(Recoverable, kw_only=True):
     name: str | None

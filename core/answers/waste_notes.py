@@ -3,6 +3,8 @@
 from .. import display
 from ..times import MINUTE
 from .advice import Advice
+from .changes import Change, Saving
+from .month import Month
 from .waste import Recoverable, Waste
 
 
@@ -34,24 +36,57 @@ def advice_sentence(advice: Advice, currency: str | None) -> str:
     return f"{advice.text}. That would have saved up to {saving}."
 
 
+def change_sentence(change: Change, currency: str | None) -> str:
+    """Say what changed on which day, and what that saves or costs each week."""
+    figure = "its FLOP utilisation" if change.figure == "flop_util" else "its recoverable share"
+    cost = None if change.weekly_cost is None else abs(change.weekly_cost)
+    weekly = hours_and_cost(abs(change.weekly_gpu_hours), cost, currency)
+    return (
+        f"{change.kind.capitalize()} in {change.workflow} on {change.day}: {figure} went from "
+        f"{display.percent(change.before)} to {display.percent(change.after)}, which "
+        f"{'saves' if change.kind == 'fix' else 'costs'} about {weekly} a week."
+    )
+
+
+def saving_sentence(saving: Saving) -> str:
+    """Say how the recoverable hours of two equally long times differ."""
+    before, after = map(display.hours, (saving.before_gpu_hours, saving.after_gpu_hours))
+    start = f"In {display.duration(saving.length_s)} on each side, recoverable GPU hours went from {before} to {after}"
+    if saving.gpu_hours is None:
+        return f"{start}. That is no saving: the GPU model, or the way it was measured, changed too."
+    amount = hours_and_cost(
+        abs(saving.gpu_hours), None if saving.cost is None else abs(saving.cost), saving.currency
+    )
+    return f"{start}: {amount} {'saved' if saving.gpu_hours >= 0 else 'more'}."
+
+
 def footnotes(waste: Waste) -> list[str]:
     """List what the rows leave out, and what limits their figures."""
+    return _left_out(waste, f", for {'; '.join(row.reason for row in waste.exempt)}" if waste.exempt else "")
+
+
+def month_notes(month: Month) -> list[str]:
+    """List what a month is compared with, what its rows leave out, and what limits their figures."""
+    before = display.days(month.previous_since, month.previous_until)
+    compared = [] if month.previous_gpu_hours is None else [f"Changes in hours (±h) are against {before}."]
+    return compared + _left_out(month, "")
+
+
+def _left_out(answer: Waste | Month, reasons: str) -> list[str]:
     notes = []
-    if waste.estimated_gpu_hours:
+    if answer.estimated_gpu_hours:
         notes.append("~ An estimate: what underfed hours would save if their GPUs reached 50% efficiency.")
-    if waste.exempt:
-        left_out = hours_and_cost(waste.exempt_gpu_hours, waste.exempt_cost, waste.currency)
-        notes.append(
-            f"Exempt, and left out: {left_out}, for {'; '.join(row.reason for row in waste.exempt)}."
-        )
-    if waste.unallocated_gpu_hours:
-        unheld = hours_and_cost(waste.unallocated_gpu_hours, waste.unallocated_cost, waste.currency)
+    if answer.exempt_gpu_hours or reasons:
+        exempt = hours_and_cost(answer.exempt_gpu_hours, answer.exempt_cost, answer.currency)
+        notes.append(f"Exempt, and not counted as recoverable: {exempt}{reasons}.")
+    if answer.unallocated_gpu_hours:
+        unheld = hours_and_cost(answer.unallocated_gpu_hours, answer.unallocated_cost, answer.currency)
         notes.append(f"Unallocated: {unheld} that nobody is known to hold.")
-    if waste.judging_before:
+    if answer.judging_before:
         notes.append(
-            f"Hours before {display.moment(waste.judging_before)} UTC are still being judged after an upgrade."
+            f"Hours before {display.moment(answer.judging_before)} UTC are still being judged after an upgrade."
         )
-    return notes + limits(waste)
+    return notes + limits(answer)
 
 
 def limits(figures: Recoverable) -> list[str]:

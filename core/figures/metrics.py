@@ -77,6 +77,10 @@ class Judged(NamedTuple):
     def known_us(self) -> int:
         return self.working_us + self.unused_us + self.hung_us + self.underfed_us
 
+    @property
+    def recoverable_us(self) -> int:
+        return self.unused_us + self.hung_us + self.spare_us
+
 
 _NOTHING_JUDGED = Judged()
 # What follows a row's metrics when it is read: `Judged`, and the longest step that any of it was judged by.

@@ -25,6 +25,8 @@ ALLOWED = {
     "GET /hosts": READ,
     "DELETE /hosts/{host}": ADMIN,
     "GET /waste": READ,
+    "GET /report": READ,
+    "GET /jobs/{id}": READ,
     "GET /rules": READ,
     "PUT /rules": ADMIN,
     "GET /tokens": ADMIN,

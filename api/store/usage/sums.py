@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ....core.figures.metrics import JUDGED_NAMES, NAMES, RANKED, Totals
 from ....core.times import DAY
@@ -59,6 +60,23 @@ class Selection(Struct, frozen=True, kw_only=True):
         elif on_labels := self.on_labels():
             conditions.append(table.c.labels.in_(sa.select(labelsets.c.id).where(*on_labels)))
         return conditions
+
+
+class Among(Selection, frozen=True, kw_only=True):
+    """A selection that is narrowed to several workflows too."""
+
+    workflows: tuple[str, ...]
+
+    @classmethod
+    def of(cls, selection: Selection, workflows: Collection[str]) -> "Among":
+        return cls(**asdict(selection), workflows=tuple(sorted(workflows)))
+
+    @property
+    def narrows_labels(self) -> bool:
+        return True
+
+    def on_labels(self) -> list[sa.ColumnElement[bool]]:
+        return [*super().on_labels(), labelsets.c.workflow.in_(self.workflows)]
 
 
 def named_job(name: str, id_column: Any = jobs.c.name, alias: Any = jobs.c.alias) -> sa.ColumnElement[bool]:
@@ -122,11 +140,16 @@ def _select(
     )
 
 
+def stored_days(connection: sa.Connection) -> Period | None:
+    """Give the days from the first with any GPU time to the last."""
+    first, last = list(connection.execute(_FIRST_AND_LAST_DAY).one())
+    return None if first is None else Period(first, last + DAY)
+
+
 def within_data(connection: sa.Connection, period: Period) -> Period:
     """Narrow a period to the time in which anything is stored."""
-    first, last = list(connection.execute(_FIRST_AND_LAST_DAY).one())
+    start, end = stored_days(connection) or Period(0, 0)
     longest = max(BY_LABELS.steps)  # whose whole rows then serve at both ends
-    start, end = first or 0, (last or 0) + DAY
     return Period(max(period.start, start - start % longest), min(period.end, end + -end % longest))
 
 

@@ -1,0 +1,187 @@
+"""Finds workflows' fixes and regressions, and works out what they save."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ....core.answers.changes import Change, Saving
+from ....core.figures.changes import Day, Shift, find_shifts
+from ....core.figures.metrics import DRAM_ACTIVE, SM_ACTIVE, US_PER_HOUR, Totals
+from ....core.figures.prices import price_per_hour
+from ....core.rules import Rules
+from ....core.times import DAY, MINUTE, WEEK, to_datetime
+from ...store.db.database import Connection
+from ...store.rollups.periods import Period, on_boundaries, read_horizon
+from ...store.usage.sums import Among, Selection, grouped_sums
+from ..names import sole_name
+from .accounts import Account, entries
+
+LOOK_AROUND_S = 3 * WEEK
+MOST_DAYS = 180
+LEAST_HOURS_A_DAY = 0.25
+LEAST_SHARE_CHANGE = 0.1
+LEAST_FLOP_CHANGE = 0.05
+
+Figure = Literal["recoverable_share", "flop_util"]
+_KEYS = ("workflow", "user", "team", "cluster", "model", "source", "origin")
+
+
+class _Way(NamedTuple):
+    """How some time was measured. Figures from two ways differ even where the job does not."""
+
+    model: str
+    source: str
+    origin: str
+    has_sm_activity: bool
+    has_dram_activity: bool
+    step_size: int
+
+
+class _Part(NamedTuple):
+    t: int
+    user: str
+    team: str
+    cluster: str
+    way: _Way
+    totals: Totals
+
+
+def _parts(
+    connection: Connection, selection: Selection, period: Period, step: int | None
+) -> dict[str, list[_Part]]:
+    """Read the time that has a state, by workflow."""
+    parts: dict[str, list[_Part]] = defaultdict(list)
+    keys = (*_KEYS, "t") if step else _KEYS
+    for names, gpu_us, sums, max_warps in grouped_sums(connection, selection, period, keys, step=step):
+        workflow, user, team, cluster, model, source, origin, *t = names
+        totals = Totals()
+        totals.add(gpu_us, sums, max_warps)
+        if workflow and totals.judged.known_us:
+            known = (sums[index] is not None for index in (SM_ACTIVE, DRAM_ACTIVE))
+            # A job's first and last samples are cut short, so steps count as alike within a factor of two.
+            way = _Way(model, source, origin, *known, step_size=totals.judged_minutes.bit_length())
+            parts[workflow].append(_Part(t[0] if t else 0, user, team, cluster, way, totals))
+    return parts
+
+
+def find_changes(
+    connection: Connection, rules: Rules, selection: Selection, period: Period, workflows: Collection[str]
+) -> list[Change]:
+    """List the fixes and regressions of these workflows whose day lies in the period, largest first."""
+    end = min(period.end, int(time.time()) + MINUTE)
+    start = max(period.start, end - MOST_DAYS * DAY) // DAY * DAY
+    around = Period(max(0, start - LOOK_AROUND_S), (end + LOOK_AROUND_S) // DAY * DAY)
+    found = []
+    for workflow, parts in _parts(connection, Among.of(selection, workflows), around, DAY).items():
+        shares = list(_changes(rules, workflow, parts, "recoverable_share"))
+        # One change often moves both figures.
+        found += shares + [
+            change
+            for change in _changes(rules, workflow, parts, "flop_util")
+            if all(abs((change.day - other.day).days) > 2 for other in shares)
+        ]
+    inside = (
+        change for change in found if to_datetime(start).date() <= change.day <= to_datetime(end - 1).date()
+    )
+    return sorted(inside, key=lambda change: (-abs(change.weekly_gpu_hours), change.workflow, change.day))
+
+
+def _amount_and_time(totals: Totals, figure: Figure) -> tuple[int, int]:
+    judged = totals.judged
+    if figure == "flop_util":
+        return judged.flop_us, judged.flop_known_us
+    return judged.recoverable_us, judged.known_us
+
+
+def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure) -> Iterator[Change]:
+    sums: dict[int, dict[_Way, Totals]] = defaultdict(lambda: defaultdict(Totals))
+    for part in parts:
+        sums[part.t][part.way].merge(part.totals)
+    days: dict[int, Day] = {}
+    for t in sorted(sums):
+        known = ((way, *_amount_and_time(totals, figure)) for way, totals in sums[t].items())
+        least_us = LEAST_HOURS_A_DAY * US_PER_HOUR
+        if day := {way: (amount / us, us / US_PER_HOUR) for way, amount, us in known if us >= least_us}:
+            days[t] = day
+    times = list(days)
+    least = LEAST_FLOP_CHANGE if figure == "flop_util" else LEAST_SHARE_CHANGE
+    for shift in find_shifts(list(days.values()), least):
+        first, day, end = times[shift.start], times[shift.place], times[shift.end - 1] + DAY
+        earlier = [part for part in parts if first <= part.t < day]
+        later = [part for part in parts if day <= part.t < end]
+        weekly = _hours(earlier) * WEEK / (day - first), _hours(later) * WEEK / (min(end, time.time()) - day)
+        hours = _hours_saved(figure, shift, *weekly)
+        per_hour = _mean_price(rules, later, end - 1)
+        yield Change(
+            workflow=workflow,
+            user=sole_name({part.user for part in later}),
+            team=sole_name({part.team for part in later}),
+            kind="fix" if (shift.after > shift.before) == (figure == "flop_util") else "regression",
+            day=to_datetime(day).date(),
+            figure=figure,
+            before=shift.before,
+            after=shift.after,
+            weekly_gpu_hours=hours,
+            weekly_cost=None if per_hour is None else per_hour * hours,
+        )
+
+
+def _hours(parts: Sequence[_Part]) -> float:
+    return sum(part.totals.judged.known_us for part in parts) / US_PER_HOUR
+
+
+def _hours_saved(figure: Figure, shift: Shift, hours_before: float, hours_after: float) -> float:
+    """Give the hours that the same work takes less, for whichever side did less work, so that growth is no saving."""
+    old, new = (shift.before, shift.after) if figure == "flop_util" else (1 - shift.before, 1 - shift.after)
+    if new < old:
+        return -hours_after * (1 - new / old)
+    return min(hours_before * (1 - old / new), hours_after * (new / old - 1) if old > 0 else hours_before)
+
+
+def _mean_price(rules: Rules, parts: Sequence[_Part], moment: int) -> float | None:
+    prices = [price_per_hour(rules.price, part.way.model, part.cluster, moment) for part in parts]
+    if None in prices or not parts:
+        return None
+    return sum((price or 0) * _hours([part]) for price, part in zip(prices, parts, strict=True)) / _hours(
+        parts
+    )
+
+
+def saving_between(
+    connection: Connection, rules: Rules, selection: Selection, before: Period, after: Period, ran: Period
+) -> Saving | None:
+    """Compare the recoverable hours of equally long times next to a change. None if either is empty."""
+    length = min(before.end - max(before.start, ran.start), min(after.end, ran.end) - after.start)
+    horizon = read_horizon(connection)
+    length -= length % horizon.finest_at(max(0, before.end - length))
+    if length <= 0:
+        return None
+    periods = (
+        on_boundaries(before.end - length, before.end, horizon),
+        on_boundaries(after.start, after.start + length, horizon),
+    )
+    old, new = Account(), Account()
+    for account, period in zip((old, new), periods, strict=True):
+        for entry in entries(connection, rules, selection, period):
+            account.add(entry._replace(exemption=None))  # an exemption that begins or ends saves nothing
+    if not (old.gpu_us and new.gpu_us):
+        return None
+    earlier, later = (
+        _parts(connection, selection, period, None).get(selection.workflow or "", []) for period in periods
+    )
+    alike = {part.way for part in earlier} & {part.way for part in later}
+    comparable = all(
+        _hours([part for part in side if part.way in alike]) >= 0.9 * account.gpu_hours
+        for side, account in ((earlier, old), (later, new))
+    )
+    hours = old.recoverable_gpu_hours - new.recoverable_gpu_hours if comparable else None
+    per_hour = _mean_price(rules, later, periods[1].end - 1)
+    return Saving(
+        length_s=length,
+        before_gpu_hours=old.recoverable_gpu_hours,
+        after_gpu_hours=new.recoverable_gpu_hours,
+        gpu_hours=hours,
+        cost=None if hours is None or per_hour is None else hours * per_hour,
+        currency=rules.currency,
+    )
