@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
 
 from dateutil import parser, tz
 
 from ...core.errors import BadInput
-from ...core.times import parse_iso
 from .numbers import parse_distinct, parse_number
 
 LATEST_S = 7_258_118_400  # the year 2200
@@ -16,13 +17,31 @@ _NUMERIC = re.compile(r"[0-9][0-9.,'’\s]*(e\+?[0-9]+)?", re.IGNORECASE)
 _ROUNDED = re.compile(r"[0-9][.,][0-9]{0,7}e\+?[0-9]+", re.IGNORECASE)
 _YEAR_LAST = re.compile(r"\s*([0-9]{1,2})([/.-]) ?([0-9]{1,2})\2 ?[0-9]{2,4}\b")
 _NO_DATE = datetime(1, 1, 1)
+_JITTER_US = 5_000_000
+
+
+def parse_zone(name: str) -> tzinfo:
+    """Find a time zone by its name in the tz database, or by its offset."""
+    name = name.strip()
+    with suppress(KeyError, ValueError, OSError):
+        if found := re.fullmatch(r"(?i)(?:UTC)?([-+]\d\d)(?::?(\d\d))?", name):
+            return datetime.fromisoformat(f"2000-01-01T00:00{found[1]}:{found[2] or '00'}").tzinfo or UTC
+        return UTC if name.upper() in ("UTC", "Z") else ZoneInfo(name)
+    raise BadInput(f"{name!r} is not a time zone", "write it like Europe/Berlin, UTC or +02:00")
 
 
 class Timestamps:
-    """Parses one file's timestamps, and remembers whether it puts the day or the month first."""
+    """Parses one file's timestamps, and remembers whether it puts the day or the month first.
 
-    def __init__(self) -> None:
+    `zone` is that of dates which name none. Without it they are refused.
+    """
+
+    def __init__(self, zone: tzinfo | None = UTC) -> None:
+        self._zone = zone
         self._day_first: bool | None = None
+        self._repeated: dict[int, int] = {}  # where clocks go back: a time's first moment, and its second
+        self._latest_us = 0
+        self.needed_zone = False
 
     def parse(self, cells: Sequence[str], mark: str) -> list[int]:
         """Return Unix microseconds, rounded to the milliseconds in which the store keeps spans."""
@@ -30,7 +49,20 @@ class Timestamps:
             return [int(cell) * 1_000_000 for cell in cells]
         if self._day_first is None and _YEAR_LAST.match(cells[0]):
             self._day_first = next((order for order in map(_is_day_first, cells) if order is not None), None)
-        return parse_distinct(lambda cell: self._milliseconds(cell.strip(), mark) * 1000, cells)
+        times = parse_distinct(lambda cell: self._milliseconds(cell.strip(), mark) * 1000, cells)
+        return list(map(self._in_order, times)) if self._repeated else times
+
+    def seconds(self, cell: str) -> int:
+        """Parse a single timestamp to whole Unix seconds."""
+        return self._milliseconds(cell.strip(), ".") // 1000
+
+    def _in_order(self, moment_us: int) -> int:
+        """A log that jumps back within the hour that clocks repeat has reached that hour's second pass."""
+        second_us = self._repeated.get(moment_us, moment_us)
+        if moment_us + _JITTER_US < self._latest_us <= second_us + _JITTER_US:
+            moment_us = second_us
+        self._latest_us = moment_us
+        return moment_us
 
     def _milliseconds(self, text: str, mark: str) -> int:
         is_number = _NUMERIC.fullmatch(text) and not _YEAR_LAST.match(text)
@@ -41,7 +73,8 @@ class Timestamps:
 
     def _date_seconds(self, text: str) -> float:
         try:
-            return parse_iso(text)
+            # nvidia-smi writes slashes, and this is a hundred times as fast as the general parser.
+            return self._unix(datetime.fromisoformat(text.replace("/", "-")))
         except ValueError:
             parts = _YEAR_LAST.match(text)
         if parts and self._day_first is None and int(parts[1]) != int(parts[3]):
@@ -56,7 +89,22 @@ class Timestamps:
             moment = _NO_DATE
         if not isinstance(moment, datetime) or moment.year == _NO_DATE.year:
             raise BadInput("is not a date and time with a known zone", _REMEDY)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        return self._unix(moment)
+
+    def _unix(self, moment: datetime) -> float:
+        if moment.tzinfo:
+            return moment.timestamp()
+        if self._zone is None:
+            remedy = "say which one its clock was in, as with --timezone Europe/Berlin or --timezone UTC"
+            raise BadInput("has no time zone", remedy)
+        self.needed_zone = True
+        first = moment.replace(tzinfo=self._zone).timestamp()
+        if (
+            self._zone is not UTC
+            and (second := moment.replace(tzinfo=self._zone, fold=1).timestamp()) > first
+        ):
+            self._repeated[round(first * 1000) * 1000] = round(second * 1000) * 1000
+        return first
 
 
 def _is_day_first(cell: str) -> bool | None:

@@ -1,9 +1,13 @@
-"""A real, throw-away Prometheus on loopback, which always runs on a configuration of the caller's."""
+"""A real, throw-away Prometheus or VictoriaMetrics on loopback, always on a configuration of the caller's."""
 
+import json
 import re
 import shutil
+import socket
 import subprocess
+from collections import defaultdict
 
+import msgspec
 import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
@@ -48,6 +52,56 @@ class Prometheus:
     def close(self):
         self.process.kill()
         self.process.wait()
+
+
+def prometheus_with(series, folder, *options):
+    """A Prometheus that holds these series, each a name, labels and {Unix seconds: value}, and scrapes nothing."""
+    by_name = defaultdict(list)
+    for name, labels, samples in series:
+        labelled = name + "{" + ",".join(f"{key}={json.dumps(value)}" for key, value in labels.items()) + "}"
+        by_name[name] += (f"{labelled} {value} {moment}\n" for moment, value in sorted(samples.items()))
+    (folder / "samples").write_text("".join(map("".join, by_name.values())) + "# EOF\n")
+    (folder / "empty.yml").write_text("{}")
+    backfill = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=1000h"]
+    subprocess.run([*backfill, folder / "samples", folder / "data"], check=True, capture_output=True)
+    return Prometheus(folder / "empty.yml", folder / "data", "--storage.tsdb.retention.time=20y", *options)
+
+
+class VictoriaMetrics:
+    """One that holds these series, as for `prometheus_with`."""
+
+    def __init__(self, series, folder, *options):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        self.url, log = f"http://{address}", folder / "victoria.log"
+        places = [f"-storageDataPath={folder}/victoria", f"-httpListenAddr={address}", "-retentionPeriod=20y"]
+        with log.open("w") as file:
+            self.process = subprocess.Popen(["victoria-metrics", *places, *options], stderr=file)
+        try:
+            wait_for(lambda: "starting http server" in log.read_text() or self.process.poll() is not None)
+            assert self.process.poll() is None, log.read_text()
+            self.add(series)
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, series):
+        lines = (
+            msgspec.json.encode(
+                {
+                    "metric": {"__name__": name, **labels},
+                    "timestamps": [round(moment * 1000) for moment in samples],
+                    "values": list(samples.values()),
+                }
+            )
+            + b"\n"
+            for name, labels, samples in series
+        )
+        patient = {"timeout": 3600, "retries": urllib3.Retry(connect=8, backoff_factor=0.05)}
+        assert urllib3.request("POST", f"{self.url}/api/v1/import", body=lines, **patient).status == 204
+        urllib3.request("GET", f"{self.url}/internal/force_flush", **patient)
+
+    close = Prometheus.close
 
 
 def parse(page):

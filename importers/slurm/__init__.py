@@ -1,0 +1,1 @@
+"""Names Slurm's jobs from a dump of its accounting."""

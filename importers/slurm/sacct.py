@@ -1,0 +1,144 @@
+"""Reads the output of `sacct -P` by its header, with any columns in any order."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, tzinfo
+from itertools import chain, islice
+from pathlib import Path
+from sys import intern
+
+from msgspec import Struct
+
+from ...core.errors import BadInput
+from ..recording.timestamps import Timestamps
+from ..text_file import MOST_TITLE_LINES, TextFile
+
+COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct -aXDP -S now-31days -E now "
+    "-o JobIDRaw,JobID,Cluster,User,Account,Start,End,AllocTRES,NodeList,JobName"
+)
+# sacct does not escape its delimiter, and these may hold it.
+_FREE_TEXT = {"jobname", "comment", "admincomment", "constraints", "submitline", "workdir", "extra"}
+_JOB = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
+_STEP_OR_PENDING = re.compile(r"[0-9]+(?:[_+][0-9]+)?\.\S+|[0-9]+_\[.*")
+_GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]+)?[=:]([0-9]{1,9})(?=,|$)")
+_NO_TIME = {"", "none", "unknown"}
+_ELAPSED = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)")
+
+
+class Run(Struct, frozen=True, gc=False):
+    """One run of a job. A requeued job has several."""
+
+    job: str
+    alias: str  # 48220_7, where that differs
+    cluster: str
+    user: str
+    account: str
+    name: str
+    start: int | None  # Unix seconds; None if the dump lacks them
+    end: int | None  # None while it runs
+    gpus: int  # on all of its nodes
+    nodes: str
+
+
+class Dump:
+    """The runs in a file. Where it tells which of them had GPUs, the others are left out."""
+
+    def __init__(self, path: Path, zone: tzinfo | None = None) -> None:
+        self.skipped_lines = 0
+        self.runs: list[Run] = []
+        self.columns: list[str] = []
+        self._times = Timestamps(zone or UTC)
+        try:
+            self._read(TextFile(path))
+        except BadInput as error:
+            raise error.at(path) from None
+        self.lacks_zone = zone is None and self._times.needed_zone
+
+    def _read(self, file: TextFile) -> None:
+        others: list[Run] = []
+        # A job's SubmitLine or comment may be in any encoding.
+        for row in self._rows(file.lines(errors="replace")):
+            readings = {found for cells in self._readings(row) if (found := self._run(cells))}
+            if len(readings) == 1:
+                run, has_gres = readings.pop()
+                if has_gres:
+                    self.runs.append(run)
+                    others.clear()
+                elif not self.runs:
+                    others.append(run)
+            elif not any(map(_STEP_OR_PENDING.fullmatch, row)) and not self._never_ran(row):
+                self.skipped_lines += 1
+        self.runs += others
+        if self.skipped_lines and not self.runs:
+            raise BadInput("none of its lines is a job that can be read", f"dump them with `{COMMAND}`")
+
+    def _rows(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        for line in islice(lines, MOST_TITLE_LINES):
+            for delimiter in "|\t;,":
+                header = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
+                if len(header) > 1 and {"jobid", "jobidraw"} & {*header}:
+                    self.columns = header
+                    if delimiter == "|":  # as sacct writes it, without quoting
+                        rows = (line.split("|") for line in lines)
+                    else:
+                        rows = chain.from_iterable(csv.reader([line], delimiter=delimiter) for line in lines)
+                    for row in rows:
+                        cells = list(map(str.strip, row))
+                        if any(cells) and [cell.lower() for cell in cells] != header:
+                            yield cells
+                    return
+        raise BadInput("no header names the columns JobID and others, with | between", f"use `{COMMAND}`")
+
+    def _readings(self, row: list[str]) -> Iterator[dict[str, str]]:
+        """Yield the ways in which a row's cells fit the header."""
+        extra = len(row) - len(self.columns)
+        if extra == 0:
+            yield dict(zip(self.columns, row, strict=True))
+        for at, name in enumerate(self.columns if extra > 0 else ()):
+            if name in _FREE_TEXT:
+                cells = [*row[:at], "|".join(row[at : at + extra + 1]), *row[at + extra + 1 :]]
+                yield dict(zip(self.columns, cells, strict=True))
+
+    def _never_ran(self, row: list[str]) -> bool:
+        return any(cells.get("start", "-").lower() in _NO_TIME for cells in self._readings(row))
+
+    def _run(self, cells: dict[str, str]) -> tuple[Run, bool] | None:
+        job = cells.get("jobidraw") or cells.get("jobid", "")
+        if not _JOB.fullmatch(job) or cells.get("start", "-").lower() in _NO_TIME:
+            return None
+        with suppress(BadInput):
+            start, end = self._moment(cells.get("start", "")), self._moment(cells.get("end", ""))
+            if start is not None and "end" not in cells and (elapsed := _elapsed(cells)) is not None:
+                end = start + elapsed
+            resources = cells.get("alloctres") or cells.get("allocgres") or cells.get("reqtres", "")
+            alias = cells.get("jobid", job)
+            names = (intern(cells.get(name, "")) for name in ("cluster", "user", "account", "jobname"))
+            cluster, user, account, name = names
+            user, nodes = user or cells.get("uid", ""), intern(cells.get("nodelist", ""))
+            gpus = _gpus(resources)
+            run = Run(
+                job, alias if alias != job else "", cluster, user, account, name, start, end, gpus, nodes
+            )
+            return run, bool(gpus) or "gres/" in resources
+        return None
+
+    def _moment(self, cell: str) -> int | None:
+        return None if cell.lower() in _NO_TIME else self._times.seconds(cell)
+
+
+def _gpus(resources: str) -> int:
+    """Typed counts, such as `gres/gpu:a100=2`, repeat the plain one."""
+    found = _GPUS.findall(resources)
+    return next((int(count) for kind, count in found if not kind), sum(int(count) for _, count in found))
+
+
+def _elapsed(cells: dict[str, str]) -> int | None:
+    if re.fullmatch("[0-9]{1,10}", cells.get("elapsedraw", "")):
+        return int(cells["elapsedraw"])
+    if found := _ELAPSED.fullmatch(cells.get("elapsed", "")[:20]):
+        days, hours, minutes, seconds = map(int, found.groups("0"))
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return None
