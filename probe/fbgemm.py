@@ -62,7 +62,8 @@ class ReporterConfig(TBEStatsReporterConfig):
     def create_reporter(self) -> Reporter | None:
         if self.interval <= 0:
             return None
-        tables, uncached = [], []
+        tables: list[str] = []
+        uncached: list[str] = []
         with suppress(Exception):  # an SSD TBE names its tables in no event, but it is the caller
             tbe = sys._getframe(1).f_locals["self"]
             tables = sorted(set(tbe.table_names or ()))

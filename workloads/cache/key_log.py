@@ -154,7 +154,9 @@ def _check_tables(count: int) -> None:
 def _from_columns(columns: dict[str, Column | None], batch_rows: int) -> KeyLog:
     roles = {role: _column_for(role, columns) for role in USUAL_AXES[3]}
     rows = max((int(each.rows[-1]) + 1 for each in columns.values() if each and len(each.rows)), default=0)
-    batch, table, key = (name and _usable(name, columns[name], role, rows) for role, name in roles.items())
+    batch, table, key = (
+        _usable(name, columns[name], role, rows) if name else None for role, name in roles.items()
+    )
     if table and not key:
         raise BadInput(
             f"none of its columns ({', '.join(columns)}) is called `key`", "rename the one with the keys"

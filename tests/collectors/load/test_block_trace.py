@@ -92,6 +92,15 @@ def test_a_capture_agrees_with_fio(tracing_root, loop_device, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+def test_two_jobs_that_read_one_range_are_sequential(tracing_root, loop_device, tmp_path):
+    options = ["--rw=read", "--bs=128k", "--numjobs=2", "--size=128m"]
+    record_during(
+        lambda: fio(loop_device, *options), tracing_root, loop_device, path := tmp_path / "trace.txt"
+    )
+    (device,) = characterize(path).devices
+    assert device.read.bytes >= 256 * 2**20 and device.read.sequential_volume_pct > 99
+
+
 def test_a_capture_stops_at_its_size_limit(tracing_root, loop_device, tmp_path):
     path = tmp_path / "trace.txt"
     _, recorded = record_during(
