@@ -75,7 +75,7 @@ def enrol(connection: Connection, request: Enrolment) -> Token:
     if (active := host_last_active(connection, host)) and active > time.time() - REENROL_AFTER_S:
         raise Forbidden(
             f"another daemon is enrolled as {host}",
-            "give this one its own WARPWATCH_HOST, revoke that token, "
+            "on one machine stop one of them; on two, give this one its own WARPWATCH_HOST, revoke that token, "
             f"or wait until it has been silent for {REENROL_AFTER_S // MINUTE} minutes",
         )
     _check_subject(wanted := TokenRequest("host", subject=host))

@@ -11,7 +11,7 @@ from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
 from ...core.wire.batch import Origin
 from ..store.db.database import Connection
-from ..store.rollups.periods import FOREVER, Period
+from ..store.rollups.periods import Period
 from ..store.traces.targets import LiveJob, live_jobs
 from ..store.usage.hosts import StoredHost, read_hosts
 from ..store.usage.jobs import JobPart, StoredJob, job_parts, largest_jobs, read_jobs
@@ -29,7 +29,7 @@ def list_jobs(
     """List a page of jobs by GPU time. A period with no end also has running jobs that have none yet."""
     largest = largest_jobs(connection, selection, period, offset + limit)
     page, total = _stored_jobs(connection, selection, period, largest.ids[offset:]), largest.total
-    if period.end == FOREVER:
+    if period.end > time.time():
         # Jobs with no GPU time stored come last, so only the last page needs every running job.
         last_page = total < offset + limit
         names = None if last_page else [job.job for job in page]

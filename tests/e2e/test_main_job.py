@@ -18,7 +18,7 @@ from warpwatch.core.settings import load_settings
 from warpwatch.daemon.local_socket import request
 
 FAST = ("--port", 0, "--interval", "200ms", "--flush", "400ms")
-STARVED = {"gpu_util": 1.0, "sm_active": 0.2, "sm_occupancy": 0.05}
+STARVED = {"gpu_util": 1.0, "sm_active": 0.2, "sm_occupancy": 0.05, "dram_active": 0.1}
 
 
 @pytest.fixture
