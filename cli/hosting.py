@@ -23,8 +23,14 @@ def hosting(settings: Settings, *, link: bool = False, writer: Writer | None = N
 
     The sign-in `link` is printed only if asked for, and never to a service's log: it is a secret.
     """
+    following = None
+    if settings.prometheus:
+        from .following import Following  # late, since it loads numpy
+
+        following = Following(settings)
+    chores = (*CHORES, following.chore) if following else CHORES
     with (
-        serving(settings, site.ROUTERS, chores=CHORES, writer=writer) as address,
+        serving(settings, site.ROUTERS, chores=chores, writer=writer) as address,
         advertise(settings, address),
     ):
         print(f"Serving on {address.url}; the admin token is in {settings.home / ADMIN_TOKEN}", flush=True)
@@ -33,4 +39,6 @@ def hosting(settings: Settings, *, link: bool = False, writer: Writer | None = N
             print(f"Sign in: {address.url}{path}", flush=True)
         else:
             print(f"For a sign-in link, run: WARPWATCH_HOME={settings.home} warpwatch signin", flush=True)
+        if following:
+            following.begin(address.client(admin_token(settings)))
         yield address

@@ -15,6 +15,7 @@ COMMANDS = {
         "demo": ("server.demo", "Explore a simulated fleet, with example workloads"),
         "up": ("server.up", "Run the daemon, API and dashboards on this host"),
         "daemon": ("host.daemon", "Sample this host's GPUs and send the sums to a server"),
+        "import": ("usage.import_", "Rank a fleet from the Prometheus that it already has"),
         "serve": ("server.serve", "Run the API and dashboards for a fleet"),
     },
     "Find waste": {
