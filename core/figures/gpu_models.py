@@ -53,7 +53,7 @@ MODELS = (
 )
 _BY_NAME = {model.name: model for model in MODELS}
 _MIG_SIZES = ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4))
-_MIG = re.compile(r"\bMIG\b|\b\dg\.\d+gb\b", re.IGNORECASE)
+_MIG = re.compile(r"\bMIG\b|\b\dg\.\d+gb\b|^(?:GPU-.+|\d+)/\d+$", re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)
