@@ -12,7 +12,7 @@ from ....core.wire.batch import clean_owner
 from ....core.wire.tracing import POLL_S, Targets
 from ..db.upsert import REPLACE, upsert
 from ..usage.labels import read_rules
-from ..usage.sums import Selection, select_jobs
+from ..usage.sums import Selection, named_job, select_jobs
 from ..usage.tables import labelsets
 from .tables import target_hosts, targets
 
@@ -117,7 +117,7 @@ def live_jobs(
     query = targets.select().filter_by(**{name: value for name, value in exact.items() if value is not None})
     query = query.where(targets.c.host.in_(_polling()))
     if selection.job is not None:
-        query = query.where(sa.or_(targets.c.job == selection.job, targets.c.alias == (selection.job or "?")))
+        query = query.where(named_job(selection.job, targets.c.job, targets.c.alias))
     if names is not None and len(names) <= _NAMES_PER_QUERY:
         query = query.where(targets.c.job.in_(names))
     if selection.workflow is not None:
