@@ -26,6 +26,13 @@ def _default_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "warpwatch"
 
 
+class StopCommand(Struct, frozen=True, forbid_unknown_fields=True):
+    """What ends one cluster's jobs. The job's id becomes one more argument."""
+
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    scheduler: str = "slurm"  # whose ids the command takes
+
+
 class Settings(Struct, kw_only=True, frozen=True):
     """Every setting, with its default. docs/settings.md describes each field."""
 
@@ -61,6 +68,19 @@ class Settings(Struct, kw_only=True, frozen=True):
     keep_traces: Seconds = 30.0 * DAY
     traces_mib: Mebibytes = 10240
     trace_every: Seconds | None = None
+
+    public_url: Annotated[str, Meta(pattern=r"^(https?://[!-~]+)?\Z")] = ""
+    notify: str = ""
+    notify_admin: str = ""
+    notify_users: dict[str, str] = {}
+    notify_teams: dict[str, str] = {}
+    notify_after: Seconds = 3600.0
+    notify_weekly_hours: Annotated[float, Meta(gt=0)] = 24.0
+    owner_exempt_days: Annotated[int, Meta(ge=0, le=3650)] = 14
+    stop: dict[str, StopCommand] = {}
+    stop_after: Seconds = 7200.0
+    stop_warning: Seconds = 1800.0
+    stops_per_hour: Annotated[int, Meta(ge=1)] = 10
 
     prometheus: str = ""
     prometheus_token: str = ""
@@ -162,4 +182,5 @@ def _convert(name: str, value: object, origin: str) -> Any:
         choices = ("true", "false") if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
         if choices:
             raise BadInput(f"{value!r} is not allowed", f"use {either(choices)}").at(origin) from error
-        raise BadInput(f"{value!r} is not allowed ({error})", "see docs/settings.md").at(origin) from error
+        shown = "the value" if name.startswith("notify") else repr(value)  # addresses may hold secrets
+        raise BadInput(f"{shown} is not allowed ({error})", "see docs/settings.md").at(origin) from error
