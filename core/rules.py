@@ -22,6 +22,7 @@ class Rename(Struct, forbid_unknown_fields=True):
 class Rules(Struct, forbid_unknown_fields=True, dict=True):
     rename: Annotated[list[Rename], Meta(max_length=500)] = []
     teams: Annotated[dict[Name, Name], Meta(max_length=200_000)] = {}
+    leads: Annotated[dict[Name, list[Name]], Meta(max_length=20_000)] = {}  # each team's
     currency: Annotated[Name, Meta(min_length=1)] | None = None
     price: Annotated[list[Price], Meta(max_length=1000)] = []
     exempt: Annotated[list[Exemption], Meta(max_length=1000)] = []
@@ -67,6 +68,10 @@ class Rules(Struct, forbid_unknown_fields=True, dict=True):
     def team(self, user: str, reported: str) -> str:
         """Return the user's team under the rules, or else the reported one."""
         return self.teams.get(user, reported)
+
+    def led_by(self, user: str) -> tuple[str, ...]:
+        """List the teams that a user leads. Work that has no team has no lead."""
+        return tuple(sorted(team for team, leads in self.leads.items() if team and user in leads))
 
     def apply(self, owner: Owner) -> Owner:
         """Return the owner with the workflow and team that the rules give it."""

@@ -41,6 +41,8 @@ class Settings(Struct, kw_only=True, frozen=True):
     token: str = ""
     ca_file: Path | None = None
     allow_plain_http: bool = False
+    munge: bool = False
+    munge_socket: Path | None = None
 
     host: Annotated[str, Meta(pattern=r"^[!-~]{1,253}\Z")] = field(default_factory=socket.gethostname)
     cluster: str = ""
@@ -81,6 +83,16 @@ class Settings(Struct, kw_only=True, frozen=True):
     stop_after: Seconds = 7200.0
     stop_warning: Seconds = 1800.0
     stops_per_hour: Annotated[int, Meta(ge=1)] = 10
+
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_client_secret: str = ""
+    oidc_scopes: str = "openid profile email"
+    oidc_user_claim: str = ""
+    oidc_groups_claim: str = "groups"
+    oidc_group: str = ""
+    oidc_domain: str = ""
+    oidc_admin_group: str = ""
 
     prometheus: str = ""
     prometheus_token: str = ""
@@ -182,5 +194,5 @@ def _convert(name: str, value: object, origin: str) -> Any:
         choices = ("true", "false") if kind is bool else get_args(kind) if get_origin(kind) is Literal else ()
         if choices:
             raise BadInput(f"{value!r} is not allowed", f"use {either(choices)}").at(origin) from error
-        shown = "the value" if name.startswith("notify") else repr(value)  # addresses may hold secrets
+        shown = "the value" if name.startswith(("notify", "oidc")) else repr(value)  # it may be a secret
         raise BadInput(f"{shown} is not allowed ({error})", "see docs/settings.md").at(origin) from error

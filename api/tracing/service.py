@@ -29,10 +29,17 @@ log = logging.getLogger(__name__)
 class TraceService:
     """One server's part in tracing. Lives on its event loop."""
 
-    def __init__(self, store: Store, settings: Settings, is_stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        is_stopping: Callable[[], bool],
+        for_callers: Store | None = None,
+    ) -> None:
+        """Requests use `for_callers`, which may hide rows. Work that serves everybody uses `store`."""
         self._settings, self._is_stopping = settings, is_stopping
-        self._database = AsyncStore(store)
-        self.dispatcher = Dispatcher(self._database, is_stopping)
+        self._database = AsyncStore(for_callers or store)
+        self.dispatcher = Dispatcher(AsyncStore(store), is_stopping)
         self.analyser = Analyser(store, settings)
 
     async def request(self, caller: Caller, request: TraceRequest) -> Trace:

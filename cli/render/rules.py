@@ -13,6 +13,11 @@ def print_rules(rules: Rules) -> None:
     print_table(["WORKFLOWS MATCHING", "ARE NAMED"], ([rule.match, rule.workflow] for rule in rules.rename))
     say()
     print_table(["USER", "TEAM"], sorted(rules.teams.items()))
+    if rules.leads:
+        say()
+        print_table(
+            ["TEAM", "LED BY"], ([team, ", ".join(leads)] for team, leads in sorted(rules.leads.items()))
+        )
     if rules.price:
         say()
         prices = (

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from .database import Store
@@ -11,7 +12,7 @@ T = TypeVar("T")
 
 
 class AsyncStore:
-    """Calls `action(connection, *arguments)` on a worker thread, in a transaction of its own."""
+    """Calls `action(connection, *arguments)` on a worker thread, in its own transaction and the caller's context."""
 
     def __init__(self, store: Store, threads: Executor | None = None) -> None:
         self._store, self._threads = store, threads
@@ -23,7 +24,9 @@ class AsyncStore:
         return await self._run(self._store.write, action, *arguments)
 
     async def _run(self, *call: Any) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, _within, *call)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, copy_context().run, _within, *call
+        )
 
 
 def _within(transaction: Callable[[], Any], action: Callable[..., T], *arguments: Any) -> T:
