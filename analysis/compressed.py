@@ -1,5 +1,6 @@
 """Read a plain or gzipped file, told apart by content, up to a size limit."""
 
+import codecs
 import os
 from collections.abc import Callable, Generator, Iterator
 from io import BufferedReader
@@ -21,6 +22,12 @@ _PROJECTION_MARGIN = 1.25
 _DAMAGED = cast(type[Exception], isal_zlib.error)  # its stub calls the class an instance
 
 Progress = Callable[[float], None]
+
+
+def starts_as_json(head: bytes) -> bool:
+    """Say whether these bytes can open a JSON array or object in UTF-8."""
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    return not text or text.startswith(b"[") or (text.startswith(b"{") and text[1:2] != b"\0")
 
 
 class ExpandedFile:

@@ -16,19 +16,46 @@ TITLES = {
     "too_little_work": "Too little work per kernel",
     "communication_bound": "Communication-bound",
     "straggler": "Straggler",
+    "warm_up": "Warm-up",
+    "host_sync": "Host syncs",
+    "recompile": "Recompiling",
+    "slow_copies": "Slow copies",
+    "no_tensor_cores": "No tensor cores",
+    "unfused": "Unfused kernels",
+    "pipeline_bubble": "Pipeline bubble",
     "healthy": "Healthy",
     "inconclusive": "Inconclusive",
     None: "No GPU verdict",
 }
+# The parts of a GPU's time, which add up to all of it. In the first four it computes.
+PARTS = {
+    "matrix": "matrix kernels",
+    "attention": "attention",
+    "elementwise": "elementwise kernels",
+    "other": "other kernels",
+    "communication": "exposed communication",
+    "copies": "exposed copies",
+    "warm_up": "warm-up",
+    "recompile": "recompiling",
+    "host_sync": "idle after syncs",
+    "stall": "host stalls",
+    "launch_gap": "launch gaps",
+    "other_idle": "other idle",
+}
+LOSSES = tuple(PARTS)[4:]
 
 
 class Kernel(Struct, kw_only=True):
     """Every run of one kernel on one GPU."""
 
     name: str
-    short_name: str
+    short_name: str  # no other kernel of its trace has the same
+    kind: str | None = None  # matrix, attention, elementwise, communication or other
     total_us: float
     count: int
+    step_us: float | None = None  # these two are means over the timed steps
+    step_count: float | None = None
+    blocks: float | None = None  # of its mean launch
     communication: bool = False  # if so, its time includes waiting for other ranks
     operator: str | None = None  # the one that launched most of its time
     occupancy: float | None = None  # a ceiling, from launch geometry
@@ -44,6 +71,45 @@ class Operator(Struct, kw_only=True):
     total_us: float
     self_us: float
     count: int
+    threads: int = 1  # that ran it
+
+    def share(self, window_us: float) -> float:
+        """Return its self time as a share of the time of the threads that ran it."""
+        return min(1, self.self_us / self.threads / window_us) if window_us else 0
+
+
+class OperatorRate(Struct, kw_only=True):
+    """Every call of one matrix, convolution or attention operator with one shape, on one GPU."""
+
+    name: str
+    kind: str
+    shape: str
+    precision: str | None
+    causal: bool  # if so, `tflop_s` leaves out the masked part of `flops`
+    count: int
+    total_us: float  # of all the kernels that it launched
+    flops: float  # of one call, as torch counts them
+    bytes: float | None  # of one call, reading each input and writing each output once
+    tflop_s: float
+    gb_s: float | None
+    peak_tflop_s: float | None  # the data sheet's, for this precision
+    peak_gb_s: float | None
+    compute_share: float | None  # these two are of those peaks
+    bandwidth_share: float | None
+
+
+class Collective(Struct, kw_only=True):
+    """Every run of one kind of collective with one size and group, on one GPU."""
+
+    kind: str
+    bytes: int | None
+    group: str | None
+    group_size: int | None
+    count: int
+    total_us: float
+    exposed_us: float
+    bus_gb_s: float | None  # of the mean run, which includes waiting for other ranks
+    best_bus_gb_s: float | None  # of the quickest run
 
 
 class Usage(Struct, kw_only=True):
@@ -88,6 +154,13 @@ class Device(Usage, kw_only=True):
     comm_kernel_count: int
     kernel_sum_us: float
     top_kernels: list[Kernel]  # up to 200, longest total first
+    class_us: dict[str, float] = {}  # summed lengths by kernel class, with copies
+    account_us: dict[str, float] = {}  # the time judged, by `PARTS`
+    step_account_us: dict[str, float] = {}  # the mean timed step, by `PARTS`
+    timed: Usage | None = None  # the stretch of the timed steps
+    operators: list[OperatorRate] = []  # up to 100, longest total first; needs recorded shapes
+    collectives: list[Collective] = []  # up to 100, longest total first
+    longest_idle_in: str | None = None  # what the host ran in the longest gap for which it was not late
 
 
 class Finding(Struct, kw_only=True):
@@ -95,6 +168,7 @@ class Finding(Struct, kw_only=True):
     evidence: str
     figures: dict[str, float] = {}  # the evidence's numbers
     blame: str  # an operator, kernel or annotation
+    source: str | None = None  # the user's function, as "train.py(41): route", if the trace has stacks
     start_us: float  # the place to look at
     end_us: float
     fix: str
@@ -116,7 +190,11 @@ class Recording(Struct, kw_only=True):
     start_unix_ns: int | None = None
     captured: bool = False  # by warpwatch, and so judged over the whole window
     steps: float | None = None  # how many it covers; None when nothing marks them
-    step_us: float | None = None  # their mean length
+    step_us: float | None = None  # the mean length of those timed
+    step_spread_us: float | None = None  # and their standard deviation
+    timed_steps: int | None = None
+    warm_up_steps: int = 0  # left out of the timing
+    step_kinds: dict[str, int] = {}  # an inference engine's batches, by their marks
     truncated: bool = False
     damaged_metadata: bool = False
     repaired_events: int = 0
@@ -175,6 +253,8 @@ class Comparison(Struct, kw_only=True):
     summary: str
     per: str
     speedup: float | None  # of a step
+    within_spread: bool | None = None  # the change is no larger than steps vary anyway
+    shapes_differ: bool | None = None  # so the two may not do the same work
     times: list[Change]
     kernels: list[KernelChange]  # largest change first; operators where there is no GPU work
     fixed: list[str]  # patterns

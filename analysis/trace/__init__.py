@@ -1,4 +1,4 @@
-"""Diagnose PyTorch profiler traces."""
+"""Diagnose traces from PyTorch, JAX and Nsight Systems."""
 
 import os
 from pathlib import Path
@@ -22,22 +22,28 @@ def analyze(
     """
     from .diagnosis import diagnose  # these need numpy, which `combine` and `compare` do not
     from .readers.load import load, trace_files
-    from .readers.reader import NotATrace
+    from .readers.reader import NeedsExport, NotATrace
 
     named = list(map(Path, paths))
     files = list({file.resolve(): file for path in named for file in trace_files(path)}.values())
-    reports, skipped = [], []
+    reports, skipped, unexported = [], [], None
     for number, file in enumerate(files):
         share = progress and (lambda done, before=number: progress((before + done) / len(files)))
         try:
             reports.append(diagnose(load(file, max_bytes, share)))
-        except NotATrace:
+        except NotATrace as error:
             if file in named:
                 raise
             skipped.append(file.name)
+            unexported = error if isinstance(error, NeedsExport) else unexported
+    if unexported and not reports:
+        raise unexported
     if not reports:
         where = ", ".join(map(str, named)) or "an empty list of paths"
-        raise BadInput(f"there are no traces in {where}", "give .json or .json.gz files from torch.profiler")
+        raise BadInput(
+            f"there are no traces in {where}",
+            "give .json or .json.gz files from torch.profiler or JAX, or .sqlite files from Nsight Systems",
+        )
     report = combine(reports)
     if skipped:
         report.notes.append(f"Skipped, as not traces: {', '.join(skipped)}.")

@@ -7,8 +7,11 @@ import numpy as np
 from ...core.report import Finding, Usage
 from . import intervals
 from .host import round_us, values_at
-from .model import KERNEL, RUNTIME, Column, Trace
-from .names import is_communication
+from .model import KERNEL, RUNTIME, Column, GpuProperties, Trace
+from .source import source_during
+from .startup import find_startup
+from .syncs import Syncs, find_syncs
+from .work.classes import COMMUNICATION, event_classes
 
 STALL_US = 1000
 LEAST_GEOMETRY = 0.9  # of kernel time; with less, estimates from launch geometry are unknown
@@ -30,10 +33,9 @@ class Activity:
         self.length = events.end - events.start
         self.inside = (whole.end >= start) & (whole.start <= end)
         self.kernel = self.inside & (events.kind == KERNEL)
-        is_collective = np.zeros(len(trace.names), dtype=bool)
-        for name in np.flatnonzero(np.bincount(events.name)).tolist():
-            is_collective[name] = is_communication(trace.names[name])
-        self.communication = self.kernel & is_collective[events.name]
+        self.gpu = trace.metadata.gpus.get(device, GpuProperties())
+        self.classes = event_classes(trace)[device]
+        self.communication = self.kernel & (self.classes == COMMUNICATION)
         self.compute = self.kernel & ~self.communication
         self.gap_start = intervals.furthest_end(events.end, start)
         self.gap = (np.append(events.start, end) - self.gap_start).clip(min=0)
@@ -60,7 +62,8 @@ class Activity:
         # At a recording's edges, a waiting host means that the GPU ran work which the trace missed.
         late[[0, -1]] -= blocked[[0, -1]]
         blocked[[0, -1]] = 0
-        return late.clip(min=0), blocked
+        late = late.clip(min=0)
+        return late, blocked.clip(0, late)
 
     def _next_unseen_launch(self) -> float:
         """The first launch, after this GPU's last, whose work is not in the trace."""
@@ -72,6 +75,56 @@ class Activity:
             unseen[events.launch[events.launch >= 0]] = False
         last = values_at(host.end, self.events.launch, -np.inf).max()
         return float(host.start[unseen & (host.start >= last)].min(initial=np.inf))
+
+    @cached_property
+    def recompile(self) -> Column:
+        """Return how much of each gap the host spent compiling or loading code, past warm-up."""
+        return find_startup(self.trace).again.during(self.gap_start, self.late - self.blocked)
+
+    @cached_property
+    def warm_up(self) -> Column:
+        """Return how much of each gap the host spent on what it does only once."""
+        late = self.late - self.blocked
+        return find_startup(self.trace).once.during(self.gap_start, self.late).clip(max=late - self.recompile)
+
+    @property
+    def host_work(self) -> Column:
+        """Return how much of each gap the host was late for its own work: not waiting, loading or compiling."""
+        return (self.late - self.blocked - self.warm_up - self.recompile).clip(min=0)
+
+    @cached_property
+    def syncs(self) -> Syncs:
+        """Return how much of each gap follows from the host having waited for this GPU."""
+        return find_syncs(self)
+
+    @cached_property
+    def exposed_communication(self) -> Column:
+        """Return what each communication kernel adds to the time in which nothing computes."""
+        return self.exposed(self.communication, self.compute)
+
+    def exposed(self, rows: Column, behind: Column) -> Column:
+        """Return what each event in `rows` adds to the time in which none of those in `behind` runs."""
+        start, end = self.events.start, self.events.end
+        added = intervals.added_length(start[rows], end[rows])
+        return (added - intervals.overlap(start[behind], end[behind], end[rows] - added, end[rows])).clip(
+            min=0
+        )
+
+    def source_of_events(self, weights: Column) -> str | None:
+        """Name the user's function that launched most of the events' weight, if the trace has stacks."""
+        rows, host = np.flatnonzero(weights), self.trace.host
+        call = np.where(self.events.launch[rows] >= 0, self.events.launch[rows], self.events.operator[rows])
+        start, end = values_at(host.start, call, 0), values_at(host.end, call, 0)
+        return source_during(self.trace, values_at(host.thread, call, -1), start, end - start, weights[rows])
+
+    def source_of_gaps(self, weights: Column) -> str | None:
+        """Name the user's function that ran for most of the gaps' weight, if the trace has stacks."""
+        return source_during(self.trace, self.thread, self.gap_start, self.late, weights)
+
+    def longest_gap(self, weights: Column) -> tuple[float, float]:
+        """Return the start of the gap that weighs most, and when the host launched the work that ends it."""
+        gap = int(weights.argmax())
+        return self.gap_start[gap], self.gap_start[gap] + self.late[gap]
 
     def union(self, rows: Column) -> float:
         """Return the time during which any of these events ran."""
@@ -122,8 +175,7 @@ class Activity:
         """Total the interval's busy and idle time by cause."""
         events, tracks = self.events, self.trace.counters
         busy, kernels, compute = self.union(self.inside), self.union(self.kernel), self.union(self.compute)
-        gpu = self.trace.metadata.gpus.get(self.device)
-        warp_slots = gpu.max_threads_per_multiprocessor / 32 if gpu else 0
+        warp_slots = self.gpu.max_threads_per_multiprocessor / 32
         return Usage(
             start_us=round_us(self.start),
             span_us=round_us(self.span),
@@ -157,6 +209,7 @@ class Activity:
         where: tuple[float, float],
         fix: str,
         saving: float,
+        source: str | None = None,
         **figures: float,
     ) -> Finding:
         """Build a finding for this GPU. Its saving is capped at the length of the interval."""
@@ -166,6 +219,7 @@ class Activity:
             evidence=evidence,
             figures={name: round(float(value), 6) for name, value in figures.items()},
             blame=blame,
+            source=source,
             start_us=round_us(where[0]),
             end_us=round_us(where[1]),
             fix=fix,

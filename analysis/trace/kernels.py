@@ -6,9 +6,9 @@ from ...core.report import Kernel
 from ...core.text import clean_name
 from . import intervals
 from .activity import LEAST_GEOMETRY, Activity
-from .host import STEP_MARK, round_us, values_at
+from .host import round_us, step_names, values_at
 from .model import Column
-from .names import is_communication, short_name
+from .work.classes import CLASSES, COMMUNICATION, kernel_class
 
 MOST_KERNELS = 200
 
@@ -32,16 +32,18 @@ def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> 
             0,
         )
 
-    occupancy, sm_fill = estimated(events.occupancy), estimated(events.sm_fill)
+    occupancy, sm_fill, blocks = map(estimated, (events.occupancy, events.sm_fill, events.blocks))
     sm_efficiency, active_warps = measured("SM efficiency"), measured("Active warps")
     operators = _main_operators(activity, rows)
     return [
         Kernel(
             name=trace.names[n],
-            short_name=short_name(trace.names[n]),
+            short_name=trace.labels[trace.names[n]],
+            kind=CLASSES[kernel_class(trace.names[n])],
+            blocks=blocks.get(n),
             total_us=round_us(total[n]),
             count=int(count[n]),
-            communication=is_communication(trace.names[n]),
+            communication=kernel_class(trace.names[n]) == COMMUNICATION,
             operator=operators.get(n),
             occupancy=occupancy.get(n),
             sm_fill=sm_fill.get(n),
@@ -55,7 +57,7 @@ def rank_kernels(activity: Activity, rows: Column, most: int = MOST_KERNELS) -> 
 def _main_operators(activity: Activity, rows: Column) -> dict[int, str]:
     trace, size = activity.trace, len(activity.trace.names)
     operator = values_at(trace.host.name, activity.events.operator, -1)
-    rows = rows & ~values_at(trace.name_contains(STEP_MARK), operator, True)
+    rows = rows & ~values_at(step_names(trace), operator, True)
     pairs, pair = np.unique(
         activity.events.name[rows].astype(np.int64) * size + operator[rows], return_inverse=True
     )
@@ -73,3 +75,10 @@ def longest_run(activity: Activity, rows: Column, kernel: Kernel) -> tuple[float
     rows = rows & (activity.events.name == activity.trace.names.index(kernel.name))
     longest = np.where(rows, activity.length, -1).argmax()
     return activity.events.start[longest], activity.events.end[longest]
+
+
+def heaviest_kernel(activity: Activity, rows: Column, weights: Column) -> tuple[Kernel, Column]:
+    """Return the kernel that weighs most among `rows`, which has one weight each, and the mask of its runs."""
+    name = activity.events.name
+    runs = rows & (name == np.bincount(name[rows], weights + 1e-9).argmax())
+    return rank_kernels(activity, runs)[0], runs

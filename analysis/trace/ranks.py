@@ -8,7 +8,10 @@ from msgspec.structs import replace
 
 from ...core.report import Finding, Report
 from .rules import straggler
-from .verdict import conclude
+from .verdict import conclude, main_devices
+from .wording import share
+
+SLOW_STAGE = 1.25  # times the usual stage's compute
 
 
 def combine(reports: Sequence[Report]) -> Report:
@@ -23,9 +26,27 @@ def combine(reports: Sequence[Report]) -> Report:
         ]
     if late := straggler.check(whole):
         whole.findings = late + _beside_stragglers(whole.findings, late)
+    _name_slow_stage(whole)
     whole.findings.sort(key=lambda finding: -finding.max_saving_us)
     whole.verdict, whole.summary = conclude(whole)
     return whole
+
+
+def _name_slow_stage(report: Report) -> None:
+    """More micro-batches do not help a pipeline whose stages all wait for one."""
+    bubbles = [finding for finding in report.findings if finding.pattern == "pipeline_bubble"]
+    stages = sorted(main_devices(report), key=lambda gpu: gpu.compute_us / (gpu.window.span_us or 1))
+    if not bubbles or len(stages) < 2:
+        return
+    usual, most = (
+        gpu.compute_us / (gpu.window.span_us or 1) for gpu in (stages[(len(stages) - 1) // 2], stages[-1])
+    )
+    if most > SLOW_STAGE * usual:
+        for finding in bubbles:
+            finding.fix = (
+                f"Move layers off {report.place(stages[-1].trace, stages[-1].device)}, which computes for "
+                f"{share(most)} of the time against the usual stage's {share(usual)}. Then use more micro-batches."
+            )
 
 
 def _beside_stragglers(findings: list[Finding], late: list[Finding]) -> list[Finding]:

@@ -20,7 +20,7 @@ from ...core.errors import BadInput
 from ...core.text import clean_name
 from . import host
 from .model import KERNEL, Column, Trace
-from .names import is_communication, short_name
+from .work.classes import COMMUNICATION, kernel_class
 
 KINDS = ("operator", "annotation", "python", "runtime", "kernel", "memcpy", "memset", "communication")
 MOST_LANES = 400  # for the GPUs, and again for the host
@@ -154,7 +154,7 @@ def _label(trace: Trace, key: int) -> tuple[str, int]:
     name, kind = trace.names[key // len(KINDS)], key % len(KINDS)
     if kind != KERNEL:
         return clean_name(name), kind
-    return short_name(name), KINDS.index("communication") if is_communication(name) else kind
+    return trace.labels[name], KINDS.index("communication") if kernel_class(name) == COMMUNICATION else kind
 
 
 def _split(*keys: Column) -> list[Column]:

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...core import display
-from ...core.report import Device, Recording, Report
+from ...core.report import LOSSES, PARTS, Device, Recording, Report
 from .wording import count, share, time
 
 SHORTEST_US = 1000
+MOSTLY_IDLE = 0.05
 LEAST_BUSY = 0.8
-LEAST_COMPUTE = 0.6
+LEAST_COMPUTE = 0.75
+LEAST_LISTED = 0.03  # of the time, for a loss to be named in a summary
 LEAST_SM_EFFICIENCY = 0.4
 MOST_LATE_AT_EDGES = 0.4  # of the window
 BYSTANDER = 0.01  # of the busiest GPU's busy time
@@ -31,7 +33,8 @@ def conclude(report: Report) -> tuple[str | None, str]:
         worst = report.findings[0]
         where = f" on {place}" if (place := report.place(worst.trace, worst.device)) else ""
         saving = f"{time(worst.max_saving_us)}, {share(worst.max_saving_share)} of the time"
-        return worst.pattern, f"Look at {worst.blame}{where}. A fix can save up to {saving}."
+        source = f", in {worst.source}" if worst.source and worst.source not in worst.blame else ""
+        return worst.pattern, f"Look at {worst.blame}{where}{source}. A fix can save up to {saving}."
     if not report.devices:
         return None, _without_gpu(report.traces[0])
     gpus = main_devices(report)
@@ -39,13 +42,23 @@ def conclude(report: Report) -> tuple[str | None, str]:
         return "inconclusive", doubt
     busy = min(report.judged(gpu).busy_us / _seen_us(report, gpu) for gpu in gpus)
     who = "The GPU is busy" if len(gpus) == 1 else "Every GPU is busy at least"
-    return "healthy", f"{who} {share(busy)} of the time, and no known pattern costs much."
+    losses = _losses(min(gpus, key=lambda gpu: report.judged(gpu).compute_us / _seen_us(report, gpu)))
+    return "healthy", f"{who} {share(busy)} of the time, and no known pattern costs much.{losses}"
+
+
+def _losses(gpu: Device) -> str:
+    """A sentence that names where a GPU's time goes when it does not compute, or nothing."""
+    whole = sum(gpu.account_us.values())
+    lost = sorted(((gpu.account_us.get(part, 0), PARTS[part]) for part in LOSSES), reverse=True)
+    listed = [f"{name} {share(us, whole)}" for us, name in lost if us and us >= LEAST_LISTED * whole]
+    return f" Its largest losses: {', '.join(listed)}." if listed else ""
 
 
 def _without_gpu(trace: Recording) -> str:
     what = "The part that could be read" if trace.truncated else "The trace"
     busiest = "".join(
-        f" The host spends most in {op.name} ({time(op.self_us)})." for op in trace.top_operators[:1]
+        f" The host spends most in {op.name} ({time(op.self_us)}{f' on {op.threads} threads' * (op.threads > 1)})."
+        for op in trace.top_operators[:1]
     )
     return f"{what} holds no GPU work in its {time(trace.window_us)}.{busiest}"
 
@@ -72,16 +85,22 @@ def _doubt(report: Report, gpu: Device) -> str | None:
             "the host before its first event or after its last. Record several steps to see whether that "
             "recurs."
         )
-    if use.busy_us < LEAST_BUSY * _seen_us(report, gpu):
+    if use.busy_us < MOSTLY_IDLE * use.span_us and use.host_late_us > use.other_idle_us:
+        return (
+            f"{who} is busy for only {share(use.busy_us, use.span_us)} of the time, with "
+            f"{count(gpu.kernel_count, 'kernel')}: too little to judge. Record several steps after warm-up."
+        )
+    idle = use.busy_us < LEAST_BUSY * _seen_us(report, gpu)
+    if idle and gpu.account_us.get("other_idle", use.idle_us) >= use.idle_us / 2:
+        longest = f" In the longest gap, the host is in {gpu.longest_idle_in}." if gpu.longest_idle_in else ""
         return (
             f"{who} is idle {share(use.idle_us, use.span_us)} of the time, but the trace does not show a "
-            "late host. It may wait for another GPU or process, or run work that was not recorded."
+            f"late host. It may wait for another GPU or process, or run work that was not recorded.{longest}"
         )
-    if use.compute_us < LEAST_COMPUTE * _seen_us(report, gpu):
+    if idle or use.compute_us < LEAST_COMPUTE * _seen_us(report, gpu):
         return (
-            f"{who} computes for only {share(use.compute_us, use.span_us)} of the time; copies that nothing "
-            f"overlaps take {share(use.exposed_copy_us, use.span_us)}. Try pinned memory and a separate "
-            "copy stream."
+            f"{who} computes for only {share(use.compute_us, use.span_us)} of the time, though no one "
+            f"cause is large enough for a finding.{_losses(gpu)}"
         )
     efficiency = use.sm_efficiency if use.measured_sm_efficiency is None else use.measured_sm_efficiency
     if efficiency is not None and efficiency < LEAST_SM_EFFICIENCY:
@@ -95,12 +114,12 @@ def notes(report: Report, has_stacks: bool) -> list[str]:
     """List what a reader should know before trusting one trace's report."""
     [trace] = report.traces
     found = [*_damage(trace), *_coverage(trace), *_edges(report)]
+    if trace.warm_up_steps:
+        found.append(f"The step time leaves out {count(trace.warm_up_steps, 'step')} for warm-up.")
     patterns = {finding.pattern for finding in report.findings}
-    if has_stacks and patterns & {"cpu_bound", "too_little_work"}:
-        found.append(
-            "Recording Python stacks slows the host and widens the gaps: confirm without with_stack."
-        )
-    if patterns and max(report.judged(gpu).span_us for gpu in report.devices) < SHORT_US:
+    if has_stacks and patterns & {"cpu_bound", "too_little_work", "host_sync"} and report.devices:
+        found.append("Recording Python stacks slows the host and widens the gaps: confirm without them.")
+    if patterns and report.devices and max(report.judged(gpu).span_us for gpu in report.devices) < SHORT_US:
         found.append("The GPU's work spans under 20 ms, where the profiler's own cost weighs heavily.")
     return found
 

@@ -3,7 +3,8 @@
 from ...analysis.trace.wording import time
 from ...core import display
 from ...core.report import Change, Comparison
-from .terminal import fit_screen, paragraph, print_notes, print_table, say, shorten
+from .kernels import fit_labels
+from .terminal import fit_screen, paragraph, print_notes, print_table, say
 
 _TIME_LABELS = {
     "exposed_communication": "exposed communication",
@@ -32,14 +33,15 @@ def _draw(comparison: Comparison, most_kernels: int) -> None:
     ]
     print_table([f"Per {comparison.per}", ">Before", ">After", ">Change"], times)
     say()
+    kernels = comparison.kernels[:most_kernels]
     rows = [
         [
-            shorten(k.short_name, 56),
+            name,
             *_change(k),
             display.number(k.before_count),
             display.number(k.after_count),
         ]
-        for k in comparison.kernels[:most_kernels]
+        for k, name in zip(kernels, fit_labels([k.short_name for k in kernels], 56), strict=True)
     ]
     title = "Kernel" if before.devices or after.devices else "Operator"
     print_table([title, ">Before", ">After", ">Change", ">Runs before", ">Runs after"], rows)

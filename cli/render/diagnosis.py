@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ...analysis.trace.wording import share, time
 from ...core import display
 from ...core.report import TITLES, Device, Finding, Kernel, Report
+from .efficiency import print_account, print_collectives, print_rates
+from .kernels import fit_labels
 from .terminal import fit_screen, paragraph, print_notes, print_table, say, shorten
 
 
@@ -15,9 +17,18 @@ class _Layout(NamedTuple):
     findings_placed: int  # the rest get only their saving
     gpus: int
     kernels: int
+    rates: int  # operators, and again collectives
 
 
-_LAYOUTS = [_Layout(*most) for most in ((2, 7, 4, 5), (1, 7, 4, 5), (1, 7, 2, 3), (1, 1, 1, 2), (1, 1, 1, 0))]
+_LAYOUTS = [
+    _Layout(4, 14, 8, 8, 5),
+    _Layout(2, 14, 4, 5, 3),
+    _Layout(1, 14, 4, 5, 3),
+    _Layout(1, 14, 2, 3, 2),
+    _Layout(1, 1, 1, 2, 1),
+    _Layout(1, 1, 1, 2, 0),
+    _Layout(1, 1, 1, 0, 0),
+]
 
 
 def print_report(report: Report) -> None:
@@ -36,9 +47,12 @@ def _draw(report: Report, layout: _Layout) -> None:
     if report.devices:
         gpus = _worst_first(report)
         _print_gpus(report, gpus, layout.gpus)
+        print_account(report, gpus[0])
         if layout.kernels and gpus[0].top_kernels:
             say()
             _print_kernels(gpus[0], layout.kernels)
+        print_rates(gpus[0].operators[: layout.rates])
+        print_collectives(gpus[0].collectives[: layout.rates])
     else:
         _print_operators(report)
     say()
@@ -54,6 +68,8 @@ def _print_finding(report: Report, number: int, findings: list[Finding], layout:
     saving = f"saves up to {time(worst.max_saving_us)} ({display.percent(worst.max_saving_share)})"
     heading = f"{number}. {worst.pattern}{place}{others}: {saving}"
     where = f"{shorten(worst.blame, 120)}, at {worst.start_us / 1000:,.2f} to {worst.end_us / 1000:,.2f} ms"
+    if worst.source and worst.source not in worst.blame:
+        where += f", in {shorten(worst.source, 120)}"
     if number > layout.findings_in_full:
         paragraph(heading if number > layout.findings_placed else f"{heading}; see {where}", rest="   ")
         return
@@ -110,9 +126,9 @@ def _print_kernels(gpu: Device, most: int) -> None:
     kernels = [kernel for kernel in gpu.top_kernels if not kernel.communication][: most - len(talking)]
     measured = any(kernel.measured_sm_efficiency is not None for kernel in kernels)
 
-    def row(kernel: Kernel) -> list[str]:
+    def row(kernel: Kernel, name: str) -> list[str]:
         return [
-            shorten(kernel.short_name, 48),
+            name,
             time(kernel.total_us),
             f"{kernel.count:,}",
             _measured_or_estimated(None, kernel.occupancy, display.percent),
@@ -122,7 +138,7 @@ def _print_kernels(gpu: Device, most: int) -> None:
 
     print_table(
         ["Kernel", ">Total", ">Runs", ">Occupancy", *[">SM eff"] * measured, "Operator"],
-        map(row, kernels + talking),
+        map(row, kernels + talking, fit_labels([kernel.short_name for kernel in kernels + talking], 48)),
     )
 
 
@@ -132,7 +148,7 @@ def _print_operators(report: Report) -> None:
         [
             shorten(op.name, 70),
             time(op.self_us),
-            share(op.self_us, trace.window_us),
+            share(op.share(trace.window_us)),
             time(op.total_us),
             f"{op.count:,}",
         ]
@@ -150,6 +166,8 @@ def _coverage(report: Report) -> str:
     text = f"Recorded {time(trace.window_us)}"
     if trace.steps:
         text += f", {round(trace.steps, 1):g} step{'' if trace.steps == 1 else 's'} of {time(trace.step_us)}"
+        if trace.step_spread_us:
+            text += f" ± {time(trace.step_spread_us)}"
     if gpu:
         text += f"; the {gpu.name or 'GPU'} was busy for {share(gpu.window.busy_us, trace.window_us)} of that"
     return f"{text}. ~ marks an estimate." if gpu and gpu.sm_efficiency is not None else f"{text}."

@@ -2,10 +2,16 @@
 
 from ...core import display
 from ...core.wire.tracing import FleetKernel, Kernels
-from .terminal import describe_period, origin_note, print_table, say, say_if_more
+from .terminal import describe_period, origin_note, print_table, say, say_if_more, shorten
 
 WORKFLOWS_SHOWN = 2
 NAME_WIDTH = 70
+
+
+def fit_labels(labels: list[str], most: int) -> list[str]:
+    """Shorten kernels' labels for a table, except those that would then look alike."""
+    short = [shorten(label, most) for label in labels]
+    return [cut if short.count(cut) == 1 else label for cut, label in zip(short, labels, strict=True)]
 
 
 def print_kernels(ranking: Kernels, offset: int) -> None:
@@ -23,15 +29,16 @@ def print_kernels(ranking: Kernels, offset: int) -> None:
     )
     say()
     headers = ["KERNEL", ">~GPU h", ">SHARE", ">MEAN", ">~OCC", ">SM EFF", ">WARPS", "WORKFLOWS"]
-    print_table(headers, map(_cells, ranking.rows))
+    names = fit_labels([kernel.short_name for kernel in ranking.rows], NAME_WIDTH)
+    print_table(headers, map(_cells, ranking.rows, names))
     say_if_more(ranking.rows, offset, ranking.total)
 
 
-def _cells(kernel: FleetKernel) -> list[str]:
-    name, workflows = kernel.short_name, [use.workflow for use in kernel.workflows[:WORKFLOWS_SHOWN]]
+def _cells(kernel: FleetKernel, name: str) -> list[str]:
+    workflows = [use.workflow for use in kernel.workflows[:WORKFLOWS_SHOWN]]
     more = kernel.workflow_count - len(workflows)
     return [
-        name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 1]}…",
+        name,
         display.hours(kernel.estimated_gpu_hours),
         display.percent(kernel.gpu_hours_share, 1),
         display.duration(kernel.mean_us / 1e6),

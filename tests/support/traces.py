@@ -11,7 +11,8 @@ trace.write(tmp_path / "trace.json.gz")
 import gzip
 import itertools
 import json
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 BASE_TIME_NS = 1_750_000_000 * 10**9
 START_US = 5_000_000.0
@@ -56,10 +57,10 @@ class TraceBuilder:
         self.now += length
 
     @contextmanager
-    def within(self, name, category="user_annotation"):
+    def within(self, name, category="user_annotation", **args):
         start = self.now
         yield
-        self.event(category, name, start, self.now - start)
+        self.event(category, name, start, self.now - start, **args)
 
     @contextmanager
     def step(self):
@@ -67,15 +68,13 @@ class TraceBuilder:
             yield
             self.synchronize()
 
-    def synchronize(self):
-        self.host(
-            "cudaDeviceSynchronize", max([self.now, *self._free_at.values()]) - self.now, "cuda_runtime"
-        )
+    def synchronize(self, call="cudaDeviceSynchronize"):
+        self.host(call, max([self.now, *self._free_at.values()]) - self.now, "cuda_runtime")
 
-    def run(self, name, length, *, blocks=1080, threads=256, registers=32, shared=0, **how):
+    def run(self, name, length, *, blocks=1080, threads=256, registers=32, shared=0, args=None, **how):
         geometry = {"grid": [blocks, 1, 1], "block": [threads, 1, 1]} if blocks else {}
         resources = {"registers per thread": registers, "shared memory": shared}
-        self._launch("kernel", name, length, geometry | resources, **how)
+        self._launch("kernel", name, length, geometry | resources | (args or {}), **how)
 
     def copy(self, size, length=2, name="Memcpy HtoD (Pageable -> Device)", operator="aten::copy_", **how):
         sized = {} if size is None else {"bytes": size}
@@ -92,11 +91,12 @@ class TraceBuilder:
         launch=5,
         device=0,
         stream=7,
+        inputs=None,
     ):
         """With `call=None`, the launch is missing from the trace."""
         correlation = next(self._ids)
         if call:
-            with self.within(operator, "cpu_op"):
+            with self.within(operator, "cpu_op", **(inputs or {})):
                 self.host(call, launch, "cuda_runtime", correlation=correlation)
         start = max(self.now, self._free_at.get((device, stream), 0))
         self._free_at[device, stream] = start + length
@@ -134,3 +134,40 @@ def training(steps=4, loader_us=0, gemm_us=2000, all_reduce_us=0, **options):
             if all_reduce_us:
                 trace.run(ALL_REDUCE, all_reduce_us, blocks=8, operator="c10d::allreduce_")
     return trace
+
+
+def nsight_export(path, kernels=10, secret="hunter2"):
+    """Two processes with a GPU each and the same correlation ids. The second is late by 3 ms for each kernel."""
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript("""
+            CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
+            CREATE TABLE META_DATA_CAPTURE (name, value);
+            CREATE TABLE TARGET_INFO_GPU (id, name, smCount, maxWarpsPerSm, maxRegistersPerSm, maxShmemPerSm,
+                computeMajor, computeMinor);
+            CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid,
+                demangledName, gridX, gridY, gridZ, blockX, blockY, blockZ, registersPerThread,
+                staticSharedMemory, dynamicSharedMemory);
+            CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
+            CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid);
+        """)
+
+        def add(table, *row):
+            database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+        for number, text in enumerate([GEMM, "cudaLaunchKernel_v7000", "decode", f"TOKEN={secret}"]):
+            add("StringIds", number, text)
+        add("META_DATA_CAPTURE", "PROCESS_0:ENVIRONMENT_VARIABLE", f"TOKEN={secret}")
+        for gpu in range(2):
+            add("TARGET_INFO_GPU", gpu, "Simulated A100", 108, 64, 65536, 167936, 8, 0)
+            pid = 1 << 48 | (50 + gpu) << 24
+            for n in range(kernels):
+                at = n * (1_000_000 + gpu * 3_000_000)
+                geometry = (1080, 1, 1, 256, 1, 1, 32, 0, 0)
+                add("CUPTI_ACTIVITY_KIND_KERNEL", at + 9000, at + 1_009_000, gpu, 7, n, pid, 0, *geometry)
+                add("CUPTI_ACTIVITY_KIND_RUNTIME", at + 1000, at + 9000, pid + 1, n, 1)
+                text = f"aten::mm, seq = {n}, op_id = {n}, sizes = [[1000, 1000], [1000, 1000]]"
+                add("NVTX_EVENTS", at, at + 10_000, 59, text, None, pid + 1)
+                if gpu:
+                    add("NVTX_EVENTS", at + 1_100_000, at + 3_900_000, 59, None, 2, pid + 1)
+        database.commit()
+    return path

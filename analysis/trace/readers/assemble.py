@@ -12,14 +12,17 @@ from ..model import (
     ANNOTATION,
     OPERATOR,
     RUNTIME,
+    SAMPLED,
     Column,
     GpuEvents,
     GpuProperties,
     HostEvents,
     Metadata,
+    Overhead,
     Samples,
     Trace,
 )
+from ..names import demangle
 from . import geometry
 from .columns import EventColumns, GrowingColumns
 
@@ -45,7 +48,8 @@ def assemble(path: str, columns: EventColumns, metadata: Metadata, counts: ReadC
     """Build the trace. This empties `columns`, so that no event is held twice."""
     (on_host, bad_host), (on_gpu, bad_gpu) = columns.host.finish(), columns.gpu.finish()
     origin, window_us, captured = _window(metadata, [on_host, on_gpu, columns.recording.finish()[0]])
-    for rows in (on_host, on_gpu):
+    overhead, _ = columns.overhead.finish()
+    for rows in (on_host, on_gpu, overhead):
         rows["start"] = rows.pop("ts") - origin
         rows["end"] = rows["start"] + rows.pop("dur")
     is_unix_time = metadata.base_time_ns or origin > _YEAR_2010_US
@@ -65,22 +69,46 @@ def assemble(path: str, columns: EventColumns, metadata: Metadata, counts: ReadC
     )
     stride = float(on_host["end"].max(initial=window_us) - on_host["start"].min(initial=0)) + 1
     host_events, links = _nest(on_host, stride)
+    on_gpu["name"] = _demangled(columns, on_gpu["name"])
     trace = Trace(
         recording=recording,
         metadata=metadata,
         names=list(columns.names),
-        threads=[columns.thread_names.get(key) or f"thread {key[1]}" for key in columns.threads],
+        threads=[_thread_name(columns, key) for key in columns.threads],
+        thread_keys=list(columns.threads),
         thread_stride=stride,
         host=host_events,
         gpus={},
         counters={key: _samples(track, origin) for key, track in columns.counters.items()},
+        overhead=Overhead(**overhead),
+        details=columns.details,
     )
     _link(on_gpu, host_events, links)
     devices = np.nan_to_num(on_gpu["device"]).clip(-1, 2**31 - 1).astype(np.int32)
     if len(numbers := sorted(set(devices.tolist()))) > MOST_GPUS:
         raise TooLarge(f"{path} names over {MOST_GPUS} GPUs", "give each rank's trace as a file of its own")
+    metadata.gpus = _properties(metadata.gpus, numbers)
     trace.gpus = {n: _gpu_events(trace, n, on_gpu, devices == n) for n in numbers}
     return trace
+
+
+def _thread_name(columns: EventColumns, key: tuple) -> str:
+    name = columns.thread_names.get(key[:2]) or f"thread {key[1]}"
+    return f"{name}, sampled" if key[2:] == (SAMPLED,) else name
+
+
+def _demangled(columns: EventColumns, name: Column) -> Column:
+    """Renumber GPU events' names, so that a symbol and its declaration are one kernel."""
+    names, numbers = list(columns.names), np.arange(len(columns.names), dtype=np.int32)
+    for number in np.flatnonzero(np.bincount(name)).tolist():
+        numbers[number] = columns.names[demangle(names[number])]
+    return numbers[name]
+
+
+def _properties(listed: dict[int, GpuProperties], used: list[int]) -> dict[int, GpuProperties]:
+    """ROCm numbers GPUs one way in its list and another in its events, so one model stands for them all."""
+    models = {(gpu.name, gpu.num_sms) for gpu in listed.values()}
+    return dict.fromkeys(used, next(iter(listed.values()))) | listed if len(models) == 1 else listed
 
 
 def _window(metadata: Metadata, groups: list[Rows]) -> tuple[float, float, bool]:
@@ -134,6 +162,7 @@ def _gpu_events(trace: Trace, device: int, every_gpu: Rows, mine: Column) -> Gpu
     gpu = trace.metadata.gpus.get(device, GpuProperties())
     blocks = geometry.block_counts(trace, gpu, rows)
     sms = gpu.num_sms or geometry.implied_sms(rows)
+    rows["blocks"] = blocks
     rows["sm_fill"] = np.minimum(blocks / sms, 1)
     rows["occupancy"] = geometry.occupancy(
         gpu, blocks, rows["threads"], rows["registers"], rows["shared_memory"]

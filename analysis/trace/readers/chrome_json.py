@@ -8,13 +8,14 @@ import json
 import re
 from collections.abc import Iterator
 from math import nan
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from ....core import display
 from ....core.errors import TooLarge
 from ...compressed import ExpandedFile
+from .assemble import ReadCounts
 from .reader import Reader, not_a_trace
 
 MAX_VALUE_BYTES = 32 * 2**20  # for one event, and for the metadata on either side of the events
@@ -43,6 +44,7 @@ _LAST_ARGS = re.compile(rb',\s*"args"\s*:\s*\{')
 _UNICODE = r"\\u(?i:d[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|(?!d[89a-f])[\da-f]{4})"  # no lone surrogate
 _BACKSLASH = re.compile(rf'(\\["\\/bfnrt]|{_UNICODE})|\\')
 _CONTROL = re.compile(r"[\x00-\x1f]")
+_ABSENT = msgspec.Raw()
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
@@ -62,12 +64,25 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     bytes: Any = nan
     name: Any = None
     value: Any = None
+    sampled: Any = None
+    call_stack: msgspec.Raw = msgspec.field(default=_ABSENT, name="Call stack")
+    dims: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")  # decoded for a few operators only
+    types: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
+    values: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    in_elements: Any = msgspec.field(default=0, name="In msg nelems")
+    out_elements: Any = msgspec.field(default=0, name="Out msg nelems")
+    dtype: Any = ""
+    group_size: Any = msgspec.field(default=0, name="Group size")
+    group: Any = msgspec.field(default="", name="Process Group Name")
+    group_description: Any = msgspec.field(default="", name="Process Group Description")
 
 
 NO_ARGS = Args()
+Arguments = TypeVar("Arguments")
 
 
-class Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, Generic[Arguments], gc=False):
     """The fields of an event that the analysis reads. The decoder skips the rest."""
 
     ph: str
@@ -77,25 +92,20 @@ class Event(msgspec.Struct, gc=False):
     tid: int | float | str | None = None
     ts: float | None = None
     dur: float | None = None
-    args: Args | None = None
+    args: Arguments | None = None
 
 
-_decode_one = msgspec.json.Decoder(Event, strict=False).decode
-_decode_many = msgspec.json.Decoder(list[Event], strict=False).decode
 _scan_value = json.JSONDecoder(strict=False).raw_decode
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
-
-
-def starts_as_json(head: bytes) -> bool:
-    """Say whether these bytes can open a JSON array or object in UTF-8."""
-    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    return not text or text.startswith(b"[") or (text.startswith(b"{") and text[1:2] != b"\0")
 
 
 class EventStream:
     """Yields lists of events. Afterwards its fields hold the text around them and what was lost."""
 
-    def __init__(self, file: ExpandedFile, reader: Reader) -> None:
+    def __init__(self, file: ExpandedFile, reader: Reader, arguments: Any = Args) -> None:
+        event: Any = Event[arguments]  # pyright: ignore[reportInvalidTypeForm]
+        self._decode_one = msgspec.json.Decoder(event, strict=False).decode
+        self._decode_many = msgspec.json.Decoder(list[event], strict=False).decode
         self.file, self._reader = file, reader
         self.before = self.after = b""
         self.closed = False
@@ -126,6 +136,11 @@ class EventStream:
         """Say whether the file ended before its JSON did."""
         unclosed_object = bool(self.before) and not self.after.rstrip().endswith(b"}")
         return self.file.cut_short or not self.closed or unclosed_object
+
+    @property
+    def counts(self) -> ReadCounts:
+        """Return what was read, repaired and lost."""
+        return ReadCounts(self.count, self.repaired, self.dropped, self.dropped_bytes, self.truncated)
 
     def _read_more(self) -> bool:
         """Read at least as much as is held, so that a long value is not scanned again for every chunk."""
@@ -166,7 +181,9 @@ class EventStream:
         if not cut:
             return []
         try:
-            events = _decode_many(b"".join((b"[", memoryview(buffer)[_skip(buffer, 0) : cut.end()], b"]")))
+            events = self._decode_many(
+                b"".join((b"[", memoryview(buffer)[_skip(buffer, 0) : cut.end()], b"]"))
+            )
         except _UNREADABLE:
             return []
         self._buffer, self._junk_in_a_row = buffer[cut.end() :], 0
@@ -222,10 +239,10 @@ class EventStream:
 
     def _keep(self, text: bytes, events: list[Event], repaired: bool = False) -> bool:
         try:
-            event = _decode_one(text)
+            event = self._decode_one(text)
         except _UNREADABLE:
             try:
-                event, repaired = _decode_one(repair(text)), True
+                event, repaired = self._decode_one(repair(text)), True
             except _UNREADABLE:
                 return False
             if '"' in f"{event.ph}{event.cat}":

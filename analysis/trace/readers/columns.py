@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model import Column
+from ..model import Call, Column, Message
 
 _LONGEST_US = 1e16  # centuries: a larger time is damage
 
@@ -26,6 +26,10 @@ def as_number(value: Any) -> float:
         return math.nan
 
 
+def _unknown(column: array) -> float:
+    return math.nan if column.typecode in "fd" else -1
+
+
 class GrowingColumns:
     """Named columns that grow in place, each with an `array` type code."""
 
@@ -40,9 +44,19 @@ class GrowingColumns:
             except (TypeError, OverflowError):
                 self._columns[name].fromlist(list(map(as_number, values)))
 
+    def add_arrays(self, **columns: Any) -> None:
+        """Append whole rows from arrays or single values. A column that is left out is unknown."""
+        for name, column in self._columns.items():
+            values = np.asarray(columns.get(name, _unknown(column)), dtype=column.typecode)
+            column.frombytes(np.broadcast_to(values, len(columns["ts"])).tobytes())
+
     def finish(self) -> tuple[dict[str, Column], int]:
         """Hand over the rows whose times make sense, and the number of others."""
-        columns = {name: np.asarray(values) for name, values in self._columns.items()}
+        rows = len(self._columns["ts"])
+        columns = {
+            name: np.asarray(values) if values else np.full(rows, _unknown(values), values.typecode)
+            for name, values in self._columns.items()
+        }
         self._columns = {}
         sound = (np.abs(columns["ts"]) < _LONGEST_US) & (columns["dur"] >= 0) & (columns["dur"] < _LONGEST_US)
         if sound.all():
@@ -55,21 +69,24 @@ class EventColumns:
 
     `name` and `thread` are numbers from `names` and `threads`, whose keys are a name and a (pid, tid).
     A GPU event's `correlation` is the `link` of its launch call, and its `external_id` that of its operator.
-    Figures that the file lacks are NaN.
+    `detail` is an index into `details`, or -1. Figures that the file lacks are NaN, as is a column never added to.
     """
 
     def __init__(self) -> None:
         self.names = _numbering()
         self.threads = _numbering()
         self.thread_names: dict[Hashable, str] = {}
-        self.host = GrowingColumns(ts="d", dur="d", name="i", kind="b", thread="i", link="d")
+        self.host = GrowingColumns(ts="d", dur="d", name="i", kind="b", thread="i", link="d", detail="i")
         self.gpu = GrowingColumns(
             **dict.fromkeys(("ts", "dur", "device", "stream", "correlation", "external_id", "size"), "d"),
             **dict.fromkeys(("blocks", "threads", "registers", "shared_memory", "blocks_per_sm"), "f"),
             name="i",
             kind="b",
+            detail="i",
             warps_per_sm="f",
         )
+        self.details: list[Call | Message | None] = []
+        self.overhead = GrowingColumns(ts="d", dur="d", name="i")
         self.recording = GrowingColumns(ts="d", dur="d")  # the profiler's own marks of when it was on
         self.counters: defaultdict[tuple[int, str], GrowingColumns] = defaultdict(
             lambda: GrowingColumns(ts="d", dur="d", value="d")

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ...compressed import ExpandedFile
+from ...compressed import ExpandedFile, starts_as_json
 from ..model import (
     ANNOTATION,
     KERNEL,
@@ -19,6 +19,7 @@ from ..model import (
     OPERATOR,
     PYTHON,
     RUNTIME,
+    SAMPLED,
     Capture,
     Count,
     Distributed,
@@ -26,20 +27,22 @@ from ..model import (
     Metadata,
     Trace,
 )
-from .assemble import ReadCounts, assemble
-from .chrome_json import NO_ARGS, Event, EventStream, repair, starts_as_json
+from .assemble import assemble
+from .chrome_json import NO_ARGS, Event, EventStream, repair
 from .columns import EventColumns, as_number
+from .kineto_args import Details, stack_source
 from .reader import Reader
 
 COUNTERS = ("SM efficiency", "Active warps")
 _BATCH = 1024
 
-_RECORDING, _NOT_WORK = -1, -2
+_RECORDING, _NOT_WORK, _OVERHEAD = -1, -2, -3
 _KINDS = {
     **dict.fromkeys(("cpu_op", "operator"), OPERATOR),
     **dict.fromkeys(("gpu_memcpy", "memcpy"), MEMCPY),
     **dict.fromkeys(("gpu_memset", "memset"), MEMSET),
-    **dict.fromkeys(("gpu_user_annotation", "cuda_sync", "cuda_event", "overhead"), _NOT_WORK),
+    **dict.fromkeys(("gpu_user_annotation", "cuda_sync", "cuda_event"), _NOT_WORK),
+    "overhead": _OVERHEAD,
     "cuda_profiler_range": _NOT_WORK,
     "kernel": KERNEL,
     "python_function": PYTHON,
@@ -65,17 +68,14 @@ class KinetoReader(Reader):
     def read(self, file: ExpandedFile) -> Trace:
         stream, columns = EventStream(file, self), EventColumns()
         _ColumnFiller(columns).read(stream)
-        counts = ReadCounts(
-            stream.count, stream.repaired, stream.dropped, stream.dropped_bytes, stream.truncated
-        )
-        return assemble(file.path, columns, _read_metadata(stream.before, stream.after), counts)
+        return assemble(file.path, columns, _read_metadata(stream.before, stream.after), stream.counts)
 
 
 class _ColumnFiller:
     """Sorts events by category into the columns, a batch at a time, and keeps only what the analysis needs."""
 
     def __init__(self, columns: EventColumns) -> None:
-        self.columns = columns
+        self.columns, self._details = columns, Details(columns.details)
         self._waiting: defaultdict[str | None, list[Event]] = defaultdict(list)
         self._begun: defaultdict[Hashable, list[Event]] = defaultdict(list)
 
@@ -111,13 +111,14 @@ class _ColumnFiller:
             kind = _kind(category)
             if kind == _NOT_WORK:
                 continue
-            target = (
-                columns.recording if kind == _RECORDING else columns.gpu if kind >= KERNEL else columns.host
-            )
+            aside = {_RECORDING: columns.recording, _OVERHEAD: columns.overhead}
+            target = aside.get(kind, columns.gpu if kind >= KERNEL else columns.host)
             target.add(ts=[e.ts for e in events], dur=[e.dur for e in events])
             if kind != _RECORDING:
                 names = columns.names
-                target.add(name=[names[e.name] for e in events], kind=[kind] * len(events))
+                target.add(name=[names[e.name] for e in events])
+            if kind not in aside:
+                target.add(kind=[kind] * len(events))
                 self._add_gpu(events) if kind >= KERNEL else self._add_host(events, kind)
         self._waiting.clear()
 
@@ -130,7 +131,31 @@ class _ColumnFiller:
         else:
             links = [math.nan] * len(events)
         threads = self.columns.threads
-        self.columns.host.add(thread=[threads[e.pid, e.tid] for e in events], link=links)
+        if kind == PYTHON:  # the rough edges of sampled frames would upset the nesting of operators
+            thread = [
+                threads[(e.pid, e.tid, SAMPLED) if e.args and e.args.sampled else (e.pid, e.tid)]
+                for e in events
+            ]
+        else:
+            thread = [threads[e.pid, e.tid] for e in events]
+        details = self._details.of_operators(events) if kind <= ANNOTATION else [-1] * len(events)
+        self.columns.host.add(thread=thread, link=links, detail=details)
+        if kind == OPERATOR:
+            self._add_stacks([e for e in events if e.args and len(e.args.call_stack) > len('""')])
+
+    def _add_stacks(self, events: list[Event]) -> None:
+        """Before 2022 each operator held its own stack. The user's frame in it counts as a sample."""
+        columns = self.columns
+        found = [(e, frame) for e in events if e.args and (frame := stack_source(bytes(e.args.call_stack)))]
+        columns.host.add(
+            ts=[e.ts for e, _ in found],
+            dur=[e.dur for e, _ in found],
+            name=[columns.names[frame] for _, frame in found],
+            thread=[columns.threads[e.pid, e.tid, SAMPLED] for e, _ in found],
+            kind=[PYTHON] * len(found),
+            link=[math.nan] * len(found),
+            detail=[-1] * len(found),
+        )
 
     def _add_gpu(self, events: list[Event]) -> None:
         args = [e.args or NO_ARGS for e in events]
@@ -139,6 +164,7 @@ class _ColumnFiller:
             stream=[e.tid if a.stream is None else a.stream for e, a in zip(events, args, strict=True)],
             correlation=[a.correlation for a in args],
             external_id=[a.external_id or a.old_external_id for a in args],
+            detail=[self._details.of_message(a) if a.collective else -1 for a in args],
             size=[a.bytes for a in args],
             blocks=[_product(a.grid) for a in args],
             threads=[_product(a.block) for a in args],

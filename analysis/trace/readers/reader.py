@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 
 from ....core.errors import BadInput
+from ....core.text import either
 from ...compressed import ExpandedFile
 from ..model import Trace
 
 
 class NotATrace(BadInput):
     """A file of some other kind, as opposed to a damaged trace. In a folder it is skipped."""
+
+
+class NeedsExport(NotATrace):
+    """A profile that its own tool must convert first."""
 
 
 class Reader(ABC):
@@ -30,6 +35,6 @@ class Reader(ABC):
 
 def not_a_trace(path: str, why: str, *readers: Reader) -> NotATrace:
     """Return the error for a file that none of these readers can read."""
-    profilers = " or ".join(reader.profiler for reader in readers)
-    exporters = " or ".join(reader.exporter for reader in readers)
+    profilers = either([reader.profiler for reader in readers])
+    exporters = either([reader.exporter for reader in readers])
     return NotATrace(f"{path} is not a {profilers} trace ({why})", f"give a file from {exporters}")

@@ -3,8 +3,8 @@
 from ....core.report import Finding
 from ..activity import Activity
 from ..kernels import label, longest_run, rank_kernels
-from ..names import is_tuned
 from ..wording import count, share, time
+from ..work.classes import WHOLE_GRAPH, is_tuned
 from .few_blocks import MOST_FILL
 
 LEAST_OF_COMPUTE = 0.4
@@ -26,9 +26,11 @@ def check(activity: Activity) -> Finding | None:
             continue
         explained_by_grid = kernel.sm_fill is not None and kernel.sm_fill <= MOST_FILL
         library_call = (kernel.operator or "").startswith("aten::") and is_tuned(kernel.operator or "")
-        running = activity.union(activity.events.name == activity.trace.names.index(kernel.name))
+        runs = activity.events.name == activity.trace.names.index(kernel.name)
+        running = activity.union(runs)
         if (
             is_tuned(kernel.name)
+            or kernel.name.startswith(WHOLE_GRAPH)
             or library_call
             or explained_by_grid
             or running < LEAST_OF_TIME * activity.span
@@ -40,7 +42,16 @@ def check(activity: Activity) -> Finding | None:
             f"of {time(mean)}, and is not a tuned library kernel."
         )
         where = longest_run(activity, activity.compute, kernel)
+        source = activity.source_of_events(activity.length * runs)
         return activity.finding(
-            "dominant_kernel", evidence, label(kernel), where, FIX, running, compute_share=part, mean_us=mean
+            "dominant_kernel",
+            evidence,
+            label(kernel),
+            where,
+            FIX,
+            running,
+            source,
+            compute_share=part,
+            mean_us=mean,
         )
     return None

@@ -1,10 +1,8 @@
 """Long kernels whose grids leave most SMs empty."""
 
-import numpy as np
-
 from ....core.report import Finding
 from ..activity import Activity
-from ..kernels import label, longest_run, rank_kernels
+from ..kernels import heaviest_kernel, label, longest_run
 from ..wording import count, share, time
 
 LONG_US = 100
@@ -26,15 +24,14 @@ def check(activity: Activity) -> Finding | None:
     lost, busy = losses.sum(), activity.usage.busy_us
     if lost < max(LEAST_OF_BUSY * busy, LEAST_OF_TIME * activity.span):
         return None
-    runs = narrow & (events.name == np.bincount(events.name[narrow], losses).argmax())
-    [kernel] = rank_kernels(activity, runs)
+    kernel, runs = heaviest_kernel(activity, narrow, losses)
     fill = kernel.sm_fill or 0
     evidence = (
         f"{kernel.short_name} has blocks for only {share(fill)} of the SMs, in {count(kernel.count, 'run')} "
         f"that take {time(kernel.total_us)}. Kernels like it waste {share(lost, busy)} of the GPU's busy "
         "time."
     )
-    where = longest_run(activity, runs, kernel)
+    where, source = longest_run(activity, runs, kernel), activity.source_of_events(activity.length * runs)
     return activity.finding(
-        "few_blocks", evidence, label(kernel), where, FIX, lost, kernels=narrow.sum(), sm_fill=fill
+        "few_blocks", evidence, label(kernel), where, FIX, lost, source, kernels=narrow.sum(), sm_fill=fill
     )

@@ -16,6 +16,7 @@ LEAST_OF_COLLECTIVES = 0.3
 LEAST_EXPOSED = 0.2  # of the time, for a rank to be bound by communication
 
 _HOST = "host code between launches"
+_HOST_PATTERNS = ("cpu_bound", "host_sync", "recompile", "warm_up")
 
 FIX = (
     "Even out the ranks' work (shard sizes, sequence lengths, logging on one rank). If the work is equal, "
@@ -87,12 +88,15 @@ def _high_median(times: list[float]) -> float:
 
 
 def _members(report: Report) -> Iterator[Member]:
+    pipelined = any(finding.pattern == "pipeline_bubble" for finding in report.findings)
     for gpu in report.devices:
         judged, key = report.judged(gpu), (gpu.trace, gpu.device)
         work = defaultdict(float, {_HOST: gpu.window.host_late_us})
         for kernel in gpu.top_kernels:
             work[kernel.short_name] += 0 if kernel.communication else kernel.total_us
-        collectives = {kernel.name: kernel for kernel in gpu.top_kernels if kernel.communication}
+        # A pipeline's stages wait unequally by design.
+        talking = (k for k in gpu.top_kernels if k.communication and not (pipelined and "SendRecv" in k.name))
+        collectives = {kernel.name: kernel for kernel in talking}
         times = judged.start_us, judged.span_us, gpu.window.span_us, judged.exposed_communication_us
         yield Member(*key, gpu.rank, *times, collectives, work)
     if not report.devices:
@@ -111,12 +115,12 @@ def _finding(
     blame = max(excess, key=excess.__getitem__, default=_HOST)
     if member.device is None and excess.get(blame, 0) < wait / 4:
         blame = _HOST
-    start, end = member.start_us, member.start_us + member.span_us
+    start, end, source = member.start_us, member.start_us + member.span_us, None
     for own in report.findings:
         if (own.trace, own.device) == member[:2] and (
-            own.pattern == "cpu_bound" if blame == _HOST else blame in own.blame
+            own.pattern in _HOST_PATTERNS if blame == _HOST else blame in own.blame
         ):
-            blame, start, end = own.blame, own.start_us, own.end_us
+            blame, start, end, source = own.blame, own.start_us, own.end_us, own.source
             break
     return Finding(
         pattern="straggler",
@@ -125,6 +129,7 @@ def _finding(
         f"{share(wait, member.window_us)} of the recording.",
         figures={"collective_us": round(mine, 3), "others_collective_us": round(theirs, 3)},
         blame=blame,
+        source=source,
         start_us=start,
         end_us=end,
         fix=FIX,

@@ -45,7 +45,8 @@ def check(activity: Activity) -> Finding | None:
         f"{copies:,} copies of at most 64 KiB, mostly {kind}, cost {time(cost)} with the idle time around "
         f"them ({share(cost, activity.span)} of the time)."
     )
+    source = activity.source_of_events(weights * tiny)
     blame = kind if blame == UNTRACED else blame
     return activity.finding(
-        "tiny_memcpys", evidence, blame, activity.densest(weights), FIX, cost, copies=copies
+        "tiny_memcpys", evidence, blame, activity.densest(weights), FIX, cost, source, copies=copies
     )

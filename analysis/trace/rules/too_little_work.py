@@ -8,18 +8,13 @@ from ..blame import UNTRACED, blame_launches
 from ..host import values_at
 from ..kernels import label, rank_kernels
 from ..wording import share, time
+from .advice import launch_fix
 from .few_blocks import LONG_US
 
 LEAST_KERNELS = 30
 TINY_MEAN_US = 10
 LOW_FILL = 0.6
 LEAST_SAVING = 0.1
-
-FIX = (
-    "Give each kernel more work: raise the batch size, batch small tensors together, and fuse operators "
-    "with torch.compile. CUDA graphs remove the cost of launching; separate streams let small kernels "
-    "share the GPU."
-)
 
 
 def check(activity: Activity) -> Finding | None:
@@ -55,6 +50,8 @@ def check(activity: Activity) -> Finding | None:
     blame = blame_launches(activity.trace, events.operator, weights)
     if blame == UNTRACED:
         blame = label(rank_kernels(activity, compute, most=1)[0])
+    fix = f"Give each kernel more work, and batch small tensors together. {launch_fix(activity, weights)}"
+    source = activity.source_of_events(weights)
     return activity.finding(
-        "too_little_work", evidence, blame, activity.densest(weights), FIX, saving, **figures
+        "too_little_work", evidence, blame, activity.densest(weights), fix, saving, source, **figures
     )

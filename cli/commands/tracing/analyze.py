@@ -42,7 +42,7 @@ def main(
     ] = MAX_BYTES // 2**30,
     as_json: JsonFlag = False,
 ) -> None:
-    """Diagnose PyTorch traces: what is wrong, where, and how much a fix can save."""
+    """Diagnose PyTorch, JAX and Nsight traces: what is wrong, where, and how much a fix can save."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin while numpy loads
 
     def read(paths: list[Path]) -> Report:

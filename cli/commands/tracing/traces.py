@@ -91,7 +91,7 @@ def _save(client: Client, part: Capture | IoCapture, folder: Path) -> Path:
 
 @app.command()
 def upload(
-    file: Annotated[Path, Argument(help="A torch.profiler trace, plain or gzipped.")],
+    file: Annotated[Path, Argument(help="A PyTorch, JAX or Nsight SQLite trace, plain or gzipped.")],
     workflow: Annotated[str | None, Option(help="The workflow whose kernels it shows.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

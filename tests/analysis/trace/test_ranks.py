@@ -71,13 +71,13 @@ def test_combining_needs_no_numpy():
 
 def test_a_comparison_is_per_step(report_of):
     after = training(steps=8, gemm_us=1000)
-    after.run("fused", 8)
+    after.run("after_the_last_step", 8)
     change = compare(report_of(training(steps=4, loader_us=10_000)), report_of(after))
     assert (change.per, change.fixed, change.remaining) == ("step", ["cpu_bound"], [])
     assert change.speedup == pytest.approx(4, rel=0.01)
     assert [(k.before_us, k.after_us, k.before_count, k.after_count) for k in change.kernels] == [
         (10_000, 5000, 5, 5),
-        (0, 1, 0, 0.125),
+        (0, 0, 0, 0),
     ]
 
 

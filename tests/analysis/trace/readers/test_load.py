@@ -42,8 +42,8 @@ def test_a_refusal_names_every_reader(documented_reader, tmp_path):
     (tmp_path / "table").write_text("a,b\n")
     with pytest.raises(NotATrace) as refusal:
         analyze(tmp_path / "table")
-    assert refusal.value.reason.endswith("(it is not a log of marks or JSON in UTF-8)")
-    assert refusal.value.at("rank 0").remedy == "give a file from the marks logger or export_chrome_trace"
+    assert refusal.value.reason.endswith("(it is not JSON in UTF-8, SQLite or a log of marks)")
+    assert refusal.value.at("rank 0").remedy.endswith("jax.profiler.trace or the marks logger")
 
 
 def test_a_pipe_loses_nothing_to_being_recognised(tmp_path):

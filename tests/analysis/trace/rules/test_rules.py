@@ -156,7 +156,7 @@ def test_large_copies_are_not_tiny_and_not_healthy(report_of):
     for _ in range(200):
         trace.copy(2**20, 100)
     report = report_of(trace)
-    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert patterns(report) == ["slow_copies"]
 
 
 def test_few_blocks(report_of):

@@ -69,7 +69,7 @@ def test_compare_takes_every_file_that_follows_it(warpwatch, tmp_path):
     ("content", "options", "reason"),
     [
         (None, [], "No such file"),
-        ("a,b", [], "not a PyTorch trace"),
+        ("a,b", [], "not a PyTorch, Nsight Systems or JAX trace"),
         ("[" + " " * 2000, ["--max-gib", "1e-6"], "size limit"),
     ],
     ids=["missing", "csv", "large"],

@@ -1,0 +1,1 @@
+"""How well busy time is used: kernel classes, operators against the GPU's peak, and collectives."""
