@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from ..core.process.client import API
-from ..core.report import Device, Finding, Report
+from ..core.report import LOSSES, PARTS, Device, Finding, Report
 from ..core.wire.tracing import Capture, Trace
 
 _BREAKDOWN = ("compute", "exposed_communication", "exposed_copy", "stall", "launch_gap", "other_idle")
@@ -55,6 +55,15 @@ class TraceView:
             pieces.append((key, start, share))
             start += share
         return pieces
+
+    def account(self, device: Device) -> list[tuple[str, bool, float, float, float | None]]:
+        """Return (name, whether it is lost, time, share, time in a step) for each part that takes any time."""
+        whole = sum(device.account_us.values())
+        return [
+            (name, part in LOSSES, us, us / whole, device.step_account_us.get(part))
+            for part, name in PARTS.items()
+            if (us := device.account_us.get(part))
+        ]
 
     def timeline(self) -> dict[str, Any]:
         """Return what the timeline's script needs."""

@@ -2,7 +2,7 @@ import gzip
 
 from tests.support.block_traces import request, text_of
 from tests.support.pages import figures_of, visitor_of
-from tests.support.traces import training
+from tests.support.traces import ALL_REDUCE, GEMM, TraceBuilder, training
 from tests.support.tracing import PlayedDaemon, ended, target, upload
 from warpwatch.core.wire.access import NewToken
 from warpwatch.core.wire.tracing import Trace
@@ -56,3 +56,19 @@ def test_a_failed_trace_gives_its_reason(server, tmp_path):
     trace = upload(server, file)
     assert "The trace failed" in (text := visitor_of(server).text(f"/traces/{trace.id}"))
     assert trace.remedy.replace("`", "").split()[-1].rstrip(".") in text
+
+
+def test_the_page_shows_the_source_the_account_rates_and_collectives(server, tmp_path):
+    trace = TraceBuilder()
+    with trace.within("<b>.py(3): train", "python_function"):
+        trace.run(
+            GEMM,
+            2000,
+            operator="aten::mm",
+            inputs={"Input Dims": [[1000, 1000]] * 2, "Input type": ["c10::Half"] * 2},
+        )
+        trace.run(ALL_REDUCE, 2000, args={"Collective name": "allreduce", "Process Group Name": "<i>"})
+    path = f"/traces/{upload(server, trace.write(tmp_path / 't.json')).id}"
+    text, page = visitor_of(server).text(path), visitor_of(server).page(path)
+    assert "Exposed communication does not compute 2 ms" in text and "1000×1000 by 1000×1000 fp16" in text
+    assert "&lt;b&gt;.py(3): train" in page and "&lt;i&gt;" in page
