@@ -1,7 +1,9 @@
 """Ranks kernels across the fleet: each one's share of a workflow's traces, times that workflow's GPU hours."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from functools import cache
 
+from ...analysis.trace.names import demangle, labels
 from ...core.figures.metrics import US_PER_HOUR
 from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
@@ -9,10 +11,11 @@ from ..store.db.database import Connection
 from ..store.rollups.periods import Period
 from ..store.traces.kernels import (
     KernelName,
+    TracedTime,
     heaviest_kernels,
     read_kernel_names,
     sum_kernels,
-    traced_workflows,
+    traced_times,
 )
 from ..store.traces.tables import KERNEL_MEANS
 from ..store.usage.labels import read_rules
@@ -26,28 +29,33 @@ def rank_kernels(
 ) -> Kernels:
     """Rank the kernels of the period's traces. The selection picks the GPU hours, and with them the workflows."""
     hours, origins = _held_hours(connection, selection, period)
-    renamed, traced_ns, trace_count = _traced_time(connection, selection, period, hours)
+    by_workflow = _traces_by_workflow(connection, selection, period, hours)
     # Workflows count by their GPU hours, not by how often they were traced. Those without any come last.
+    scale = {workflow: hours.get(workflow) or 1e-9 for workflow in by_workflow}
+    # A workflow's traces count equally, however long each is.
     weights = {
-        name: (hours.get(workflow) or 1e-9) / traced_ns[workflow] for name, workflow in renamed.items()
+        one.trace: scale[workflow] / one.gpu_ns / len(traced)
+        for workflow, traced in by_workflow.items()
+        for one in traced
     }
-    ranked = heaviest_kernels(connection, period, weights)
+    renamed = {one.workflow: workflow for workflow, traced in by_workflow.items() for one in traced}
+    ranked = heaviest_kernels(connection, weights)
     page = ranked[offset : offset + limit]
     shares, sums = (defaultdict(lambda: defaultdict(float)) for _ in range(2))
-    for found in sum_kernels(connection, period, page):
-        if workflow := renamed.get(found.workflow):
-            shares[found.kernel][workflow] += found.amounts["total_ns"] / traced_ns[workflow]
-            for name, amount in found.amounts.items():
-                sums[found.kernel][name] += amount * weights[found.workflow]
-    names = read_kernel_names(connection, page)
-    held, covered = sum(hours.values()), sum(hours.get(workflow, 0) for workflow in traced_ns)
+    for found in sum_kernels(connection, weights, page):
+        workflow = renamed[found.workflow]
+        shares[found.kernel][workflow] += found.amounts["total_ns"] / scale[workflow]
+        for name, amount in found.amounts.items():
+            sums[found.kernel][name] += amount
+    names = _labelled(read_kernel_names(connection, page))
+    held, covered = sum(hours.values()), sum(hours.get(workflow, 0) for workflow in by_workflow)
     return Kernels(
         **period.dates(),
         gpu_hours=held,
         covered_gpu_hours=covered,
         coverage=covered / held if held else None,
         origins=sorted(origins),
-        traces=trace_count,
+        traces=len(weights),
         total=len(ranked),
         rows=[
             _row(names[kernel], shares[kernel], sums[kernel], hours, held)
@@ -70,25 +78,34 @@ def _held_hours(
     return dict(hours), origins
 
 
-def _traced_time(
+def _traces_by_workflow(
     connection: Connection, selection: Selection, period: Period, hours: dict[str, float]
-) -> tuple[dict[str, str], Counter[str], int]:
-    """Return each reported name's workflow, each workflow's traced GPU time, and the number of traces."""
-    rules, renamed, traced_ns, count = read_rules(connection), {}, Counter[str](), 0
-    for traced in traced_workflows(connection, period):
-        workflow = rules.workflow(traced.workflow)
+) -> dict[str, list[TracedTime]]:
+    """Return the traces that speak for each workflow. Those of a cold start do only where it has no other."""
+    rename, found = cache(read_rules(connection).workflow), defaultdict(list)
+    for traced in traced_times(connection, period):
+        workflow = rename(traced.workflow)
         if workflow in hours or (workflow and selection in (Selection(), Selection(workflow=workflow))):
-            renamed[traced.workflow] = workflow
-            traced_ns[workflow] += traced.gpu_ns
-            count += traced.traces
-    return renamed, traced_ns, count
+            found[workflow].append(traced)
+    return {
+        workflow: [one for one in traced if not one.is_cold] or traced for workflow, traced in found.items()
+    }
+
+
+def _labelled(names: dict[int, KernelName]) -> dict[int, KernelName]:
+    """Labels that were distinct in each trace need not be in the fleet."""
+    short = labels(named.name for named in names.values())
+    return {
+        n: named._replace(name=demangle(named.name), short_name=short[named.name])
+        for n, named in names.items()
+    }
 
 
 def _row(
     named: KernelName, shares: dict[str, float], sums: dict[str, float], hours: dict[str, float], held: float
 ) -> FleetKernel:
     uses = [
-        KernelUse(name, share, share * hours[name] if name in hours else None)
+        KernelUse(name, round(share, 12), share * hours[name] if name in hours else None)
         for name, share in shares.items()
     ]
     uses.sort(key=lambda use: (-(use.estimated_gpu_hours or 0), -use.share, use.workflow))

@@ -28,6 +28,7 @@ from ...core.wire.tracing import (
 from ..access import may_read_traces_of
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
+from ..store.traces.combined import combined_verdicts, read_combined
 from ..store.traces.reading import (
     StoredCapture,
     StoredTrace,
@@ -37,6 +38,7 @@ from ..store.traces.reading import (
     newest_traces,
     read_outcomes,
     read_reports,
+    timeline_reports,
 )
 from ..store.usage.labels import read_rules
 
@@ -81,9 +83,9 @@ def list_traces(
             return Traces(0, [])
     page, total = newest_traces(connection, TraceFilter(period, workflow, job, user), limit, offset)
     parts, rules = captures_by_trace(connection, [trace.id for trace in page]), read_rules(connection)
+    verdicts, kept = _verdicts(connection, parts), [trace for trace in page if trace.id in parts]
     return Traces(
-        total,
-        [TraceSummary(**_summary(trace, parts[trace.id], rules)) for trace in page if trace.id in parts],
+        total, [TraceSummary(**_summary(t, parts[t.id], rules), verdict=verdicts[t.id]) for t in kept]
     )
 
 
@@ -102,11 +104,14 @@ def read_trace(connection: Connection, caller: Caller, trace_id: str, *, reports
         for part in parts
         if part.kind == "timeline"
     ]
-    whole = _combined([capture.report for capture in timelines if capture.report])
-    if whole:
-        summary["verdict"] = whole.verdict
+    own = [capture.report for capture in timelines if capture.report]
+    if len(own) > 1:
+        whole = read_combined(connection, trace_id) or combine_ranks(connection, trace_id)
+    else:
+        whole = next(iter(own), None)
     return Trace(
         **summary,
+        verdict=whole.verdict if whole else _verdicts(connection, {trace_id: parts})[trace_id],
         options=msgspec.json.decode(trace.options, type=TraceOptions),
         report=whole,
         captures=timelines,
@@ -118,12 +123,23 @@ def read_trace(connection: Connection, caller: Caller, trace_id: str, *, reports
     )
 
 
-def _combined(reports: list[Report]) -> Report | None:
-    if len(reports) < 2:
-        return next(iter(reports), None)
+def combine_ranks(connection: Connection, trace_id: str) -> Report:
+    """Diagnose a trace's processes together. The server stores the result once the trace has ended."""
     from ...analysis.trace.ranks import combine  # late, since most commands never need the analysis
 
-    return combine(reports)
+    return combine(timeline_reports(connection, trace_id))
+
+
+def _verdicts(connection: Connection, parts: dict[str, list[StoredCapture]]) -> dict[str, str | None]:
+    """Return each trace's verdict, which is that of its ranks together."""
+    verdicts = combined_verdicts(connection, list(parts))
+    for trace_id in parts.keys() - verdicts.keys():
+        done = [part.verdict for part in parts[trace_id] if part.kind == "timeline" and part.state == "done"]
+        if len(done) > 1 and all(_status(part).state in ("done", "failed") for part in parts[trace_id]):
+            verdicts[trace_id] = combine_ranks(connection, trace_id).verdict  # until the next sweep stores it
+        else:
+            verdicts[trace_id] = done[0] if len(done) == 1 else None
+    return verdicts
 
 
 def _status(part: StoredCapture) -> _Status:
@@ -139,7 +155,6 @@ def _summary(trace: StoredTrace, parts: Sequence[StoredCapture], rules: Rules) -
     if "queued" in states and len(states) > 1:
         states.add("recording")
     state: State = next(state for state in _LEADING_FIRST if state in states)
-    verdicts = [part.verdict for part in parts if part.verdict]
     return (statuses[0] if state == "failed" else _Status(state))._asdict() | {
         "id": trace.id,
         "created": to_datetime(trace.created_ms / 1000),
@@ -150,7 +165,6 @@ def _summary(trace: StoredTrace, parts: Sequence[StoredCapture], rules: Rules) -
         "user": trace.user or None,
         "cluster": trace.cluster or None,
         "processes": sum(part.kind == "timeline" for part in parts),
-        "verdict": max(verdicts, key=verdicts.count, default=None),
         "bytes": sum(part.bytes or 0 for part in parts),
     }
 

@@ -58,7 +58,7 @@ async def upload_trace(
     workflow: Annotated[str, name_query("The workflow whose kernels it shows")] = "",
     name: Annotated[str, name_query("What the report calls the file")] = "the upload",
 ) -> Response:
-    """Store and analyse a torch.profiler trace made elsewhere. The body is the file, plain or gzipped."""
+    """Store and analyse a PyTorch, JAX or Nsight SQLite trace. The body is the file, plain or gzipped."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise BadInput("the body must be the file itself, not a form", "use `curl --data-binary @FILE`")
     return respond(

@@ -23,7 +23,7 @@ from ..store.db.database import Connection, Store
 from ..store.traces.captures import CaptureKey, fail_capture, keep_alive, set_state
 from ..store.traces.kernels import store_kernels, traced_gpu_ns
 from . import child
-from .files import apply_limits, file_path, index_path
+from .files import apply_limits, conclude_traces, file_path, index_path, may_hold_environment
 from .remarks import annotate
 
 AT_ONCE = min(len(os.sched_getaffinity(0)), 4)
@@ -114,15 +114,24 @@ class Analyser:
                 annotate(report, outcome)
                 await self._database.write(self._store_report, key, report)
             except WarpwatchError as error:
-                await self._database.write(fail_capture, key, error.reason, error.remedy)
+                await self._database.write(self._fail, key, kind, error.reason, error.remedy)
             except Exception:
                 log.exception("trace %s could not be analysed", key.trace)
                 await self._database.write(
-                    fail_capture, key, "the server failed, as its log tells", _ELSEWHERE
+                    self._fail, key, kind, "the server failed, as its log tells", _ELSEWHERE
                 )
         self._next_end.set()
         self._next_end = asyncio.Event()
+        await asyncio.to_thread(conclude_traces, self._store, key.trace)
         await asyncio.to_thread(apply_limits, self._store, self._settings)
+
+    def _fail(self, connection: Connection, key: CaptureKey, kind: str, reason: str, remedy: str) -> None:
+        path = file_path(self._settings, key)
+        if kind != "io" and may_hold_environment(path):
+            path.unlink(missing_ok=True)
+            set_state(connection, key, "analyzing", bytes=None)
+            remedy = "run `warpwatch analyze` on your own copy" if remedy == _ELSEWHERE else remedy
+        fail_capture(connection, key, reason, remedy)
 
     async def _report(self, key: CaptureKey, kind: str, label: str) -> Report | IoReport:
         process = await (self._spares.pop(0) if self._spares else _spawn())
@@ -150,6 +159,8 @@ class Analyser:
             if kind == "io":
                 return msgspec.json.decode(result.report, type=IoReport)
             await asyncio.to_thread(_copy, Path(scratch, child.INDEX_NAME), index_path(self._settings, key))
+            if await asyncio.to_thread(may_hold_environment, path := file_path(self._settings, key)):
+                await asyncio.to_thread(_copy, Path(scratch, child.CLEAN_NAME), path)
             return msgspec.json.decode(result.report, type=Report)
 
     def _store_report(self, connection: Connection, key: CaptureKey, report: Report | IoReport) -> None:
@@ -157,6 +168,7 @@ class Analyser:
         if isinstance(report, Report):
             index_bytes = index_path(self._settings, key).stat().st_size
             values |= {"verdict": report.verdict, "gpu_ns": traced_gpu_ns(report), "index_bytes": index_bytes}
+            values["bytes"] = file_path(self._settings, key).stat().st_size
         if set_state(connection, key, "done", **values) and isinstance(report, Report):
             store_kernels(connection, key, (kernel for gpu in report.devices for kernel in gpu.top_kernels))
 

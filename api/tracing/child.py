@@ -7,6 +7,8 @@ import ctypes
 import os
 import resource
 import sys
+import tempfile
+from pathlib import Path
 
 import msgspec
 
@@ -14,6 +16,7 @@ MEMORY_BYTES = 4 << 30
 CPU_S = 300
 NOBODY = 65534
 INDEX_NAME = "timeline"
+CLEAN_NAME = "clean"  # the file to keep in place of one that holds its job's environment
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
 
@@ -70,11 +73,14 @@ def _is_mapped(uid: int) -> bool:
 
 def main() -> None:
     # Everything is imported up front, since `nobody` may be unable to read the installation.
+    import heapq  # noqa: F401
+    import urllib.parse  # noqa: F401
+
     import numpy.ma  # noqa: F401
 
     from ...analysis.block import characterize
     from ...analysis.trace import diagnosis, timeline
-    from ...analysis.trace.readers import load
+    from ...analysis.trace.readers import load, nsight_file
     from ...core.errors import WarpwatchError
 
     if not (line := sys.stdin.buffer.readline()):
@@ -82,12 +88,14 @@ def main() -> None:
     task = msgspec.json.decode(line, type=Task)
     path = f"/proc/self/fd/{os.open(task.path, os.O_RDONLY)}"
     _confine(task.scratch)
+    tempfile.tempdir = task.scratch
     try:
         if task.kind == "io":
             report = characterize(path)
             report.file = task.label
         else:
             trace = load.load(path)
+            nsight_file.copy_without_environment(path, Path(CLEAN_NAME))
             trace.recording.file = task.label
             report = diagnosis.diagnose(trace)
             timeline.save(trace, INDEX_NAME)

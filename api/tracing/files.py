@@ -5,18 +5,21 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from ...analysis.compressed import ExpandedFile, starts_as_json
 from ...core import display
 from ...core.errors import BadInput, Forbidden, NotFound, TooLarge, Unavailable
 from ...core.settings import Settings
 from ...core.times import HOUR
 from ...core.wire.access import Caller
 from ...core.wire.tracing import MAX_TRACE_BYTES, IoCapture
-from ..reports.traces import read_trace
+from ..reports.traces import combine_ranks, read_trace
 from ..store.db.database import Store, lock
 from ..store.traces.captures import CaptureKey
+from ..store.traces.combined import store_combined, uncombined_traces
 from ..store.traces.expiry import expire_traces, known_trace_ids
 from ..store.traces.kernels import forget_unused_kernels
 
@@ -69,6 +72,15 @@ async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[
     return size
 
 
+def may_hold_environment(path: Path) -> bool:
+    """Say whether a timeline's file is of a kind that can hold its job's environment: anything but JSON."""
+    try:
+        with closing(ExpandedFile(path)) as file:
+            return not starts_as_json(file.head())
+    except (BadInput, TooLarge):
+        return True
+
+
 def download(store: Store, settings: Settings, caller: Caller, key: CaptureKey) -> Download:
     """Find a capture's file, if the caller may have it."""
     with store.read() as connection:
@@ -83,6 +95,11 @@ def download(store: Store, settings: Settings, caller: Caller, key: CaptureKey) 
     if part.file is None:
         raise Forbidden("block events name other users' processes, so only an admin may download them")
     path = file_path(settings, key)
+    is_database = not isinstance(part, IoCapture) and path.exists() and may_hold_environment(path)
+    if is_database and part.state != "done":  # the analysis replaces it with a clean copy
+        raise Forbidden(
+            "this file may hold its job's environment, so it is not handed out", "use your own copy"
+        )
     try:
         with path.open("rb") as file:
             gzipped = file.read(2) == b"\x1f\x8b"
@@ -90,8 +107,10 @@ def download(store: Store, settings: Settings, caller: Caller, key: CaptureKey) 
         raise NotFound(
             "this server lacks the file", "give all servers the same WARPWATCH_TRACE_DIR"
         ) from error
-    name = f"{key.trace}-{key.number}{'.io.txt' if isinstance(part, IoCapture) else '.json'}{'.gz' * gzipped}"
-    return Download(path, name, "application/gzip" if gzipped else "application/json")
+    suffix = ".io.txt" if isinstance(part, IoCapture) else ".sqlite" if is_database else ".json"
+    plain_type = "application/vnd.sqlite3" if is_database else "application/json"
+    name = f"{key.trace}-{key.number}{suffix}{'.gz' * gzipped}"
+    return Download(path, name, "application/gzip" if gzipped else plain_type)
 
 
 def remove_files(settings: Settings, trace_id: str) -> None:
@@ -107,9 +126,20 @@ def apply_limits(store: Store, settings: Settings) -> None:
         remove_files(settings, trace_id)
 
 
+def conclude_traces(store: Store, trace_id: str | None = None) -> None:
+    """Combine the ranks of every trace that has ended, or of this one, and store the result."""
+    with store.read() as connection:
+        ended = uncombined_traces(connection, trace_id)
+    for found in ended:
+        with store.write() as connection:
+            if uncombined_traces(connection, found):  # or else it was deleted or combined meanwhile
+                store_combined(connection, found, combine_ranks(connection, found))
+
+
 def sweep(store: Store, settings: Settings) -> None:
     """Apply the limits, and clear up after servers that died."""
     apply_limits(store, settings)
+    conclude_traces(store)
     with store.write() as connection:
         forget_unused_kernels(connection)
         known = known_trace_ids(connection)

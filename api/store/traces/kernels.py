@@ -34,19 +34,27 @@ class KernelSums(NamedTuple):
 
     kernel: int
     workflow: str  # as reported, before the operator's rules
-    amounts: dict[str, int]  # `total_ns`, `runs`, and `NAME_sum` and `NAME_ns` for each of `KERNEL_MEANS`
+    amounts: dict[str, float]  # `total_ns`, `runs`, and `NAME_sum` and `NAME_ns` for each of `KERNEL_MEANS`
 
 
-class TracedWorkflow(NamedTuple):
+class TracedTime(NamedTuple):
+    """The GPU time in one trace."""
+
+    trace: str
     workflow: str  # as reported
     gpu_ns: int
-    traces: int
+    is_cold: bool  # mostly a job's start
 
 
 def traced_gpu_ns(report: Report) -> int:
-    """Return the GPU time that a report's kernels are shares of. Overlapping streams cannot push those past one."""
+    """Return the GPU time that a report's kernels are shares of, without warm-up.
+
+    Overlapping streams cannot push those shares past one.
+    """
     lengths_us = (
-        max(report.judged(gpu).span_us, gpu.kernel_sum_us) for gpu in report.devices if gpu.kernel_count
+        max(report.judged(gpu).span_us - gpu.account_us.get("warm_up", 0), gpu.kernel_sum_us)
+        for gpu in report.devices
+        if gpu.kernel_count
     )
     return _whole(sum(lengths_us) * 1000)
 
@@ -87,31 +95,32 @@ def forget_unused_kernels(connection: sa.Connection) -> None:
     connection.execute(kernel_names.delete().where(kernel_names.c.id.in_(unused)))
 
 
-def traced_workflows(connection: sa.Connection, period: Period) -> list[TracedWorkflow]:
-    """Return the workflows whose traces of the period hold GPU time."""
-    query = sa.select(traces.c.workflow, _total(captures.c.gpu_ns), sa.func.count(traces.c.id.distinct()))
+def traced_times(connection: sa.Connection, period: Period) -> list[TracedTime]:
+    """Return the traces of the period that hold GPU time."""
+    cold = sa.func.count(sa.case((captures.c.verdict == "warm_up", 1))) > 0
+    query = sa.select(traces.c.id, traces.c.workflow, _total(captures.c.gpu_ns), cold)
     query = query.join(captures, captures.c.trace == traces.c.id).where(
         in_period(period), captures.c.gpu_ns > 0
     )
-    return list(map(TracedWorkflow._make, connection.execute(query.group_by(traces.c.workflow))))
+    return list(map(TracedTime._make, connection.execute(query.group_by(traces.c.id, traces.c.workflow))))
 
 
-def heaviest_kernels(connection: sa.Connection, period: Period, weights: dict[str, float]) -> list[int]:
-    """Return the ids of kernels, ordered by their time multiplied by each reported workflow's weight.
-
-    The database does the weighting, so that only one row for each kernel comes back.
-    """
-    encoded = msgspec.json.encode(weights).decode()
+def _weights(connection: sa.Connection, by_trace: dict[str, float]) -> sa.TableValuedAlias:
+    """The database does the weighting, so that few rows come back."""
+    encoded = msgspec.json.encode(by_trace).decode()
     if is_postgres(connection):
         each = sa.func.json_each_text(sa.cast(sa.literal(encoded, sa.Text), sa.JSON))
     else:
         each = sa.func.json_each(encoded)
-    weight = each.table_valued("key", "value")
+    return each.table_valued("key", "value")
+
+
+def heaviest_kernels(connection: sa.Connection, weights: dict[str, float]) -> list[int]:
+    """Return the ids of kernels, ordered by their time multiplied by each trace's weight."""
+    weight = _weights(connection, weights)
     hours = sa.func.sum(trace_kernels.c.total_ns * sa.cast(weight.c.value, sa.Double))
-    query = (
-        sa.select(trace_kernels.c.kernel).select_from(weight).join(traces, traces.c.workflow == weight.c.key)
-    )
-    query = query.join(trace_kernels, trace_kernels.c.trace == traces.c.id).where(in_period(period))
+    query = sa.select(trace_kernels.c.kernel).select_from(weight)
+    query = query.join(trace_kernels, trace_kernels.c.trace == weight.c.key)
     return list(
         connection.scalars(
             query.group_by(trace_kernels.c.kernel).order_by(hours.desc(), trace_kernels.c.kernel)
@@ -119,12 +128,16 @@ def heaviest_kernels(connection: sa.Connection, period: Period, weights: dict[st
     )
 
 
-def sum_kernels(connection: sa.Connection, period: Period, ids: Collection[int]) -> list[KernelSums]:
-    """Sum these kernels over the period's traces, workflow by workflow."""
+def sum_kernels(
+    connection: sa.Connection, weights: dict[str, float], ids: Collection[int]
+) -> list[KernelSums]:
+    """Sum these kernels' amounts, multiplied by each trace's weight, workflow by workflow."""
+    weight = _weights(connection, weights)
     keys, names = (trace_kernels.c.kernel, traces.c.workflow), [column.name for column in _AMOUNTS]
-    query = sa.select(*keys, *map(_total, _AMOUNTS))
-    query = query.join_from(traces, trace_kernels, trace_kernels.c.trace == traces.c.id)
-    query = query.where(in_period(period), trace_kernels.c.kernel.in_(ids)).group_by(*keys)
+    sums = (sa.func.sum(column * sa.cast(weight.c.value, sa.Double)) for column in _AMOUNTS)
+    query = sa.select(*keys, *sums).select_from(weight).join(traces, traces.c.id == weight.c.key)
+    query = query.join(trace_kernels, trace_kernels.c.trace == traces.c.id)
+    query = query.where(trace_kernels.c.kernel.in_(ids)).group_by(*keys)
     return [
         KernelSums(kernel, workflow, dict(zip(names, amounts, strict=True)))
         for kernel, workflow, *amounts in map(tuple, connection.execute(query).all())

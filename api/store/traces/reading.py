@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from ....core.report import Report
 from ....core.wire.tracing import Outcome, State
 from ..rollups.periods import Period
 from .captures import Kind, decode_outcome
@@ -119,3 +120,10 @@ def periodic_traces(connection: sa.Connection) -> list[PeriodicTrace]:
         PeriodicTrace(workflow, created_ms / 1000, (cost_ms or 0) / 1000)
         for workflow, created_ms, cost_ms in connection.execute(query)
     ]
+
+
+def timeline_reports(connection: sa.Connection, trace_id: str) -> list[Report]:
+    """Return the diagnoses of a trace's processes, in order."""
+    query = sa.select(captures.c.report).where(captures.c.trace == trace_id, captures.c.kind == "timeline")
+    stored = connection.scalars(query.order_by(captures.c.number))
+    return [msgspec.json.decode(report, type=Report) for report in stored if report]

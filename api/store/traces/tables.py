@@ -21,6 +21,8 @@ traces = sa.Table(
     *integers("created_ms", "start_ms"),
     *texts("requested_by", "origin", "cluster", "job", "workflow", "user", "options"),
 )
+# The ranks of a trace together, once all of its captures have ended. A lone capture's own report serves.
+trace_reports = sa.Table("trace_reports", metadata, key("trace", sa.Text), *texts("verdict", "report"))
 # `deadline` is null once a capture has ended. One that passes it has failed, whatever `state` says.
 captures = sa.Table(
     "captures",

@@ -6,15 +6,18 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from tests.support.batches import batch, send, use
-from tests.support.traces import TraceBuilder, training
-from tests.support.tracing import upload
+from tests.support.traces import TraceBuilder, nsight_export, training
+from tests.support.tracing import PlayedDaemon, ended, target, upload
+from warpwatch.analysis.compressed import ExpandedFile
 from warpwatch.analysis.trace import analyze, timeline
 from warpwatch.api.store.traces.captures import CaptureKey
+from warpwatch.api.store.traces.combined import read_combined
 from warpwatch.api.tracing import files
 from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
 from warpwatch.core.rules import Rename, Rules
@@ -124,3 +127,59 @@ def test_kernels_are_weighted_by_their_workflows_gpu_hours(server, database, war
 
     server.call("PUT", "/rules", Rules, body=Rules([Rename("elsewhere", "untraced")]))
     assert server.get("/kernels", Kernels, {"limit": 1}).rows[0].estimated_gpu_hours == pytest.approx(0.5 * 8)
+
+
+def test_a_long_or_cold_trace_does_not_drown_a_workflows_others(server, database, tmp_path):
+    send(server, batch(use("w", 600, at=int(time.time()) // 3600 * 3600 - 86400)))
+    cold = TraceBuilder()
+    for pause in (0, 5_000_000):
+        cold.host("cuLibraryLoadData", pause, "cuda_runtime")
+        cold.run("init", 1000)
+
+    def hours():
+        return {row.name: row.estimated_gpu_hours for row in server.get("/kernels", Kernels).rows}
+
+    assert upload(server, cold.write(tmp_path / "cold.json"), workflow="w").verdict == "warm_up"
+    assert list(hours()) == ["init"]
+    upload(server, write_kernels(tmp_path / "a.json", 10_000, gemm=8000), workflow="w")
+    assert hours() == {"gemm": pytest.approx(8)}
+    upload(server, write_kernels(tmp_path / "b.json", 1_000_000, gemm=400_000), workflow="w")
+    assert hours() == {"gemm": pytest.approx(6)}
+
+
+def test_a_list_gives_the_verdict_of_the_ranks_together(server, database, store, tmp_path):
+    daemon = PlayedDaemon(server, "node1", *(target(10 + rank, rank=rank) for rank in range(3)))
+    started = server.post("/traces", Trace, {"workflow": "train"})
+    for order in daemon.claim():
+        late = order.pid == 12
+        rank = training(
+            loader_us=10_000 * late, all_reduce_us=500 if late else 10_500, rank=order.pid - 10, world_size=3
+        )
+        daemon.deliver(order, rank.write(tmp_path / "t.json"))
+    trace = ended(server, started.id)
+    assert trace.verdict == server.get("/traces", Traces).rows[0].verdict == "straggler"
+    files.sweep(store, load_settings())
+    with store.read() as connection:
+        assert read_combined(connection, trace.id) == trace.report
+    server.call("DELETE", f"/traces/{trace.id}", Trace)
+    with store.read() as connection:
+        assert read_combined(connection, trace.id) is None
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_nsight_upload_is_kept_without_its_environment(server, warpwatch, tmp_path, pack):
+    export = nsight_export(tmp_path / "run.sqlite")
+    (sent := tmp_path / "sent").write_bytes(pack(export.read_bytes()))
+    trace = upload(server, sent)
+    saved = Path(warpwatch("traces", "download", trace.id, "-o", tmp_path / "out").stdout.strip())
+    assert saved.read_bytes() == files.file_path(load_settings(), CaptureKey(trace.id, 0)).read_bytes()
+    assert b"hunter2" in export.read_bytes() and b"hunter2" not in b"".join(ExpandedFile(saved))
+    assert trace.report.devices == analyze(saved).devices == analyze(export).devices
+    assert ".sqlite" in saved.name and trace.bytes == saved.stat().st_size
+
+
+def test_an_unreadable_upload_that_may_hold_secrets_is_not_kept(server, tmp_path):
+    (file := tmp_path / "run.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report TOKEN=hunter2")
+    trace = upload(server, file)
+    assert "nsys export" in trace.remedy and trace.captures[0].file is None
+    assert not files.file_path(load_settings(), CaptureKey(trace.id, 0)).exists()
