@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -51,14 +52,15 @@ def merged(group: Sequence[Amounts], merges: Sequence[Merge]) -> Amounts:
     """Make one row's amounts of several."""
     if len(group) == 1:
         return group[0]
-    amounts = []
-    for merge, values in zip(merges, zip(*group, strict=True), strict=False):
-        if merge is SUM:
-            amounts.append(None if values[0] is None else sum(values))
-        else:
-            known = [value for value in values if value is not None]
-            amounts.append(merge.of_known(known) if known else None)
-    return amounts
+    return [
+        (None if values[0] is None else sum(values)) if merge is SUM else _merged_known(merge, values)
+        for merge, values in zip(merges, zip(*group, strict=True), strict=False)
+    ]
+
+
+def _merged_known(merge: Merge, values: Sequence[Any]) -> int | None:
+    known = [value for value in values if value is not None] if None in values else values
+    return merge.of_known(known) if known else None
 
 
 def table_rows(table: sa.Table, step: int, entries: Iterable[tuple[Key, Amounts]]) -> Iterator[tuple]:
