@@ -35,6 +35,12 @@ while not finished:
     time.sleep(0.01)
 torch.distributed.destroy_process_group()
 """
+SLOW_LOADER = """
+import time, torch
+def decode_image(batch): time.sleep(0.05)
+for number, _ in enumerate(torch.utils.data.DataLoader(range(10**6), num_workers=1, collate_fn=decode_image)):
+    number or print(flush=True)
+"""
 SLEEPER = "import time\ndef napping(): time.sleep(600)\nprint(flush=True)\nnapping()"
 
 
@@ -94,6 +100,28 @@ def test_torchrun_gives_its_ranks_and_neither_launcher_nor_loaders(server, start
         finally:
             (tmp_path / "finish").touch()
     assert job.returncode == 0
+
+
+@pytest.mark.parametrize(("probe", "method"), [("on", "probe"), ("off", "py-spy")])
+def test_a_finding_names_the_workers_slow_function(
+    server, start, nvml, trace, workflow, tmp_path, probe, method
+):
+    start("daemon", "--interval", "100ms")
+    (script := tmp_path / "train.py").write_text(SLOW_LOADER)
+    command = [*RUN, "--workflow", workflow, "--", sys.executable, script]
+    with subprocess.Popen(
+        command, env=os.environ | {"WARPWATCH_PROBE": probe}, stdout=subprocess.PIPE
+    ) as job:
+        try:
+            job.stdout.readline()
+            nvml[0].set(pids=[job.pid])
+            result = trace(workflow)
+        finally:
+            job.send_signal(signal.SIGINT)  # so that it ends its worker
+    if "CAP_SYS_PTRACE" in (result.reason or " ".join(result.report.notes)):
+        pytest.skip("py-spy may not read other processes here")
+    assert result.captures[0].method == method
+    assert result.report.findings[0].source == f"{script}(3): decode_image"
 
 
 def test_a_job_that_is_yet_to_take_its_gpu_is_waited_for(server, start, nvml, workflow):
