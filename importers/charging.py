@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise, repeat
+from itertools import groupby, pairwise, repeat, zip_longest
 from operator import itemgetter, lt, mul, sub
 from statistics import median_low
 
@@ -13,6 +13,7 @@ from ..core.intervals import Interval, merged, outside
 from ..core.text import clean_name
 from ..core.wire.batch import FORMAT, MAX_ROWS, Batch, Span
 from ..daemon.aggregate import MINUTE_US, MOST_ROWS_PER_INTERVAL, Aggregator
+from .recording.layout import LABELS, OWNER
 from .recording.names import charge_of, id_in, name_in
 from .recording.reader import Cells, Row
 
@@ -21,6 +22,7 @@ LONGEST_STEP_US = 25 * US_PER_HOUR  # a day, even when clocks change
 ROWS_PER_GPU = 32  # gathered between two rounds of charging
 _LEAST_STEPS = 5  # to judge a GPU's own usual step by
 _TIME = itemgetter(0)
+_OWNER = slice(len(LABELS) - len(OWNER), None)
 
 
 class OutOfOrder(Exception):
@@ -195,8 +197,40 @@ def _gpu_us(lengths_us: Iterable[int], shares: Iterable[float]) -> Iterator[int]
 
 
 def _sharing(rows: list[Row]) -> Iterator[Row]:
-    """Rows of one GPU at one moment share its interval. A repeated row counts once."""
+    """Rows of one GPU at one moment share its interval, unless they are parts of one sample."""
     for _, group in groupby(rows, _TIME):
-        distinct = list(dict.fromkeys(group))
+        distinct = _samples(list(dict.fromkeys(group)))
         whole = max(1.0, sum(row[3] for row in distinct))
         yield from ((*row[:3], row[3] / whole, row[4]) for row in distinct)
+
+
+def _samples(rows: list[Row]) -> list[Row]:
+    """Join the rows that give different metrics of one holder. One with no owner may give them for all."""
+    if len(rows) == 1:
+        return rows
+    by_holder: dict[object, list[Row]] = {}
+    for row in rows:
+        samples = by_holder.setdefault((row[2][_OWNER], row[3]), [])
+        at = next((at for at, other in enumerate(samples) if _agree(row, other)), len(samples))
+        samples[at : at + 1] = [_joined(samples[at], row) if at < len(samples) else row]
+    rows = [row for samples in by_holder.values() for row in samples]
+    for part in rows:
+        if part[3] == 1 and not any(part[2][_OWNER]) and (metrics := _known(part)):
+            others = [row for row in rows if row is not part]
+            if others and not any(metrics & _known(row) for row in others):
+                return [_joined(row, part) for row in others]
+    return rows
+
+
+def _known(row: Row) -> set[int]:
+    return {at for at, value in enumerate(row[4]) if value is not None}
+
+
+def _agree(row: Row, other: Row) -> bool:
+    return all(a is None or b is None or a == b for a, b in zip(row[4], other[4], strict=False))
+
+
+def _joined(row: Row, part: Row) -> Row:
+    labels = tuple(ours or theirs for ours, theirs in zip(row[2], part[2], strict=True))
+    values = tuple(theirs if ours is None else ours for ours, theirs in zip_longest(row[4], part[4]))
+    return row[0], row[1], labels, row[3], values

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..collectors.owners.schedulers.pod_names import names_from_pod
 from ..core import dcgm
-from ..core.figures.gpu_models import names_model
+from ..core.figures.gpu_models import gpu_model, names_model
 from ..core.records import NOBODY, Owner
 from ..core.text import clean_name
 from ..core.wire.batch import clean_owner
@@ -48,6 +48,9 @@ COUNTERS = {name: Counter(field.metric, field.divisor) for name, field in dcgm.B
     }.items()
 }
 
+# Some versions give these as 0 for every MIG slice (dcgm-exporter issue 216).
+WHOLE_CARDS_ONLY = dcgm.UTILISATION.names
+
 _EXPORTER = re.compile(r"dcgm-exporter|nvidia-dcgm|gpu-(?:prometheus-)?exporter")
 _MIG_SLICES = re.compile(r"\b(?:\dc\.)?(\d)g\.\d+gb")
 _MIG_IN_MODEL = re.compile(r" MIG .*")
@@ -64,6 +67,10 @@ class Device(NamedTuple):
     model: str
     share: float | None  # of its card; None for a slice of unknown size
     instance: str  # a slice's id on its card
+
+
+def max_warps_of(model_name: str) -> int:
+    return model.max_warps if (model := gpu_model(model_name)) else 64
 
 
 def is_exporter_pod(labels: Mapping[str, str], known: Collection[str] = ()) -> bool:

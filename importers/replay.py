@@ -1,11 +1,10 @@
-"""Loads a recording into the store. Nothing is sent until the whole file has been read without fault."""
+"""Loads a file into the store. Nothing is sent until the whole file has been read without fault."""
 
 import pickle
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -13,16 +12,14 @@ import msgspec
 
 from ..core.errors import BadInput
 from ..core.figures.metrics import US_PER_HOUR
-from ..core.intervals import Interval
 from ..core.process.client import Client
-from ..core.wire.batch import MAX_BATCHES, Receipt, encode_upload
 from .charging import BatchMaker, OutOfOrder, Tally
-from .recording.reader import Reader, Row
+from .exporters import UNKNOWN_HOST
+from .recording.reader import Hints, Reader, Row
 from .recording.table import BLOCK_ROWS
-from .stored import StoredTime, patiently
+from .sending import Sender
+from .stored import StoredTime
 
-UNKNOWN_HOST = "(unknown)"
-BYTES_PER_REQUEST = 1 << 20
 _READING = 0.8  # of the progress bar
 
 Progress = Callable[[float], None]
@@ -30,6 +27,7 @@ Progress = Callable[[float], None]
 
 class Replayed(msgspec.Struct, kw_only=True):
     file: str
+    format: str
     rows: int
     gpu_hours: float
     unheld_gpu_hours: float
@@ -47,14 +45,15 @@ def replay(
     *,
     host: str = UNKNOWN_HOST,
     workflow: str = "",
+    hints: Hints | None = None,
     progress: Progress = lambda _: None,
 ) -> Replayed:
     """Load a file, and say what became of it. `host` and `workflow` stand in for empty cells."""
-
     stored = StoredTime(client).of
+    hints = (hints or Hints())._replace(has_workflow=bool(workflow))
 
     def prepare(order: Callable[[Iterator[list[Row]]], Iterator[list[Row]]]) -> tuple[Reader, Tally]:
-        reader, maker = Reader(path), BatchMaker(stored, host, workflow)
+        reader, maker = Reader(path, hints), BatchMaker(stored, host, workflow)
         prepared.seek(0)
         prepared.truncate()
         blocks = order(reader.blocks(lambda done: progress(done * _READING)))
@@ -69,18 +68,20 @@ def replay(
                 reader, tally = prepare(_by_time)
         except BadInput as error:
             raise error.at(path) from None
-        _send(prepared, tally.loaded, client, lambda done: progress(_READING + done * (1 - _READING)))
+        sender = Sender(client, tally.loaded)
+        _send(prepared, sender, lambda done: progress(_READING + done * (1 - _READING)))
     return Replayed(
         file=str(path),
+        format=reader.format.name,
         rows=tally.rows,
-        gpu_hours=tally.loaded_us / US_PER_HOUR,
+        gpu_hours=(tally.loaded_us - sender.skipped_us) / US_PER_HOUR,
         unheld_gpu_hours=tally.unheld_us / US_PER_HOUR,
-        skipped_gpu_hours=tally.stored_before_us / US_PER_HOUR,
+        skipped_gpu_hours=(tally.stored_before_us + sender.skipped_us) / US_PER_HOUR,
         gap_gpu_hours=tally.gap_us / US_PER_HOUR,
         dropped_values=dict(+reader.dropped_values),
-        ignored_columns=reader.table.ignored_columns,
-        skipped_lines=reader.table.skipped_lines,
-        last_line_incomplete=reader.table.cut_short,
+        ignored_columns=reader.notes.ignored_columns,
+        skipped_lines=reader.notes.skipped_lines,
+        last_line_incomplete=reader.notes.cut_short,
     )
 
 
@@ -97,17 +98,10 @@ def _by_time(blocks: Iterable[list[Row]]) -> Iterator[list[Row]]:
             yield [pickle.loads(row) for (row,) in found]
 
 
-def _send(prepared: IO[bytes], history: Interval | None, client: Client, progress: Progress) -> None:
+def _send(prepared: IO[bytes], sender: Sender, progress: Progress) -> None:
     size = prepared.tell()
     prepared.seek(0)
-    while batches := prepared.readlines(BYTES_PER_REQUEST):
-        for start in range(0, len(batches), MAX_BATCHES):
-            patiently(
-                partial(
-                    client.post,
-                    "/ingest",
-                    Receipt,
-                    encode_upload(batches[start : start + MAX_BATCHES], history=history),
-                )
-            )
+    for batch in prepared:
+        sender.add([batch])
         progress(prepared.tell() / size)
+    sender.flush()

@@ -7,7 +7,8 @@ from .terminal import say
 
 def print_replayed(result: Replayed) -> None:
     """Print how much of one file was loaded, and what was left out and why."""
-    say(f"{result.file}: {result.rows:,} rows, {display.hours(result.gpu_hours)} GPU hours loaded.")
+    kind = "" if result.format == "recording" else f" ({result.format})"
+    say(f"{result.file}{kind}: {result.rows:,} rows, {display.hours(result.gpu_hours)} GPU hours loaded.")
     hours = {
         "were already stored for their host, and are skipped": result.skipped_gpu_hours,
         "fall in gaps, and are charged to nobody": result.gap_gpu_hours,

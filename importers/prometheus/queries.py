@@ -7,12 +7,13 @@ from typing import NamedTuple
 from ...core.errors import TooLarge
 from ...core.intervals import cut
 from ...core.times import DAY, HOUR
-from ..exporters import COUNTERS, JOB_AS_VALUE, JOBSTATS, USER_AS_VALUE
+from ..exporters import COUNTERS, JOB_AS_VALUE, JOBSTATS, USER_AS_VALUE, WHOLE_CARDS_ONLY
 from .client import Prometheus
 
 FIRST_EXPORTER = 1_514_764_800  # 2018, when dcgm-exporter came out
 _LONGEST_LOOK_S = 28 * DAY  # Mimir refuses a longer one, and VictoriaMetrics ignores its bounds
 _ANY_METRIC = f'{{__name__=~"DCGM_FI_.+|{JOBSTATS}.+"}}'
+_ON_CARDS = '{GPU_I_ID=""}'
 # A GPU counts as seen while it has any of these. No one of them exists on every GPU.
 _SIGNS_OF_A_GPU = ("gpu_util", "sm_active", "memory_used_mib")
 _NOT_WORTH_A_QUERY = {"temperature_c"}  # no verdict rests on it
@@ -38,7 +39,8 @@ class Era(NamedTuple):
     def values(self, metric: str, function: str, step: int) -> str:
         """Write the query for a metric in our units, from the best counter that each series has."""
         return " or ".join(
-            f"{function}({name}{window(step)})" + (f" / {divisor}" if divisor != 1 else "")
+            f"{function}({name}{_ON_CARDS * (name in WHOLE_CARDS_ONLY)}{window(step)})"
+            + (f" / {divisor}" if divisor != 1 else "")
             for name in self._names([metric])
             for divisor in [COUNTERS[name].divisor]
         )

@@ -20,6 +20,7 @@ from ...core.records import UNATTRIBUTED, Owner
 from ...core.times import HOUR, MINUTE
 from ...core.wire.batch import FORMAT, MAX_ROWS, Batch, Charge, Span, UsageRow
 from ...core.wire.naming import IMPORTED
+from ..exporters import max_warps_of
 from .chunk import Chunk, Held
 from .windows import changes
 
@@ -105,7 +106,7 @@ class Rows:
         owner, device = self._owners[code // 4], self._devices[self._chunk.holders.gpus[code // 4]]
         if code & 1:
             owner = replace(UNATTRIBUTED, cluster=owner.cluster)
-        max_warps = model.max_warps if (model := gpu_model(device.model)) else 64
+        max_warps = max_warps_of(device.model)
         return Charge(
             device.gpu, owner, device.model, max_warps, IMPORTED, "", bool(code & 2 or device.instance)
         )

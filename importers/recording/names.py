@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from ...core.records import Cause, Owner
 from ...core.text import clean_name, from_spreadsheet_safe
 from ...core.wire.batch import Charge
+from ...core.wire.naming import IMPORTED
+from ..exporters import max_warps_of
 from .layout import LABELS, OWNER
 
 _CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}
@@ -41,6 +43,8 @@ def _on_any_gpu(default_workflow: str, labels: tuple[str, ...]) -> Charge:
     cells["workflow"] = cells["workflow"] or clean_name(default_workflow or cells["job"] or unnamed)
     cause = _CAUSES.get(cells["cause"].lower(), "")
     owner = Owner(**{name: cells[name] for name in OWNER})
+    source = clean_name(cells["source"].lower())
+    source = f"{source} file" if source == IMPORTED else source  # so that a file never passes for an import
     return Charge(
-        "", owner, cells["model"], int(cells["max_warps"]), clean_name(cells["source"].lower()), cause
+        "", owner, cells["model"], int(cells["max_warps"] or max_warps_of(cells["model"])), source, cause
     )

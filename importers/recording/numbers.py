@@ -9,9 +9,10 @@ from ...core.errors import BadInput
 
 T = TypeVar("T")
 
-_UNKNOWN = {"", "-", "--", "—", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none", "[notsupported]"}
-_SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
-_NUMBER = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?)(e[-+]?[0-9]+)?(%|w|mib)?")
+_UNKNOWN = {"", "-", "--", "—", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none"}
+# A spreadsheet's, or nvidia-smi's such as [Not Supported].
+_ERROR = re.compile(r"#[a-z/0]+[!?]|\[[a-z]+\]")
+_NUMBER = re.compile(r"([-+]?[0-9.,]*[0-9][.,]?)(e[-+]?[0-9]+)?(%|w|mib|mhz|°c)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.234 or 1,234
 _ONLY_DECIMAL = re.compile(r"(?m)(?:^\s*0?|[0-9]{4})([.,])[0-9]|([.,])(?:[0-9]{1,2}|[0-9]{4,})(?![0-9.,])")
 
@@ -62,7 +63,7 @@ def parse_numbers(cells: Sequence[str], mark: str, *, percent: bool = False) -> 
 def parse_number(cell: str, mark: str, percent: bool = False) -> float | None:
     """Parse one number, or return None for a cell that says it is unknown. A percentage becomes a fraction."""
     text = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", cell).lower()).replace("−", "-")
-    if text in _UNKNOWN or _SPREADSHEET_ERROR.fullmatch(text):
+    if text in _UNKNOWN or _ERROR.fullmatch(text):
         return None
     if not (found := _NUMBER.fullmatch(text)):
         raise BadInput("is not a number", "correct it, or leave the cell empty")

@@ -1,0 +1,124 @@
+"""Reads Grafana's CSV: a column for each series, or in old versions the columns Series, Time and Value."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from ...core.errors import BadInput
+from ...core.figures.metrics import BY_NAME
+from ..recording import table
+from ..recording.layout import DELIMITERS, ColumnNames
+from ..recording.table import Block, Notes
+from .series import HOLDER_COLUMNS, Meaning, meaning_of, without_sliced_cards
+
+_OLD_HEADER = ["series", "time", "value"]
+_LABELLED = re.compile(r"([\w:]*)\s*\{(.*)\}")
+_LABEL = re.compile(r'\b(\w+)="([^"]*)"')
+_GPU = re.compile(r"(?i)(?:(\S+?)[\s:/,-]+)?(?:(GPU-[0-9a-f-]{36})|GPU[\s:#_-]*([0-9]+))")
+_JOIN = "in Inspect, choose Series joined by time, with a legend such as {{Hostname}} GPU {{gpu}}"
+
+
+def recognises(head: Sequence[str], names: ColumnNames) -> bool:
+    return any(_header_in(line, names) for line in head)
+
+
+def read(lines: Iterator[str], names: ColumnNames, notes: Notes) -> Iterator[Block]:
+    first, (delimiter, header) = next(
+        (number, found) for number, line in enumerate(lines, 1) if (found := _header_in(line, names))
+    )
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    is_old = [cell.lower() for cell in header] == _OLD_HEADER
+
+    def samples() -> Iterator[tuple[int, list[str]]]:
+        for row in reader:
+            cells = [*map(str.strip, row), *[""] * (len(header) - len(row))]
+            if any(cells[len(header) :]):
+                raise BadInput(f"line {first + reader.line_num} does not fit the header", _JOIN)
+            if table.is_time("".join(cells[is_old : is_old + 1])):
+                yield first + reader.line_num, cells
+            else:
+                notes.skipped_lines += any(cells) and cells != header
+
+    rows = _old_rows(samples(), names) if is_old else _joined_rows(samples(), header, names, notes)
+    while block := list(islice(rows, table.BLOCK_ROWS)):
+        numbers, cells = zip(*block, strict=True)
+        used = {key for row in cells for key in row}
+        divisors = dict(used)
+        if len(divisors) < len(used):
+            raise BadInput("two series give one metric in different units", "export one of them")
+        columns = {key[0]: [row.get(key, "") for row in cells] for key in used}
+        yield Block(columns, numbers, divisors, delimiter)
+
+
+Row = dict[tuple[str, float], str]  # cells by column and divisor
+
+
+def _joined_rows(
+    samples: Iterator[tuple[int, list[str]]], header: list[str], names: ColumnNames, notes: Notes
+) -> Iterator[tuple[int, Row]]:
+    """A column that is mapped to a name, such as the host, holds for all series."""
+    shared = {
+        at: c.name for at, cell in enumerate(header) if (c := names.of(cell)) and c.name in HOLDER_COLUMNS
+    }
+    places = [at for at, cell in enumerate(header) if at and cell and at not in shared]
+    meanings = without_sliced_cards([_meaning(header[at], names) for at in places])
+    notes.ignored_columns = [header[at] for at, each in zip(places, meanings, strict=True) if not each]
+    by_holder: dict[tuple[str, ...], dict[int, Meaning]] = defaultdict(dict)
+    seen: set[object] = set()
+    for at, meaning in zip(places, meanings, strict=True):
+        if meaning:
+            # Series with labels may repeat a holder's, as replicas do. Equal legends may be any two GPUs.
+            key = header[at] if _LABELLED.fullmatch(header[at]) else meaning
+            if key in seen:
+                raise BadInput(f"two columns are for {header[at][:60]!r}", _JOIN)
+            seen.add(key)
+            by_holder[meaning.holder][at] = meaning
+    for number, cells in samples:
+        for series in by_holder.values():
+            if known := [(meaning, cells[at]) for at, meaning in series.items() if cells[at]]:
+                yield number, _row(cells[0], known) | {(name, 1): cells[at] for at, name in shared.items()}
+
+
+def _old_rows(samples: Iterator[tuple[int, list[str]]], names: ColumnNames) -> Iterator[tuple[int, Row]]:
+    meanings: dict[str, Meaning | None] = {}
+    for number, (legend, moment, value, *_) in samples:
+        if legend not in meanings:
+            meanings[legend] = _meaning(legend, names)
+        if (meaning := meanings[legend]) and value not in ("", "null"):
+            yield number, _row(moment, [(meaning, value)])
+
+
+def _row(moment: str, known: list[tuple[Meaning, str]]) -> Row:
+    row: Row = {(name, 1): cell for name, cell in zip(HOLDER_COLUMNS, known[0][0].holder, strict=True)}
+    best = {each.column.name: (each.column, cell) for each, cell in sorted(known, key=lambda k: -k[0].rank)}
+    for column, cell in best.values():
+        if column.divisor == 100:  # so that it can share a column with fractions
+            row[column.name, 1] = f"{cell.removesuffix('%')}%" if cell[-1] in "0123456789%" else cell
+        else:
+            row[column] = cell
+    return row | {("timestamp", 1): moment}
+
+
+def _meaning(legend: str, names: ColumnNames) -> Meaning | None:
+    if found := _LABELLED.fullmatch(legend):
+        labels = {"__name__": found[1], **dict(_LABEL.findall(found[2]))}
+    elif found := _GPU.match(legend):
+        labels = {"Hostname": found[1] or "", "gpu": found[2] or found[3]}
+    else:  # such a legend is all that tells its GPU from the others
+        labels = {"gpu": legend}
+    return meaning_of(labels, legend, names)
+
+
+def _header_in(line: str, names: ColumnNames) -> tuple[str, list[str]] | None:
+    for delimiter in DELIMITERS if "time" in line[:20].lower() else ():
+        header = [
+            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+        lowered = [cell.lower() for cell in header]
+        # A table with a column for the GPU, or named metrics, has a row for each GPU.
+        is_long = any(c.name == "gpu" for c in map(names.of, header) if c) or BY_NAME.keys() & lowered
+        if lowered == _OLD_HEADER or (lowered[0] == "time" and any(header[1:]) and not is_long):
+            return delimiter, header
+    return None
