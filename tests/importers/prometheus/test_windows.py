@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -27,4 +29,4 @@ def test_pieces_that_are_cut_apart_keep_their_time(stretches):
     parts = Timeline(30).apart(Pieces(gpu, np.arange(len(gpu)), start, start + length))
     assert np.bincount(parts.holder, parts.end - parts.start).tolist() == length.tolist()
     distinct = sorted({*zip(parts.gpu, parts.start, parts.end, strict=True)})
-    assert all(a[0] != b[0] or a[2] <= b[1] for a, b in zip(distinct, distinct[1:], strict=False))
+    assert all(a[0] != b[0] or a[2] <= b[1] for a, b in pairwise(distinct))
