@@ -1,16 +1,18 @@
 """Prices a period's GPU time, and sorts it into held, exempt and unallocated. Every figure of waste starts here."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ....core.figures.metrics import US_PER_HOUR
 from ....core.figures.prices import Exemption, price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
-from ....core.times import MINUTE
+from ....core.times import MINUTE, parse_iso
 from ...store.db.database import Connection
+from ...store.notices.exemptions import read_exemptions
 from ...store.rollups.periods import Period
 from ...store.usage.states import JobNames, StatePart, jobs_named, state_parts
 from ...store.usage.sums import Selection, within_data
@@ -24,6 +26,45 @@ class Entry(NamedTuple):
     part: StatePart
     per_hour: float | None
     exemption: Exemption | None
+
+
+class _Names(Protocol):
+    @property
+    def workflow(self) -> str: ...
+    @property
+    def user(self) -> str: ...
+    @property
+    def team(self) -> str: ...
+    @property
+    def cluster(self) -> str: ...
+
+
+class Exemptions:
+    """The rules' exemptions and the owners' own, so far as they reach into a period."""
+
+    def __init__(self, connection: Connection, rules: Rules, period: Period, user: str | None = None) -> None:
+        begun = [(0, each) for each in rules.exempt if each.end > period.start]
+        for own in read_exemptions(connection, period.start, user):
+            if (start := int(parse_iso(own.since.isoformat()))) < period.end:
+                fields = ("reason", "until", "workflow", "user", "job", "cluster")
+                begun.append((start, Exemption(**{name: getattr(own, name) for name in fields})))
+        self.jobs = {each.job for _, each in begun if each.job}
+        self.days = {day for start, each in begun for day in (start, each.end)}
+        self._by_user: dict[str | None, list[tuple[int, int, Exemption]]] = defaultdict(list)
+        for start, each in begun:
+            self._by_user[each.user].append((start, each.end, each))
+
+    def covering(self, owner: _Names, job: JobNames | None, moment: int) -> Exemption | None:
+        """Find the exemption of an owner's time at a moment."""
+        if not (self._by_user and owner.workflow):
+            return None
+        job_names = (job.name, job.alias, job.alias.partition("_")[0]) if job else ()
+        names = {"workflow": owner.workflow, "user": owner.user, "team": owner.team, "cluster": owner.cluster}
+        for user in (owner.user, None):
+            for start, end, each in self._by_user.get(user, ()):
+                if start <= moment < end and each.covers(**names, job_names=job_names):
+                    return each
+        return None
 
 
 class Account:
@@ -111,11 +152,9 @@ def entries(
     step: int | None = None,
 ) -> Iterator[Entry]:
     """Yield all of a period's time, split by `keys` too, whose values are each part's `extra`."""
-    exempt_jobs = jobs_named(
-        connection, {each.job for each in rules.exempt if each.job and each.end > period.start}
-    )
-    for piece in _pieces(connection, rules, period):
-        exemptions = [each for each in rules.exempt if each.end > piece.start]
+    exemptions = Exemptions(connection, rules, period, selection.user)
+    exempt_jobs = jobs_named(connection, exemptions.jobs)
+    for piece in _pieces(connection, {each.start for each in rules.price} | exemptions.days, period):
         price = cache(lambda model, cluster, at=piece.start: price_per_hour(rules.price, model, cluster, at))
         parts = state_parts(connection, selection, piece, keys, step=step)
         of_jobs = (
@@ -130,12 +169,11 @@ def entries(
                 yield Entry(part._replace(workflow="", **idle), per_hour, None)
                 part = part._replace(gpu_us=part.gpu_us - part.unused_us, unused_us=0)
             if part.gpu_us:
-                yield Entry(part, per_hour, _exemption(exemptions, part, job) if exemptions else None)
+                yield Entry(part, per_hour, exemptions.covering(part, job, piece.start))
 
 
-def _pieces(connection: Connection, rules: Rules, period: Period) -> list[Period]:
-    """Cut a period on the days on which a price begins or an exemption ends."""
-    days = {each.start for each in rules.price} | {each.end for each in rules.exempt}
+def _pieces(connection: Connection, days: set[int], period: Period) -> list[Period]:
+    """Cut a period on the days on which a price begins or an exemption begins or ends."""
     if not any(period.start < day < period.end for day in days):
         return [period]
     start, end = within_data(connection, period)
@@ -163,10 +201,3 @@ def _with_jobs_apart(
             left = {name: max(0, getattr(whole, name) - getattr(part, name)) for name in _AMOUNTS}
             rest[key(part)] = whole._replace(**left)
     return [*((part, None) for part in rest.values()), *apart]
-
-
-def _exemption(exemptions: Sequence[Exemption], part: StatePart, job: JobNames | None) -> Exemption | None:
-    job_names = (job.name, job.alias, job.alias.partition("_")[0]) if job else ()
-    names = {"workflow": part.workflow, "user": part.user, "team": part.team, "cluster": part.cluster}
-    covering = (each for each in exemptions if each.covers(**names, job_names=job_names))
-    return next(covering, None) if part.workflow else None

@@ -1,0 +1,1 @@
+"""Rows of the outbox and of owners' exemptions, and the query for idle GPUs."""

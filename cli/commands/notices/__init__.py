@@ -1,0 +1,1 @@
+"""Commands about notices to owners, and their exemptions."""

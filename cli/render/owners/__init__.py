@@ -1,0 +1,1 @@
+"""Prints what owners are told, and what they have exempted."""
