@@ -1,10 +1,14 @@
 """Finds out who is calling, limits how often they may, and says what each role may do."""
 
+import asyncio
 import hmac
+import pwd
 import time
 
 from ..core.errors import Forbidden, RateLimited, Unauthorized
+from ..core.process import munge
 from ..core.process.rate import RateLimit
+from ..core.settings import Settings
 from ..core.text import either
 from ..core.times import to_datetime
 from ..core.wire.access import Caller, Role
@@ -44,6 +48,20 @@ class Authenticator:
             )
         return who
 
+    async def check_munge(self, credential: str, address: str, settings: Settings) -> Identity:
+        """Use up a MUNGE credential, and return the user for whom it vouches."""
+        try:
+            if not settings.munge:
+                raise Unauthorized(
+                    "this server does not accept MUNGE", "use a token, or ask its admin to set `munge`"
+                )
+            who = Identity(await asyncio.to_thread(_vouched_for, credential, settings))
+        except Unauthorized:
+            self._spend(address)
+            raise
+        self._spend(who)
+        return who
+
     async def check_session(self, secret: str, address: str) -> Identity:
         """Return whom a browser's session stands for."""
         who = await self._confirmed(await self._database.read(find_session, secret))
@@ -81,6 +99,10 @@ class Authenticator:
             known[digest] = who
         return known.get(digest)
 
+    def count_stranger(self, address: str) -> None:
+        """Count a request that has proved nothing yet against its address's rate."""
+        self._spend(address)
+
     def forget_tokens(self) -> None:
         """Drop the remembered tokens, so that a revocation holds at once."""
         self._known = {}
@@ -88,6 +110,17 @@ class Authenticator:
     def _spend(self, key: Identity | str) -> None:
         if not self._limit.spend(key):
             raise RateLimited(f"more than {REQUESTS_PER_S} requests a second", "slow down and try again")
+
+
+def _vouched_for(credential: str, settings: Settings) -> Caller:
+    uid = munge.decode(credential, settings.munge_socket)
+    try:
+        name = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        raise Unauthorized(
+            f"the server's machine knows no user with the id {uid}", "it needs the cluster's list of users"
+        ) from None
+    return Caller(name, "user", name)
 
 
 def check_role(caller: Caller, *roles: Role) -> None:

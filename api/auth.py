@@ -1,4 +1,4 @@
-"""Gives routes their caller, from a bearer token or a session's cookie, if its role is allowed."""
+"""Gives routes their caller, from a token, a MUNGE credential or a session's cookie, if its role is allowed."""
 
 import hmac
 import inspect
@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from starlette.requests import ClientDisconnect
 
 from ..core.errors import Forbidden
+from ..core.process import munge
 from ..core.wire.access import Caller, Role
 from .access import check_role
 from .services import Services, TheServices
@@ -28,7 +29,7 @@ def allow(*roles: Role) -> Any:
     for_hosts = bool({"host", "join"} & set(roles))
 
     async def check(request: Request, services: TheServices) -> AsyncIterator[Caller]:
-        if for_people and not _bearer_token(request) and (secret := session_secret(request)):
+        if for_people and not any(_proofs(request)) and (secret := session_secret(request)):
             caller = (await services.authenticator.check_session(secret, address_of(request))).caller
             if request.method not in ("GET", "HEAD"):
                 check_csrf(request, request.headers.get(CSRF_HEADER, ""))
@@ -48,12 +49,17 @@ def allow(*roles: Role) -> Any:
 
 async def identity_by_header(request: Request, services: Services) -> Identity:
     """Return who the Authorization header proves the caller to be."""
-    return await services.authenticator.check_token(_bearer_token(request), address_of(request))
+    token, credential = _proofs(request)
+    if credential:
+        return await services.authenticator.check_munge(credential, address_of(request), services.settings)
+    return await services.authenticator.check_token(token, address_of(request))
 
 
-def _bearer_token(request: Request) -> str:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else ""
+def _proofs(request: Request) -> tuple[str, str]:
+    """Return the bearer token and the MUNGE credential, of which at most one is not empty."""
+    scheme, _, proof = request.headers.get("authorization", "").partition(" ")
+    given = {scheme.lower(): proof.strip()}
+    return given.get("bearer", ""), given.get(munge.SCHEME.lower(), "")
 
 
 @cache

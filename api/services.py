@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
@@ -15,6 +15,9 @@ from .store.db.database import Store
 from .tracing.service import TraceService
 from .turns import Turns
 from .writer import Writer
+
+if TYPE_CHECKING:
+    from .openid import Provider
 
 
 class Services:
@@ -34,8 +37,17 @@ class Services:
         # Every upload needs its token checked, so that too has capacity of its own.
         for_callers = AsyncStore(store.reserved(), ThreadPoolExecutor(2, "callers"))
         self.authenticator = Authenticator(for_callers, admin_token(settings), self.revocations)
+        self.provider = _provider(settings)
         self.writer = writer or Writer(store)
         self.tracing = TraceService(store, settings, self.stopping.is_set)
+
+
+def _provider(settings: Settings) -> "Provider | None":
+    if not settings.oidc_issuer:
+        return None
+    from .openid import Provider  # late, since Authlib is slow to load
+
+    return Provider(settings)
 
 
 async def _services(request: Request) -> Services:

@@ -20,7 +20,7 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
     settings = settings or load_settings()
     for line in misspelt_variables():
         warn(f"warpwatch: {line}")
-    if client := running_server(settings):
+    if client := running_server(settings, for_person=True):
         yield client
         return
     if not create and not settings.database and not settings.default_database.exists():

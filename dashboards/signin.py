@@ -1,9 +1,12 @@
-"""Signs people in, by a link or with a token, and out."""
+"""Signs people in, by a link, with a token or through an OpenID provider, and out."""
 
 import asyncio
 import re
-from urllib.parse import parse_qsl
+import time
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, quote, unquote
 
+import msgspec
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
@@ -14,11 +17,18 @@ from ..api.problems import explain
 from ..api.services import Services, TheServices
 from ..api.store.access import sessions
 from ..api.store.access.tokens import Identity, digest_of
-from ..core.errors import Forbidden, Unauthorized
+from ..core.errors import Forbidden, NotFound, Unauthorized, Unavailable
+from ..core.times import DAY, MINUTE
 from ..core.wire.access import SignInMethod
 from .frame import page_router, render
 
+if TYPE_CHECKING:
+    from ..api.openid import Provider
+
 router = page_router()
+OPENID_SESSION_S = DAY  # after which the provider is asked again, so that leaving a group takes effect
+_ATTEMPT_S = 10 * MINUTE
+_CALLBACK = "/signin/callback"
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -27,11 +37,11 @@ async def sign_in_page(
     request: Request, services: TheServices, code: str | None = None, next: str = "/"
 ) -> Response:
     if code is None or request.method != "GET":  # a HEAD must not use the link up
-        return render(request, "signin", None, next=next, problem=None)
+        return render(request, "signin", None, next=next, problem=None, provider=services.provider)
     try:
         who = await services.authenticator.check_link(code, address_of(request), services.database)
     except Unauthorized as error:
-        return _refused(request, error, next)
+        return _refused(request, services, error, next)
     return await begin_session(request, services, who, "link", next)
 
 
@@ -44,8 +54,66 @@ async def sign_in(request: Request, services: TheServices) -> Response:
         who = await services.authenticator.check_token(token, address_of(request))
         check_role(who.caller, "viewer", "user")
     except (Unauthorized, Forbidden) as error:
-        return _refused(request, error, wanted)
+        return _refused(request, services, error, wanted)
     return await begin_session(request, services, who, "token", wanted)
+
+
+@router.get("/signin/openid")
+async def go_to_provider(request: Request, services: TheServices, next: str = "/") -> Response:
+    provider = _provider(request, services)
+    try:
+        # A cookie holds 4 KiB.
+        page, attempt = await provider.on_thread(
+            provider.begin, _callback(request, services), next if len(next) < 1000 else "/"
+        )
+    except (Unauthorized, Unavailable) as error:
+        return _refused(request, services, error, next)
+    response = RedirectResponse(page, 303)
+    kept = quote(msgspec.json.encode(attempt), safe="")
+    _set_cookie(request, response, _attempt_cookie(request), kept, _ATTEMPT_S, _CALLBACK)
+    return response
+
+
+@router.get(_CALLBACK)
+async def back_from_provider(request: Request, services: TheServices) -> Response:
+    provider = _provider(request, services)
+    attempt = provider.read_attempt(unquote(request.cookies.get(_attempt_cookie(request), "")))
+    try:
+        caller = await provider.on_thread(
+            provider.finish, _callback(request, services), attempt, request.query_params
+        )
+    except (Unauthorized, Forbidden, Unavailable) as error:
+        return _refused(request, services, error, attempt.wanted)
+    who = Identity(caller, expires=int(time.time()) + OPENID_SESSION_S)
+    response = await begin_session(request, services, who, "openid", attempt.wanted)
+    response.delete_cookie(_attempt_cookie(request), _CALLBACK)
+    return response
+
+
+def _provider(request: Request, services: Services) -> "Provider":
+    if services.provider is None:
+        raise NotFound("this server has no OpenID provider", "sign in with a token")
+    services.authenticator.count_stranger(address_of(request))
+    return services.provider
+
+
+def _callback(request: Request, services: Services) -> str:
+    own = f"{'https' if _is_secure(request) else 'http'}://{request.url.netloc}"
+    return f"{services.settings.public_url.rstrip('/') or own}{_CALLBACK}"
+
+
+def _attempt_cookie(request: Request) -> str:
+    return f"{cookie_name(request)}_attempt"
+
+
+def _is_secure(request: Request) -> bool:
+    return "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, lasts_s: int, path: str) -> None:
+    response.set_cookie(
+        name, value, lasts_s, path=path, secure=_is_secure(request), httponly=True, samesite="lax"
+    )
 
 
 @router.post("/signout")
@@ -58,9 +126,11 @@ async def sign_out(request: Request, services: TheServices) -> Response:
     return response
 
 
-def _refused(request: Request, error: Exception, wanted: str) -> Response:
+def _refused(request: Request, services: Services, error: Exception, wanted: str) -> Response:
     status, problem = explain(error)
-    return render(request, "signin", None, status, next=wanted, problem=problem.detail)
+    return render(
+        request, "signin", None, status, next=wanted, problem=problem.detail, provider=services.provider
+    )
 
 
 def _check_own_form(request: Request) -> None:
@@ -93,8 +163,5 @@ async def begin_session(
         await _end_session(services, earlier)
     secret = await services.database.write(sessions.open_session, who, method, address_of(request))
     response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-    response.set_cookie(
-        cookie_name(request), secret, sessions.LIFETIME_S, secure=secure, httponly=True, samesite="lax"
-    )
+    _set_cookie(request, response, cookie_name(request), secret, sessions.LIFETIME_S, "/")
     return response

@@ -3,7 +3,7 @@
 import copy
 import ipaddress
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -83,6 +83,12 @@ def path_segment(name: str) -> str:
     return quote(name, safe="", errors="replace").replace(".", "%2E")
 
 
+def _munge_headers(settings: Settings) -> Callable[[], str]:
+    from . import munge  # late, since most commands need no ctypes
+
+    return lambda: f"{munge.SCHEME} {munge.encode(settings.munge_socket)}"
+
+
 class Client:
     """Calls a server's API, and raises a refusal as the error that the server named. Threads may share one."""
 
@@ -94,9 +100,12 @@ class Client:
         ca_file: Path | None = None,
         fingerprint: str = "",
         proxy: Url | None = None,
+        vouch: Callable[[], str] | None = None,
     ) -> None:
+        """`vouch` makes each request's Authorization header, in place of the token."""
         self.url = url.rstrip("/")
         self.token = token
+        self._vouch = vouch
         trust: dict[str, Any] = (
             {"assert_fingerprint": fingerprint, "cert_reqs": "CERT_NONE"}
             if fingerprint
@@ -106,8 +115,11 @@ class Client:
         self._proxy = proxy
 
     @classmethod
-    def for_server(cls, settings: Settings, token: str) -> "Client":
-        """Make a client of the server that the settings name, once its URL and the token are checked."""
+    def for_server(cls, settings: Settings, token: str, *, by_munge: bool = False) -> "Client":
+        """Make a client of the server that the settings name, once its URL and the token are checked.
+
+        With `by_munge` and no token, MUNGE vouches for this process's user.
+        """
         try:
             parts = urlsplit(settings.server)
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -123,16 +135,19 @@ class Client:
                 f"plain HTTP would expose the token on its way to {parts.hostname}",
                 "use https, or set WARPWATCH_ALLOW_PLAIN_HTTP=true if a private network protects it",
             )
-        if not (token.isascii() and token.isprintable() and token):
+        vouch = _munge_headers(settings) if by_munge and not token else None
+        if not (vouch or (token.isascii() and token.isprintable() and token)):
             raise BadInput(
                 f"{settings.server} needs a token", "set WARPWATCH_TOKEN to one from `warpwatch token create`"
             )
-        return cls(settings.server, token, ca_file=settings.ca_file, proxy=proxy_for(settings.server))
+        return cls(
+            settings.server, token, ca_file=settings.ca_file, proxy=proxy_for(settings.server), vouch=vouch
+        )
 
     def with_token(self, token: str) -> "Client":
         """Return a client that shares this one's connections but sends another token."""
         other = copy.copy(self)
-        other.token = token
+        other.token, other._vouch = token, None
         return other
 
     def ping(self) -> None:
@@ -185,12 +200,13 @@ class Client:
         """
         given = {name: value for name, value in (params or {}).items() if value is not None}
         query = urlencode(given, doseq=True, errors="replace")
+        proof = self._vouch() if self._vouch else f"Bearer {self.token}"
         try:
             response = self._pool.urlopen(
                 method,
                 f"{self.url}{prefix}{path}{'?' if query else ''}{query}",
                 body=content,
-                headers={"Authorization": f"Bearer {self.token}", "Content-Type": content_type},
+                headers={"Authorization": proof, "Content-Type": content_type},
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=timeout),
                 preload_content=not stream,
                 redirect=False,

@@ -104,10 +104,18 @@ def advertise(settings: Settings, address: Address) -> Iterator[None]:
             give_back(settings.home)
 
 
-def running_server(settings: Settings) -> Client | None:
-    """Return a client of the server that the settings name, or else of the one running from this home."""
+def running_server(settings: Settings, *, for_person: bool = False) -> Client | None:
+    """Return a client of the server that the settings name, or else of the one running from this home.
+
+    A person who has no token may go by MUNGE. A daemon never does.
+    """
     if settings.server:
-        return Client.for_server(settings, settings.token.strip() or _token_for_named_server(settings))
+        by_munge = for_person and settings.munge
+        token = settings.token.strip()
+        # The settings of a login node may name the service's home, which its users cannot read.
+        if not token and (not by_munge or os.access(settings.home / ADMIN_TOKEN, os.R_OK)):
+            token = _token_for_named_server(settings)
+        return Client.for_server(settings, token, by_munge=by_munge)
     address = advertised(settings)
     if address and not address.is_here:
         # Its loopback port on this machine could be anybody's, and would get the admin token.

@@ -8,14 +8,14 @@ from msgspec import Meta, Struct
 from .batch import Name
 
 Role = Literal["admin", "user", "viewer", "host", "join"]
-SignInMethod = Literal["token", "link"]
+SignInMethod = Literal["token", "link", "openid"]
 JOIN_PREFIX = "ww_join_"
 
 
 class Caller(Struct, frozen=True):
     name: str
     role: Role
-    subject: str = ""  # the user of a `user` token, or the host of a `host` token
+    subject: str = ""  # a person's Unix name, or the host of a `host` token
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):
