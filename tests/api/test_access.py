@@ -40,6 +40,8 @@ ALLOWED = {
     "POST /ingest": HOST,
     "GET /spans": HOST,
     "GET /claims": ADMIN,
+    "GET /imports/unnamed": ADMIN,
+    "POST /imports/names": ADMIN,
     "GET /heatmap": READ,
     "GET /names": READ,
     "GET /caches": READ,
