@@ -2,16 +2,18 @@
 
     WARPWATCH_CORPUS=FOLDER python -m benchmarks.analyze
 
-FOLDER/traces holds real traces. The large ones are made by repeating one of them.
+FOLDER/traces and FOLDER/modern-traces hold real traces. The large ones are made by repeating them.
 """
 
 import gzip
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.measure import WARPWATCH, median_seconds, peer_environment, report, run
@@ -53,6 +55,43 @@ def repeat(source, target, size):
             parts[2::3] = [b"%d" % (n + turn * stride) for n, stride in zip(numbers, strides, strict=True)]
             file.write(b"," * (turn > 0) + b"".join(parts))
         file.write(text[last:])
+
+
+def repeat_export(source, target, times):
+    """Write an Nsight export's events again and again, later each time."""
+    target.write_bytes(gzip.decompress(source.read_bytes()))
+    shifts = {"start": 400_000_000, "end": 400_000_000, "correlationId": 100_000}
+    kinds = (f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME"))
+    with closing(sqlite3.connect(target)) as database, database:
+        for table in (*kinds, "NVTX_EVENTS"):
+            names = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+            [(last,)] = database.execute(f"SELECT max(rowid) FROM {table}")
+            for turn in range(1, times):
+                moved = (f'"{n}" + {turn * shifts[n]}' if n in shifts else f'"{n}"' for n in names)
+                database.execute(
+                    f"INSERT INTO {table} SELECT {', '.join(moved)} FROM {table} WHERE rowid <= {last}"
+                )
+
+
+def compare_formats(export, trace):
+    """A third of Kineto's events are arrows, which take no time and which an export does not have."""
+    costs = []
+    with trace.open("rb") as lines:
+        arrows = sum(b'"ph": "s"' in line or b'"ph": "f"' in line for line in lines)
+    for name, path, untimed in (("Nsight's SQLite", export, 0), ("Kineto's JSON", trace, arrows)):
+        cost = min(
+            (run([WARPWATCH, "analyze", path, "--json"]) for _ in range(3)), key=lambda cost: cost.cpu_s
+        )
+        events = json.loads(cost.stdout)["traces"][0]["events"]
+        costs.append([spent / n for n in (events, events - untimed) for spent in (cost.cpu_s, cost.peak_mib)])
+        print(
+            f"{name}: {events:,} events, {untimed:,} of them arrows, {cost.cpu_s:.2f} s and {cost.peak_mib:.0f} MiB"
+        )
+    figures = [
+        f"{what} for each {event}" for event in ("event", "timed event") for what in ("CPU time", "memory")
+    ]
+    for what, ours, theirs in zip(figures, *costs, strict=True):
+        report(f"  Nsight's {what} / Kineto's", ours / theirs, at_most=1)
 
 
 def written_apart(source, target, size):
@@ -105,6 +144,9 @@ def main():
         source = corpus / f"{REPEATED}.json.gz"
         large = written_apart(source, folder / "large/trace.json", 200 * 10**6)
         compare(f"{large.stat().st_size / 1e6:.0f} MB", large, peer, runs=1)
+        export = folder / "large.sqlite"
+        repeat_export(corpus.with_name("modern-traces") / "two_gpus_attention.sqlite.gz", export, 30)
+        compare_formats(export, large)
         huge = written_apart(source, folder / "huge/trace.json", 2 * 10**9)
         cost = run([WARPWATCH, "analyze", huge, "--json"])
         events = json.loads(cost.stdout)["traces"][0]["events"]

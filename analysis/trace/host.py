@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ STEP_MARKS = (
     re.compile(r"^execute_(?:(?:\d+_)?context|new|diffusion)_\d|^step\[[A-Z]"),
     re.compile(r"^(?:train(?:ing)?[_ ])?(?:step|iter|iteration)[ _#:=]*\d+$", re.IGNORECASE),
 )
+_AT_ONCE = 2**16  # events, to keep the working arrays small
 _DEEPEST_SEARCH = 500  # Python frames whose return was missed can nest without end
 _WAITS = re.compile(
     r"(?:threading|selectors|queue|queues|connection|socket|thread|popen_fork)\.py\(\d+\): "
@@ -38,14 +40,15 @@ def values_at(column: Column, rows: Column, missing: Any) -> Column:
 
 def parents(start: Column, end: Column) -> Column:
     """Find each event's parent: its latest predecessor that covers its middle, which rounding does not upset."""
-    middle = (start + end) / 2
     parent = np.arange(-1, len(start) - 1, dtype=np.int32)
-    looking = np.arange(1, len(start), dtype=np.int32)
-    while len(looking):
-        candidate = parent[looking]
-        passed = (candidate >= 0) & (end[candidate] <= middle[looking])
-        looking = looking[passed]
-        parent[looking] = parent[candidate[passed]]
+    for first in range(1, len(start), _AT_ONCE):
+        looking = np.arange(first, min(first + _AT_ONCE, len(start)), dtype=np.int32)
+        middle = (start[looking] + end[looking]) / 2
+        while len(looking):
+            candidate = parent[looking]
+            passed = (candidate >= 0) & (end[candidate] <= middle)
+            looking, middle = looking[passed], middle[passed]
+            parent[looking] = parent[candidate[passed]]
     return parent
 
 
@@ -108,16 +111,22 @@ def operator_totals(trace: Trace) -> list[Operator]:
     counted = events.kind != PYTHON if has_operators else ~_waiting_threads(trace)[events.thread]
     # A capture also records the step that was under way before its window opened.
     first, last = (0, trace.recording.window_us) if trace.recording.captured else (-np.inf, np.inf)
-    rows = np.flatnonzero(counted & (events.end > first) & (events.start < last))
-    name, length = events.name[rows], events.end[rows].clip(max=last) - events.start[rows].clip(min=first)
-    outer = values_at(events.name, nearest(events, counted)[rows], size)
-    total, count = np.bincount(name, length, size), np.bincount(name, minlength=size)
-    own = (total - np.bincount(outer, length, size + 1)[:size]).clip(min=0)
-    thread = events.thread[rows]
-    firsts = np.flatnonzero(np.diff(thread, prepend=-1))
-    threads = np.zeros(size, dtype=int)
-    for names in np.split(name, firsts[1:]):
-        threads[names] += 1  # once for each name, however often it repeats
+    above, inside = nearest(events, counted), counted & (events.end > first) & (events.start < last)
+    total, inner, count = np.zeros(size), np.zeros(size + 1), np.zeros(size)
+    threads, last_thread = np.zeros(size, dtype=int), np.full(size, -1)
+    thread_starts = np.flatnonzero(np.diff(events.thread)) + 1
+    cuts = sorted({*range(0, len(inside), _AT_ONCE), *thread_starts.tolist(), len(inside)})
+    for begin, end in pairwise(cuts):
+        rows = begin + np.flatnonzero(inside[begin:end])
+        name, length = events.name[rows], events.end[rows].clip(max=last) - events.start[rows].clip(min=first)
+        np.add.at(total, name, length)
+        np.add.at(count, name, 1.0)
+        np.add.at(inner, values_at(events.name, above[rows], size), length)
+        threads[name] += (
+            last_thread[name] != events.thread[begin]
+        )  # once for each name, however often it repeats
+        last_thread[name] = events.thread[begin]
+    own = (total - inner[:size]).clip(min=0)
     return [
         Operator(
             name=clean_name(trace.names[n]),

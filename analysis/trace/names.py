@@ -6,8 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-import pycxxfilt
-
 from ...core.text import printable
 
 LONGEST_SHORT_NAME = 72
@@ -31,6 +29,8 @@ def demangle(name: str) -> str:
     """Turn a C++ symbol into its declaration. Any other name stays as it is."""
     if not name.startswith("_Z") or len(name) > LONGEST_MANGLED:
         return name
+    import pycxxfilt  # late, since most traces have no mangled name
+
     try:
         return pycxxfilt.demangle(name.removesuffix(".kd")) or name  # ROCm's mark of a kernel descriptor
     except ValueError:

@@ -77,6 +77,7 @@ def main() -> None:
     import urllib.parse  # noqa: F401
 
     import numpy.ma  # noqa: F401
+    import pycxxfilt  # noqa: F401
 
     from ...analysis.block import characterize
     from ...analysis.trace import diagnosis, timeline

@@ -3,7 +3,7 @@
 from ...analysis.trace.wording import time
 from ...core import display
 from ...core.report import Change, Comparison
-from .kernels import fit_labels
+from .diagnosis import fit_labels
 from .terminal import fit_screen, paragraph, print_notes, print_table, say
 
 _TIME_LABELS = {

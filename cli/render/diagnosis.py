@@ -8,7 +8,6 @@ from ...analysis.trace.wording import share, time
 from ...core import display
 from ...core.report import TITLES, Device, Finding, Kernel, Report
 from .efficiency import print_account, print_collectives, print_rates
-from .kernels import fit_labels
 from .terminal import fit_screen, paragraph, print_notes, print_table, say, shorten
 
 
@@ -118,6 +117,12 @@ def _measured_or_estimated(
     measured: float | None, estimated: float | None, show: Callable[[float | None], str]
 ) -> str:
     return show(measured) if measured is not None or estimated is None else f"~{show(estimated)}"
+
+
+def fit_labels(labels: list[str], most: int) -> list[str]:
+    """Shorten kernels' labels for a table, except those that would then look alike."""
+    short = [shorten(label, most) for label in labels]
+    return [cut if short.count(cut) == 1 else label for cut, label in zip(short, labels, strict=True)]
 
 
 def _print_kernels(gpu: Device, most: int) -> None:

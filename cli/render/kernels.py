@@ -2,16 +2,11 @@
 
 from ...core import display
 from ...core.wire.tracing import FleetKernel, Kernels
-from .terminal import describe_period, origin_note, print_table, say, say_if_more, shorten
+from .diagnosis import fit_labels
+from .terminal import describe_period, origin_note, print_table, say, say_if_more
 
 WORKFLOWS_SHOWN = 2
 NAME_WIDTH = 70
-
-
-def fit_labels(labels: list[str], most: int) -> list[str]:
-    """Shorten kernels' labels for a table, except those that would then look alike."""
-    short = [shorten(label, most) for label in labels]
-    return [cut if short.count(cut) == 1 else label for cut, label in zip(short, labels, strict=True)]
 
 
 def print_kernels(ranking: Kernels, offset: int) -> None:

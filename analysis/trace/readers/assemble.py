@@ -131,9 +131,11 @@ def _nest(rows: Rows, stride: float) -> tuple[HostEvents, Column]:
     order = np.lexsort((rows["kind"], inner, -rows["end"], rows["start"], rows["thread"]))
     for name in rows:
         rows[name] = rows[name][order]
-    links, offset = rows.pop("link"), rows["thread"] * stride
-    position = rows["start"] + offset
-    return HostEvents(**rows, parent=host.parents(position, rows["end"] + offset), position=position), links
+    del inner, order  # this is where a large trace needs most memory
+    links, end = rows.pop("link"), rows["thread"] * stride
+    position = rows["start"] + end
+    end += rows["end"]
+    return HostEvents(**rows, parent=host.parents(position, end), position=position), links
 
 
 def _link(rows: Rows, events: HostEvents, links: Column) -> None:

@@ -1,8 +1,10 @@
 """Read the SQLite file that `nsys export` writes, which covers any CUDA program."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain, count, islice
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -25,9 +27,13 @@ from ..work.classes import WHOLE_GRAPH
 from ..work.flops import COUNTERS
 from .assemble import ReadCounts, assemble
 from .columns import EventColumns
-from .nsight_file import ACTIVITY, MAGIC, Export, open_export
 from .reader import Reader, not_a_trace
 
+if TYPE_CHECKING:
+    from .nsight_file import Export
+
+MAGIC = b"SQLite format 3\0"
+ACTIVITY = "CUPTI_ACTIVITY_KIND_"
 _BATCH = 16384
 _ID_BITS = 24  # a global id ends with the process's number and the thread's, of this many bits each
 _CORRELATIONS = 2**29  # ids repeat between processes, and a float holds this many for each
@@ -46,6 +52,9 @@ _DIRECTIONS = {
 }
 _MEMORY = {0: "Pageable", 1: "Pinned", 2: "Device", 3: "Array", 4: "Managed", 5: "Device", 6: "Managed"}
 _VERSION = re.compile(r"(?:_v\d+|_pt[sd][zs])+$")
+# torch's `emit_nvtx` writes "aten::add, seq = 7, op_id = 31, sizes = [[2, 3], [2, 3]], input_op_ids = [...]".
+_SERIALS = re.compile(r", (?:seq = \d+(?:, op_id = \d+)?|op_id = \d+|input_op_ids = [^\x1f]*)")
+_OPERATOR = "\x1e"  # stands for those serial numbers
 _SIZES = re.compile(r"sizes = (\[[\[\]\d, ]*\])")
 
 
@@ -61,6 +70,8 @@ class NsightReader(Reader):
         return head.startswith(MAGIC)
 
     def read(self, file: ExpandedFile) -> Trace:
+        from .nsight_file import open_export  # late, since other traces need no SQLite
+
         with open_export(file) as export:
             if not export.columns:
                 raise not_a_trace(file.path, "it is a database of some other kind", self)
@@ -90,7 +101,7 @@ def _known(values: Column) -> Column:
 
 
 class _ColumnFiller:
-    def __init__(self, export: Export) -> None:
+    def __init__(self, export: "Export") -> None:
         self.export, self.columns, self.count = export, EventColumns(), 0
         started = [
             ns for (ns,) in export.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs") if isinstance(ns, int)
@@ -207,32 +218,38 @@ class _ColumnFiller:
             self.columns.overhead.add_arrays(**times, name=self._named(name, self.export.string))
 
     def _read_ranges(self) -> None:
-        export, table, names = self.export, "NVTX_EVENTS", self.columns.names
+        """Nearly every range has a text of its own, so a batch of them is fetched and cut as one string."""
+        export, table = self.export, "NVTX_EVENTS"
         if not export.has(table, "start", "end"):
             return
-        numbers = ", ".join(export.number(table, name) for name in ("start", "end", "globalTid", "textId"))
-        text = "ifnull(CAST(text AS TEXT), '')" if export.has(table, "text") else "''"
+        numbers = [export.number(table, name) for name in ("start", "end", "globalTid", "textId")]
+        text = "replace(ifnull(CAST(text AS TEXT), ''), char(31), ' ')" if export.has(table, "text") else "''"
+        listed = ", ".join(f"{value} AS c{place}" for place, value in enumerate([*numbers, text]))
         ranges = f'"end" IS NOT NULL AND {export.number(table, "eventType", 59)} IN ({_RANGES})'
-        cursor = export.database.execute(f"SELECT {numbers}, {text} FROM {table} WHERE {ranges}")
-        registered: dict[int, str] = {}
-        while rows := cursor.fetchmany(_BATCH):
-            start, end, thread, text_ids, texts = zip(*rows, strict=True)
-            registered |= {number: export.string(number) for number in set(text_ids) - registered.keys()}
-            texts = [text or registered[number] for text, number in zip(texts, text_ids, strict=True)]
-            # torch's `emit_nvtx` writes "aten::add, seq = 7, op_id = 31, sizes = [[2, 3], [2, 3]]".
-            bare = [text.partition(", op_id = ")[0].partition(", seq = ")[0] for text in texts]
-            operators = [len(name) < len(text) for name, text in zip(bare, texts, strict=True)]
-            if any(operators):
-                self.metadata.framework = "torch"
-            self.columns.host.add_arrays(
-                **self._times(np.array(start), np.array(end)),
-                kind=np.where(operators, OPERATOR, ANNOTATION),
-                name=[names[name] for name in bare],
-                thread=self._threads(np.array(thread)),
-                detail=[
-                    self._call(n, text) if n in COUNTERS else -1 for n, text in zip(bare, texts, strict=True)
-                ],
+        batch = f"SELECT rowid AS row, {listed} FROM {table} WHERE rowid > ? AND {ranges} ORDER BY 1 LIMIT {_BATCH}"
+        joined = ", ".join(f"group_concat(c{place})" for place in range(len(numbers)))
+        query, last = f"SELECT max(row), {joined}, group_concat(c4, char(31)) FROM ({batch})", -1
+        while (found := export.database.execute(query, (last,)).fetchone())[0] is not None:
+            last, *figures, texts = found
+            start, end, thread, text_id = (np.fromstring(values, np.int64, sep=",") for values in figures)
+            distinct = defaultdict(count().__next__)
+            place = np.array(
+                list(map(distinct.__getitem__, _SERIALS.sub(_OPERATOR, texts or "").split("\x1f")))
             )
+            name, kind, detail = np.array([self._range(text) for text in distinct])[place].T
+            if "" in distinct:  # a registered string
+                name[place == distinct[""]] = self._named(text_id[place == distinct[""]], export.string)
+            self.columns.host.add_arrays(
+                **self._times(start, end), kind=kind, name=name, thread=self._threads(thread), detail=detail
+            )
+
+    def _range(self, text: str) -> tuple[int, int, int]:
+        """Its name, kind and detail."""
+        name, is_operator, inputs = text.partition(_OPERATOR)
+        if is_operator:
+            self.metadata.framework = "torch"
+        detail = self._call(name, inputs) if name in COUNTERS else -1
+        return self.columns.names[name], OPERATOR if is_operator else ANNOTATION, detail
 
     def _call(self, operator: str, text: str) -> int:
         if not (sizes := _SIZES.search(text)):

@@ -12,9 +12,8 @@ from isal import igzip
 
 from ....core.errors import BadInput
 from ...compressed import GZIP_MAGIC, ExpandedFile
+from .nsight import ACTIVITY, MAGIC
 
-MAGIC = b"SQLite format 3\0"
-ACTIVITY = "CUPTI_ACTIVITY_KIND_"
 # All that the analysis reads. Other tables hold the environment, command lines and the job's output.
 TABLES = (
     *(ACTIVITY + kind for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME", "OVERHEAD")),
