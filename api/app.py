@@ -12,6 +12,7 @@ from .auth import Viewer
 from .chores.runner import Chore, running_chores
 from .description import openapi
 from .http import respond
+from .notices.rounds import check_settings
 from .problems import EXPECTED_ERRORS, explain
 from .routes import (
     admin,
@@ -22,6 +23,7 @@ from .routes import (
     ingest,
     job,
     kernels,
+    notices,
     prometheus,
     timelines,
     trace_orders,
@@ -41,6 +43,7 @@ ROUTERS = (
     ingest.router,
     job.router,
     kernels.router,
+    notices.router,
     prometheus.router,
     timelines.router,
     trace_orders.router,
@@ -54,6 +57,8 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 def create_app(services: Services, pages: Sequence[APIRouter], chores: Sequence[Chore]) -> FastAPI:
     """Build the application, which serves the API and `pages`, and repeats `chores` while it runs."""
+    if chores:  # a command's own short-lived server has none, and must work whatever the addresses are
+        check_settings(services.settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Services]]:

@@ -36,6 +36,11 @@ COMMANDS = {
         "io": ("tracing.io", "Characterise block I/O traces"),
         "cache": ("cache.group", "Profile, train through and report on embedding caches"),
     },
+    "Tell the owners": {
+        "notify": ("notices.notify", "Send the notices that are due, or print them"),
+        "notices": ("notices.notices", "List the notices that were sent"),
+        "exempt": ("notices.exempt", "Exempt your own job or workflow for a while"),
+    },
     "Operate": {
         "record": ("host.record", "Write live samples to a CSV file"),
         "replay": ("usage.replay", "Load recorded samples"),

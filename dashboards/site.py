@@ -1,6 +1,6 @@
 """Lists the routers of all pages, for `api.server.serving`."""
 
-from . import assets, fleet, hosts, kernels, perfetto, reference, signin, traces, workflow
+from . import assets, fleet, hosts, kernels, notices, perfetto, reference, signin, traces, workflow
 
 ROUTERS = (
     assets.router,
@@ -11,5 +11,6 @@ ROUTERS = (
     perfetto.router,
     kernels.router,
     hosts.router,
+    notices.router,
     reference.router,
 )

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from ...core.times import DAY, MINUTE
+from ..notices.rounds import round_every_s, send_due
 from ..services import Services
 from ..store.retention import backfill, expire
 from ..store.traces.targets import forget_gone_hosts
@@ -37,9 +38,14 @@ async def _trace_periodically(services: Services) -> None:
         await services.tracing.dispatcher.wake_hosts_with_orders()
 
 
+async def _send_notices(services: Services) -> bool:
+    return (await asyncio.to_thread(send_due, services.store, services.settings, services.stopping)).more
+
+
 CHORES = (
     Chore("answer polls", lambda _: LOOK_EVERY_S, _answer_polls, fleet_wide=False),
     Chore("expire usage", lambda _: 10 * MINUTE, _expire_usage),
+    Chore("send notices", round_every_s, _send_notices),
     Chore("fill rollups", lambda _: MINUTE, _fill_rollups),
     Chore("expire traces", lambda settings: min(10 * MINUTE, settings.keep_traces), _expire_traces),
     Chore(

@@ -29,11 +29,11 @@ export function showTip(text, { left, top, bottom }) {
 
 export const hideTip = () => (tip.hidden = true);
 
-/** A successful response, or an error in the words of the server. With a body, the request is a POST. */
-export async function call(path, body) {
+/** A successful response, or an error in the words of the server. With a body, the request uses `method`. */
+export async function call(path, body, method = "POST") {
   const csrf = document.querySelector("meta[name=csrf]").content;
   const headers = { "X-CSRF-Token": csrf };
-  const response = await fetch(path, body && { method: "POST", headers, body }).catch(() => {
+  const response = await fetch(path, body && { method, headers, body }).catch(() => {
     throw new Error("the server does not answer: check that it is running");
   });
   if (response.ok) return response;
