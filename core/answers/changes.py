@@ -21,7 +21,7 @@ class Change(Struct, kw_only=True):
 
 
 class Saving(Struct, kw_only=True):
-    """Recoverable hours in the last `length_s` before a change, less those in the first `length_s` after it."""
+    """Recoverable hours in `length_s` before a change and after it, and what the same work takes less now."""
 
     length_s: int
     before_gpu_hours: float

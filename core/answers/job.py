@@ -52,6 +52,7 @@ class JobDetail(Recoverable, kw_only=True):
     last_seen: datetime
     running: bool
     awaited_hosts: list[str]  # whose last minutes of the job may be yet to arrive
+    judging_before: datetime | None  # after an upgrade: older hours are unknown until they have been judged
     origins: list[Origin]
     currency: str | None
     verdict: Verdict

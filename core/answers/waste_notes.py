@@ -54,10 +54,9 @@ def saving_sentence(saving: Saving) -> str:
     start = f"In {display.duration(saving.length_s)} on each side, recoverable GPU hours went from {before} to {after}"
     if saving.gpu_hours is None:
         return f"{start}. That is no saving: the GPU model, or the way it was measured, changed too."
-    amount = hours_and_cost(
-        abs(saving.gpu_hours), None if saving.cost is None else abs(saving.cost), saving.currency
-    )
-    return f"{start}: {amount} {'saved' if saving.gpu_hours >= 0 else 'more'}."
+    cost = None if saving.cost is None else abs(saving.cost)
+    amount = hours_and_cost(abs(saving.gpu_hours), cost, saving.currency)
+    return f"{start}. For the same work, that is {amount} {'saved' if saving.gpu_hours >= 0 else 'more'}."
 
 
 def footnotes(waste: Waste) -> list[str]:
@@ -82,17 +81,15 @@ def _left_out(answer: Waste | Month, reasons: str) -> list[str]:
     if answer.unallocated_gpu_hours:
         unheld = hours_and_cost(answer.unallocated_gpu_hours, answer.unallocated_cost, answer.currency)
         notes.append(f"Unallocated: {unheld} that nobody is known to hold.")
-    if answer.judging_before:
-        notes.append(
-            f"Hours before {display.moment(answer.judging_before)} UTC are still being judged after an upgrade."
-        )
     return notes + limits(answer)
 
 
 def limits(figures: Recoverable) -> list[str]:
     """Say which hours have no state or no price, and whether any were judged more coarsely than by the minute."""
     notes = []
-    if figures.unknown_gpu_hours:
+    if judging := getattr(figures, "judging_before", None):
+        notes.append(f"Hours before {display.moment(judging)} UTC are still being judged after an upgrade.")
+    elif figures.unknown_gpu_hours:
         notes.append(
             f"Not judged, for want of readings: {display.hours(figures.unknown_gpu_hours)} GPU hours."
         )

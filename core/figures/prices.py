@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import date
+from itertools import pairwise
+from statistics import fmean
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ..intervals import Interval
 from ..times import DAY, parse_iso
 from ..wire.batch import Name
 from .gpu_models import names_model
@@ -62,3 +65,14 @@ def price_per_hour(prices: Iterable[Price], model: str, cluster: str, moment: in
         fitting, key=lambda price: (price.cluster is not None, len(price.model), price.start), default=None
     )
     return best and best.per_hour
+
+
+def mean_price(prices: Sequence[Price], model: str, cluster: str, interval: Interval) -> float | None:
+    """Give the mean price over an interval, or None if some of it has no price."""
+    start, end = interval
+    pieces = list(
+        pairwise([start, *sorted({each.start for each in prices if start < each.start < end}), end])
+    )
+    found = [price_per_hour(prices, model, cluster, first) for first, _ in pieces]
+    known = [each for each in found if each is not None]
+    return fmean(known, [max(1, last - first) for first, last in pieces]) if known == found else None

@@ -47,5 +47,5 @@ def judge(totals: Totals) -> Verdict:
 
 
 def is_mainly_hung(hung_us: int, unused_us: int) -> bool:
-    """The rank that a hung job waits for reads as unused, so with two GPUs the states are about level."""
-    return hung_us > 0 and hung_us >= 0.9 * unused_us
+    """The ranks that a hung job waits for read as unused, and may be as many as the hung ones."""
+    return hung_us > 0 and 2 * hung_us >= unused_us

@@ -19,15 +19,17 @@ from ....core.figures.metrics import (
     US_PER_HOUR,
     Totals,
 )
-from ....core.figures.prices import price_per_hour
+from ....core.figures.prices import mean_price
 from ....core.figures.states import DRAM_SATURATED, EFFICIENT
 from ....core.rules import Rules
 from ....core.times import DAY, HOUR, MINUTE
 from ...store.db.database import Connection
+from ...store.rollups.definition import FIVE_MINUTES
 from ...store.rollups.periods import Period, read_horizon
 from ...store.usage.job_gpus import JobGpu
+from ...store.usage.judging import unjudged_before
 from ...store.usage.names import label_values
-from ...store.usage.sums import Selection
+from ...store.usage.sums import Selection, totals_by
 from .accounts import Account, entries
 from .causes import runs_of
 
@@ -44,7 +46,7 @@ LEAST_IDLE_HOURS = 3
 _CLOCK, _THROTTLED, _FP64 = (BY_NAME[name].id for name in ("sm_clock_mhz", "throttled", "fp64_active"))
 _MOST_MODELS = 300
 
-Pricer = Callable[[str, JobGpu], float | None]  # of a model, where and when a GPU was last held
+Pricer = Callable[[str, JobGpu], float | None]  # of a model, where and while a GPU was held
 
 
 def advise(
@@ -58,8 +60,10 @@ def advise(
     """List the advice for a selection that ran in a period. `gpus` are all of its jobs', or none."""
 
     def price(model: str, gpu: JobGpu) -> float | None:
-        return price_per_hour(rules.price, model, gpu.cluster, gpu.last_seen - 1)
+        return mean_price(rules.price, model, gpu.cluster, (gpu.first_seen, gpu.last_seen))
 
+    if unjudged_before(connection) > period.start:
+        return []
     runs = list(runs_of(gpus))
     found = [
         _smaller_gpu(connection, gpus, price) if runs and all(len(run) == 1 for run in runs) else None,
@@ -128,7 +132,11 @@ def _smaller_gpu(connection: Connection, gpus: Sequence[JobGpu], price: Pricer) 
         for gpu in gpus
     )
     worked_us = sum(gpu.totals.judged.working_us + gpu.totals.judged.underfed_us for gpu in gpus)
-    if others or not model or unproven or worked_us < LEAST_USED_US:
+    # A mean hides a job's peaks, and a minute in which it kept the whole GPU working fits no smaller one.
+    peaks = any(
+        gpu.totals.judged.working_us + gpu.totals.judged.hung_us > 0.01 * _used_us(gpu) for gpu in gpus
+    )
+    if others or not model or unproven or peaks or worked_us < LEAST_USED_US:
         return None
     sizes = _sizes(name, model, label_values(connection, "model", _MOST_MODELS))
     for size in sorted(sizes, key=lambda size: (size.sms, size.memory_gb, size.name)):
@@ -182,7 +190,8 @@ def _idle_hours(connection: Connection, rules: Rules, selection: Selection, peri
     if len(window) < LEAST_IDLE_HOURS:
         return None
     within = [day for hour in window for day in by_hour[hour]]
-    needed = math.ceil(max(day.gpu_us - day.unused_us for day in within) / US_PER_HOUR - 0.05)
+    busiest = max(day.gpu_us - day.unused_us for day in within) / US_PER_HOUR
+    needed = math.ceil(max(busiest, _most_at_once(connection, selection, recent, window)) - 0.05)
     spare = [(max(0.0, day.gpu_hours - needed), day) for day in within]
     if not any(saved for saved, _ in spare):
         return None
@@ -195,6 +204,18 @@ def _idle_hours(connection: Connection, rules: Rules, selection: Selection, peri
         saving_gpu_hours=sum(saved for saved, _ in spare),
         saving_cost=sum(saved * day.cost_us / day.gpu_us for saved, day in spare) if priced else None,
     )
+
+
+def _most_at_once(
+    connection: Connection, selection: Selection, period: Period, hours: Sequence[int]
+) -> float:
+    """Give the most GPUs in use in any five minutes of these hours of the day, as far as minutes are still kept."""
+    recent = Period(max(period.start, period.end - 2 * DAY, read_horizon(connection).minutes), period.end)
+    steps = totals_by(connection, selection, recent, ["t"], step=FIVE_MINUTES)
+    used_us = (
+        each.gpu_us - each.judged.unused_us for (t,), each in steps.items() if t % DAY // HOUR in hours
+    )
+    return max(used_us, default=0) / FIVE_MINUTES / 1e6
 
 
 def _longest_run(flags: Sequence[bool]) -> list[int]:
@@ -226,7 +247,12 @@ def _slowest_of(run: Sequence[JobGpu], price: Pricer) -> Advice | None:
     as_busy = (slow.totals.level(GPU_UTIL) or 0) >= 0.95 * median(
         gpu.totals.level(GPU_UTIL) or 0 for gpu in others
     )
-    if clock >= SLOW_CLOCK * usual or not as_busy or _used_us(slow) < LEAST_USED_US:
+    rested = (
+        1
+        - _used_us(slow) / slow.totals.gpu_us
+        - median(1 - _used_us(gpu) / gpu.totals.gpu_us for gpu in others)
+    )
+    if clock >= SLOW_CLOCK * usual or rested > 0.02 or not as_busy or _used_us(slow) < LEAST_USED_US:
         return None
     throttled = slow.totals.mean(_THROTTLED)
     why = f", throttled {display.percent(throttled)} of the time" if throttled and throttled >= 0.1 else ""

@@ -1,19 +1,23 @@
 """Names the main cause of recoverable hours, and the one thing to do about it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ....core.answers.waste import WasteCause
 from ....core.figures.verdicts import is_mainly_hung
 from ....core.intervals import merged
+from ....core.times import DAY, MINUTE
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period
 from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
+from ...store.usage.judging import unjudged_before
 from ...store.usage.sums import Selection
 from .accounts import Account
 
 JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
+_MOST_JOBS = 0.75  # of an owner's time, which must be able to look like one job for its size to be advised
+_THROUGHOUT = 0.9
 
 
 class Finding(NamedTuple):
@@ -31,16 +35,26 @@ def explain(connection: Connection, selection: Selection, period: Period, accoun
     if not account.recoverable_us:
         return None
     workflows = [selection.workflow] if selection.workflow and is_mainly_unused(account) else []
-    return main_cause(
-        account,
-        gpus_of_jobs(connection, most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)),
-    )
+    keys = most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)
+    return main_cause(account, held_in(connection, period, keys), account.unused_us / account.gpu_us)
 
 
-def main_cause(account: Account, gpus: Sequence[JobGpu]) -> Finding:
-    """Explain an account that has recoverable time. `gpus` are those of its jobs with the most unused time."""
+def held_in(connection: Connection, period: Period, keys: Collection[tuple[int, int]]) -> list[JobGpu]:
+    """Read the GPUs that these jobs held in a period, but none of a job whose start is yet to be judged."""
+    gpus = gpus_of_jobs(connection, keys)
+    if gpus and (before := unjudged_before(connection)):
+        unjudged = {(gpu.workflow, gpu.job) for gpu in gpus if gpu.first_seen < before + DAY}
+        gpus = [gpu for gpu in gpus if (gpu.workflow, gpu.job) not in unjudged]
+    return [gpu for gpu in gpus if gpu.first_seen < period.end and gpu.last_seen > period.start]
+
+
+def main_cause(account: Account, gpus: Sequence[JobGpu], unused_share: float) -> Finding:
+    """Explain an account that has recoverable time.
+
+    `gpus` are those of one owner's jobs with the most unused time, and the share is of all that owner's time.
+    """
     if is_mainly_unused(account):
-        return _why_unused(gpus)
+        return _why_unused(gpus, unused_share)
     if (
         is_mainly_hung(account.hung_us, account.unused_us)
         and account.hung_us + account.unused_us >= account.spare_us
@@ -51,7 +65,7 @@ def main_cause(account: Account, gpus: Sequence[JobGpu]) -> Finding:
     return Finding("underfed", "Trace it to see what keeps its GPUs waiting")
 
 
-def _why_unused(gpus: Sequence[JobGpu]) -> Finding:
+def _why_unused(gpus: Sequence[JobGpu], unused_share: float) -> Finding:
     runs = list(runs_of(gpus))
     some_us = [_unused_while_others_work(run) for run in runs]
     if 2 * sum(some_us) <= sum(gpu.totals.judged.unused_us for gpu in gpus):
@@ -59,6 +73,10 @@ def _why_unused(gpus: Sequence[JobGpu]) -> Finding:
     run = runs[some_us.index(max(some_us))]
     if spare := never_used(run):
         used = len(run) - len(spare)
+        if unused_share < _MOST_JOBS * len(spare) / len(run):
+            return Finding(
+                "idle_gpus", f"Check what each job requests: one used only {used} of its {len(run)} GPUs"
+            )
         return Finding("idle_gpus", f"Request {used} GPU{'s' * (used != 1)}, not {len(run)}")
     return Finding("idle_gpus", "Give every GPU work: some sat unused while the others ran")
 
@@ -77,6 +95,10 @@ def runs_of(gpus: Sequence[JobGpu]) -> Iterator[list[JobGpu]]:
 def _unused_while_others_work(run: Sequence[JobGpu]) -> float:
     """All of a run's GPUs can have been unused together only for as long as its busiest one was."""
     held = [gpu.totals for gpu in run if gpu.totals.gpu_us]
+    if not any(gpu.shared for gpu in run) and _THROUGHOUT * sum(each.gpu_us for each in held) <= _length_us(
+        run
+    ):
+        return 0  # one GPU after another
     together = min((totals.judged.unused_us / totals.gpu_us for totals in held), default=0)
     return sum(totals.judged.unused_us - together * totals.gpu_us for totals in held)
 
@@ -86,4 +108,14 @@ def never_used(run: Sequence[JobGpu]) -> list[JobGpu]:
     spare = [gpu for gpu in run if gpu.first_used is None]
     others = [gpu.totals.judged for gpu in run if gpu.first_used is not None]
     worked = sum(each.working_us + each.underfed_us - each.hung_us for each in others) > 0
-    return spare if worked and all(gpu.gpu for gpu in run) else []
+    return spare if worked and held_together(run) else []
+
+
+def held_together(run: Sequence[JobGpu]) -> bool:
+    """Say whether a run had each of its GPUs all along. If not, it may be several runs that came back to one GPU."""
+    least_us = _THROUGHOUT * (_length_us(run) - 2 * MINUTE * 1e6)  # its ends are whole minutes
+    return all(gpu.gpu and not gpu.shared and gpu.totals.gpu_us >= least_us for gpu in run)
+
+
+def _length_us(run: Sequence[JobGpu]) -> float:
+    return (max(gpu.last_seen for gpu in run) - min(gpu.first_seen for gpu in run)) * 1e6

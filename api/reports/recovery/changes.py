@@ -1,21 +1,23 @@
 """Finds workflows' fixes and regressions, and works out what they save."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ....core.answers.changes import Change, Saving
-from ....core.figures.changes import Day, Shift, find_shifts
-from ....core.figures.metrics import DRAM_ACTIVE, SM_ACTIVE, US_PER_HOUR, Totals
+from ....core.figures.changes import Day, find_shifts
+from ....core.figures.metrics import DRAM_ACTIVE, GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, US_PER_HOUR, Totals
 from ....core.figures.prices import price_per_hour
+from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
 from ....core.times import DAY, MINUTE, WEEK, to_datetime
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.sums import Among, Selection, grouped_sums
 from ..names import sole_name
-from .accounts import Account, entries
+from .accounts import Account, Exemptions, entries
 
 LOOK_AROUND_S = 3 * WEEK
 MOST_DAYS = 180
@@ -33,13 +35,13 @@ class _Way(NamedTuple):
     model: str
     source: str
     origin: str
-    has_sm_activity: bool
-    has_dram_activity: bool
+    known: tuple[bool, ...]  # which of the counters that decide a state
     step_size: int
 
 
 class _Part(NamedTuple):
     t: int
+    workflow: str
     user: str
     team: str
     cluster: str
@@ -57,11 +59,15 @@ def _parts(
         workflow, user, team, cluster, model, source, origin, *t = names
         totals = Totals()
         totals.add(gpu_us, sums, max_warps)
-        if workflow and totals.judged.known_us:
-            known = (sums[index] is not None for index in (SM_ACTIVE, DRAM_ACTIVE))
-            # A job's first and last samples are cut short, so steps count as alike within a factor of two.
-            way = _Way(model, source, origin, *known, step_size=totals.judged_minutes.bit_length())
-            parts[workflow].append(_Part(t[0] if t else 0, user, team, cluster, way, totals))
+        if workflow not in ("", UNATTRIBUTED.workflow) and totals.judged.known_us:
+            known = tuple(
+                sums[index] is not None for index in (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
+            )
+            # A step that jitters by a minute is still the same step.
+            way = _Way(
+                model, source, origin, known, step_size=round(math.log(totals.judged_minutes or 1, 1.2))
+            )
+            parts[workflow].append(_Part(t[0] if t else 0, workflow, user, team, cluster, way, totals))
     return parts
 
 
@@ -72,8 +78,13 @@ def find_changes(
     end = min(period.end, int(time.time()) + MINUTE)
     start = max(period.start, end - MOST_DAYS * DAY) // DAY * DAY
     around = Period(max(0, start - LOOK_AROUND_S), (end + LOOK_AROUND_S) // DAY * DAY)
-    found = []
+    exemptions, found = Exemptions(connection, rules, around, selection.user), []
+    by_owner: dict[tuple[str, str], list[_Part]] = defaultdict(list)
     for workflow, parts in _parts(connection, Among.of(selection, workflows), around, DAY).items():
+        for part in parts:
+            if not exemptions.covering(part, None, part.t):
+                by_owner[workflow, part.user].append(part)
+    for (workflow, _), parts in by_owner.items():
         shares = list(_changes(rules, workflow, parts, "recoverable_share"))
         # One change often moves both figures.
         found += shares + [
@@ -111,7 +122,7 @@ def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure
         earlier = [part for part in parts if first <= part.t < day]
         later = [part for part in parts if day <= part.t < end]
         weekly = _hours(earlier) * WEEK / (day - first), _hours(later) * WEEK / (min(end, time.time()) - day)
-        hours = _hours_saved(figure, shift, *weekly)
+        hours = _hours_saved(figure, shift.before, shift.after, *weekly)
         per_hour = _mean_price(rules, later, end - 1)
         yield Change(
             workflow=workflow,
@@ -131,12 +142,17 @@ def _hours(parts: Sequence[_Part]) -> float:
     return sum(part.totals.judged.known_us for part in parts) / US_PER_HOUR
 
 
-def _hours_saved(figure: Figure, shift: Shift, hours_before: float, hours_after: float) -> float:
-    """Give the hours that the same work takes less, for whichever side did less work, so that growth is no saving."""
-    old, new = (shift.before, shift.after) if figure == "flop_util" else (1 - shift.before, 1 - shift.after)
-    if new < old:
-        return -hours_after * (1 - new / old)
-    return min(hours_before * (1 - old / new), hours_after * (new / old - 1) if old > 0 else hours_before)
+def _hours_saved(
+    figure: Figure, before: float, after: float, hours_before: float, hours_after: float
+) -> float:
+    """Give the hours that the same work takes less, so that neither running more nor running less is a saving."""
+    old, new = (before, after) if figure == "flop_util" else (1 - before, 1 - after)
+    if new <= old:
+        return hours_after * (new / old - 1) if old > 0 else 0.0
+    saved = min(hours_before * (1 - old / new), hours_after * (new / old - 1) if old > 0 else hours_before)
+    if figure == "flop_util":
+        return saved
+    return min(saved, hours_before * before - min(hours_before, hours_after) * after)
 
 
 def _mean_price(rules: Rules, parts: Sequence[_Part], moment: int) -> float | None:
@@ -154,13 +170,17 @@ def saving_between(
     """Compare the recoverable hours of equally long times next to a change. None if either is empty."""
     length = min(before.end - max(before.start, ran.start), min(after.end, ran.end) - after.start)
     horizon = read_horizon(connection)
-    length -= length % horizon.finest_at(max(0, before.end - length))
+    # Load follows the day and the week, so whole ones are compared, or else the same hours of the day.
+    length -= length % (
+        WEEK if length >= WEEK else DAY if length >= DAY else horizon.finest_at(max(0, before.end - DAY))
+    )
     if length <= 0:
         return None
-    periods = (
-        on_boundaries(before.end - length, before.end, horizon),
-        on_boundaries(after.start, after.start + length, horizon),
-    )
+    start = before.end - length
+    same_hours = after.start - DAY * -((before.end - length - after.start) // DAY)
+    if length < DAY and same_hours >= max(before.start, ran.start):
+        start = same_hours
+    periods = [on_boundaries(first, first + length, horizon) for first in (start, after.start)]
     old, new = Account(), Account()
     for account, period in zip((old, new), periods, strict=True):
         for entry in entries(connection, rules, selection, period):
@@ -175,7 +195,12 @@ def saving_between(
         _hours([part for part in side if part.way in alike]) >= 0.9 * account.gpu_hours
         for side, account in ((earlier, old), (later, new))
     )
-    hours = old.recoverable_gpu_hours - new.recoverable_gpu_hours if comparable else None
+    earlier_share, later_share = (each.recoverable_us / each.gpu_us for each in (old, new))
+    hours = (
+        _hours_saved("recoverable_share", earlier_share, later_share, old.gpu_hours, new.gpu_hours)
+        if comparable
+        else None
+    )
     per_hour = _mean_price(rules, later, periods[1].end - 1)
     return Saving(
         length_s=length,

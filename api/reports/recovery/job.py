@@ -1,5 +1,6 @@
 """Describes one job over its whole life, GPU by GPU."""
 
+import math
 from collections.abc import Sequence
 
 from ....core.answers.job import Diagnosis, JobDetail, JobGpuRow
@@ -15,8 +16,9 @@ from ....core.figures.metrics import (
     Totals,
 )
 from ....core.figures.verdicts import judge
+from ....core.intervals import merged
 from ....core.text import natural_order
-from ....core.times import DAY, to_datetime
+from ....core.times import DAY, WEEK, to_datetime
 from ....core.wire.access import Caller
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period
@@ -24,6 +26,7 @@ from ...store.traces.targets import live_jobs
 from ...store.usage.hosts import StoredHost, read_hosts
 from ...store.usage.job_gpus import JobGpu, gpus_of_jobs
 from ...store.usage.jobs import Sighting, sightings
+from ...store.usage.judging import unjudged_before
 from ...store.usage.labels import read_rules
 from ...store.usage.sums import Selection, totals_by
 from ..job_load import find_starvation, input_output, mean_figures
@@ -58,12 +61,14 @@ def describe_job(connection: Connection, caller: Caller, selection: Selection) -
     gpus = [gpu for gpu in gpus if selection.host in (None, gpu.host)]
     hosts = read_hosts(connection, {gpu.host for gpu in gpus})
     names = {each.job: each.alias or each.name for each in seen}
-    finding = main_cause(account, gpus) if account.recoverable_us else None
-    used = [
-        (gpu.first_used, gpu.last_used)
-        for gpu in gpus
-        if gpu.first_used and gpu.last_used and len(names) == 1
-    ]
+    judging = unjudged_before(connection)
+    # The history of an upgraded store may lack each GPU's part, for a while or for good.
+    whole = judging <= life.start and all(gpu.gpu for gpu in gpus)
+    explained = gpus if whole else []
+    finding = (
+        main_cause(account, explained, account.unused_us / account.gpu_us) if account.recoverable_us else None
+    )
+    idle_start_s, idle_tail_s = _idle_ends(explained if len(names) == 1 else [])
     [workflow] = max(sorted(by_workflow), key=lambda key: by_workflow[key].gpu_us, default=[seen[0].workflow])
     awaited = (
         [] if origins != {"live"} else sorted(name for name, host in hosts.items() if _is_awaited(host, gpus))
@@ -90,10 +95,10 @@ def describe_job(connection: Connection, caller: Caller, selection: Selection) -
         flop_util=totals.flop_util,
         dram_active=totals.mean(DRAM_ACTIVE),
         peak_memory_mib=max(
-            (gpu.peak_memory_mib for gpu in gpus if gpu.peak_memory_mib is not None), default=None
+            (gpu.peak_memory_mib for gpu in explained if gpu.peak_memory_mib is not None), default=None
         ),
-        idle_start_s=min(start for start, _ in used) - first if used else None,
-        idle_tail_s=last - max(end for _, end in used) if used else None,
+        idle_start_s=idle_start_s,
+        idle_tail_s=idle_tail_s,
         cause=finding.cause if finding else None,
         action=finding.action if finding else None,
         exempt=exempt,
@@ -103,8 +108,9 @@ def describe_job(connection: Connection, caller: Caller, selection: Selection) -
         if judge(totals) == "underfed"
         else None,
         diagnosis=_latest_diagnosis(connection, caller, seen),
-        advice=advise(connection, rules, selection, Period(first, last), totals, gpus),
-        gpus=_gpu_rows(gpus, names, hosts),
+        advice=advise(connection, rules, selection, Period(first, last), totals, explained),
+        judging_before=to_datetime(judging) if judging > life.start else None,
+        gpus=_gpu_rows(gpus, names, hosts, whole=whole),
     )
 
 
@@ -126,14 +132,33 @@ def _the_job(connection: Connection, selection: Selection) -> list[Sighting]:
         raise BadInput(
             f"{len(owners)} jobs have the id {selection.job!r} ({listed})", "choose one by cluster or user"
         )
-    return seen
+    return _latest_use_of_the_id(seen)
+
+
+def _latest_use_of_the_id(seen: list[Sighting]) -> list[Sighting]:
+    """A scheduler's ids come round again, so what ran a week before under the same one is another job."""
+    start, _ = merged((each.first_seen, each.last_seen + WEEK) for each in seen)[-1]
+    latest = [each for each in seen if each.first_seen >= start]
+    return latest if {each.job for each in latest} == {each.job for each in seen} else seen
+
+
+def _idle_ends(gpus: Sequence[JobGpu]) -> tuple[int | None, int | None]:
+    """Give the seconds before any GPU was used, and after the last was. Time in a queue between runs is not idle."""
+    used = [moment for gpu in gpus for moment in (gpu.first_used, gpu.last_used) if moment is not None]
+    if not used:
+        return None, None
+    ends = min(used) - min(gpu.first_seen for gpu in gpus), max(gpu.last_seen for gpu in gpus) - max(used)
+    most_s = max(math.inf if gpu.shared else gpu.totals.judged.unused_us / 1e6 for gpu in gpus)
+    return round(min(ends[0], most_s)), round(min(ends[1], most_s))
 
 
 def _is_awaited(host: StoredHost, gpus: Sequence[JobGpu]) -> bool:
     return not has_reported_past(host, max(gpu.last_seen for gpu in gpus if gpu.host == host.host))
 
 
-def _gpu_rows(gpus: Sequence[JobGpu], names: dict[int, str], hosts: dict[str, StoredHost]) -> list[JobGpuRow]:
+def _gpu_rows(
+    gpus: Sequence[JobGpu], names: dict[int, str], hosts: dict[str, StoredHost], *, whole: bool
+) -> list[JobGpuRow]:
     indexes = {(name, gpu.uuid): gpu.index for name, host in hosts.items() for gpu in host.status.gpus}
     rows = [
         JobGpuRow(
@@ -155,7 +180,7 @@ def _gpu_rows(gpus: Sequence[JobGpu], names: dict[int, str], hosts: dict[str, St
             sm_clock_mhz=gpu.totals.mean(BY_NAME["sm_clock_mhz"].id),
             throttled=gpu.totals.mean(BY_NAME["throttled"].id),
             peak_memory_mib=gpu.peak_memory_mib,
-            never_used=gpu.first_used is None,
+            never_used=whole and gpu.first_used is None,
         )
         for gpu in gpus
     ]

@@ -55,8 +55,13 @@ class _Books:
         since, until = map(to_datetime, period)
         return Week(**held.figures(), since=since, until=until, unallocated_gpu_hours=unallocated.gpu_hours)
 
+    def figures_of(self, account: Account | None) -> dict[str, Any]:
+        """Holding nothing costs nothing, where there are prices."""
+        free = {"cost": 0.0, "recoverable_cost": 0.0} if self.held.priced_us and not account else {}
+        return (account or Account()).figures() | free
+
     def as_previous(self, account: Account | None) -> dict[str, Any]:
-        figures = (account or Account()).figures()
+        figures = self.figures_of(account)
         names = "gpu_hours", "cost", "recoverable_gpu_hours", "recoverable_cost"
         return {f"previous_{name}": figures[name] if self.origins else None for name in names}
 
@@ -79,7 +84,9 @@ def draw_up_month(
     waste = list_waste(connection, selection, period, limit=LARGEST_SHOWN)
     rows = [
         MonthRow(
-            **books.rows[name].figures(), **previous.as_previous(previous.rows.get(name)), name=name or None
+            **books.figures_of(books.rows.get(name)),
+            **previous.as_previous(previous.rows.get(name)),
+            name=name or None,
         )
         for name in sorted({*books.rows, *previous.rows})
     ]

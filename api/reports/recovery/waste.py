@@ -9,7 +9,7 @@ from ....core.times import to_datetime
 from ....core.wire.batch import Origin
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period
-from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
+from ...store.usage.job_gpus import JobGpu, most_unused_jobs
 from ...store.usage.judging import unjudged_before
 from ...store.usage.labels import read_rules
 from ...store.usage.states import StatePart, names_of_jobs
@@ -17,7 +17,7 @@ from ...store.usage.sums import Selection
 from ..names import sole_name
 from ..selections import require_known_if_named
 from .accounts import Account, Entry, entries
-from .causes import JOBS_LOOKED_AT, is_mainly_unused, main_cause
+from .causes import JOBS_LOOKED_AT, held_in, is_mainly_unused, main_cause
 
 _EXTRA_KEYS = ("job", "host", "package")  # groupings that a part does not have by itself
 
@@ -105,14 +105,16 @@ def _explained(
     ids = {row.key[0] for row in page} if by == "job" else None
     keys = most_unused_jobs(connection, selection, period, unused, max(JOBS_LOOKED_AT, len(ids or ())), ids)
     gpus: dict[tuple[str, str], list[JobGpu]] = defaultdict(list)
-    for gpu in gpus_of_jobs(connection, keys):
+    for gpu in held_in(connection, period, keys):
         gpus[gpu.workflow, gpu.user].append(gpu)
     jobs = names_of_jobs(connection, {workflow for workflow, _ in owners}, ids) if ids else {}
     answers = []
     for row, owner in zip(page, owners, strict=True):
         name = row.key[0]
+        own = [part for part in row.parts if (part.workflow, part.user) == owner]
+        unused_share = sum(part.unused_us for part in own) / sum(part.gpu_us for part in own)
         cause, action = main_cause(
-            row.account, [gpu for gpu in gpus[owner] if by != "job" or gpu.job == name]
+            row.account, [gpu for gpu in gpus[owner] if by != "job" or gpu.job == name], unused_share
         )
         if by == "job":
             name = jobs[name].alias or jobs[name].name if name in jobs else ""

@@ -77,7 +77,8 @@ def _judge_latest(
             continue
         # These rows do not show a GPU's other holders, so no shared one is called hung.
         hardware = hardware_of(model, "shared_slice" if shared else "whole")
-        amounts[:JUDGED_MINUTES] = peaks_or_means((), sums, gpu_us)
+        if minutes == 1:  # a mean over hours and several GPUs says nothing of a peak
+            amounts[:JUDGED_MINUTES] = peaks_or_means((), sums, gpu_us)
         amounts[JUDGED_MINUTES], amounts[JUDGED] = minutes, judge_row(gpu_us, sums, hardware)
         states = [*amounts[:GPU_US], 0, *(None if value is None else 0 for value in sums)]
         if minutes == 1:

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from tests.support.batches import START, batch, use
+from warpwatch.api.reports.recovery.job import describe_job
 from warpwatch.api.reports.recovery.waste import list_waste
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
@@ -13,6 +14,7 @@ from warpwatch.api.store.usage.sums import Selection
 from warpwatch.core.figures.metrics import Judged
 from warpwatch.core.settings import load_settings
 from warpwatch.core.times import DAY
+from warpwatch.core.wire.access import Caller
 from warpwatch.core.wire.batch import Upload
 
 
@@ -24,10 +26,14 @@ def test_minutes_hours_and_days_are_each_judged_once(store, monkeypatch):
         with store.read() as connection:
             return list_waste(connection, Selection(), Period(START + day * DAY, START + (day + 1) * DAY))
 
+    def job():
+        with store.read() as connection:
+            return describe_job(connection, Caller("admin", "admin"), Selection(job="w-1"))
+
     for day in (0, 5, 9):
         add(
             *(
-                use("w", 59.5, at=START + day * DAY, gpu=gpu, gpu_util=util)
+                use("w", 59.5, at=START + day * DAY, gpu=gpu, gpu_util=util, memory_used_mib=9.0)
                 for gpu, util in (("0", 0.0), ("1", 0.5))
             )
         )
@@ -38,9 +44,11 @@ def test_minutes_hours_and_days_are_each_judged_once(store, monkeypatch):
         connection.execute(tables.job_gpus.delete())
         write_state(connection, "unjudged before", START + 10 * DAY)
     assert on(9).unknown_gpu_hours == on(9).gpu_hours
-    assert on(9).judging_before
+    assert on(9).judging_before and job().judging_before
 
-    add(use("w", 0.5, at=START + 9 * DAY + 3570, gpu_util=0.0))  # the rest of a minute that is not judged yet
+    add(
+        use("w", 0.5, at=START + 9 * DAY + 3570, gpu_util=0.0, memory_used_mib=9.0)
+    )  # the rest of a minute that is not judged yet
     monkeypatch.setattr(judging, "ROWS_AT_ONCE", 30)
     while judging.judge_older_rows(store):
         pass
@@ -54,3 +62,8 @@ def test_minutes_hours_and_days_are_each_judged_once(store, monkeypatch):
     with store.read() as connection:
         in_jobs = connection.scalar(sa.select(sa.func.sum(tables.job_gpus.c.gpu_us)))
     assert in_jobs == (6 * 59.5 + 0.5) * 60e6
+    assert (job().idle_tail_s, job().peak_memory_mib, any(gpu.never_used for gpu in job().gpus)) == (
+        None,
+        None,
+        False,
+    )

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.batches import START, batch, send, use
-from tests.support.jobs import BUSY, IDLE, SLOW, job, set_rules
+from tests.support.jobs import BUSY, HUNG, IDLE, SLOW, job, set_rules
 from warpwatch.core.answers.job import JobDetail
 from warpwatch.core.answers.usage import Jobs, WorkflowDetail
 from warpwatch.core.answers.waste import Waste
@@ -165,3 +165,42 @@ def test_a_slow_gpu_and_missing_tensor_cores_are_named(server):
         [],
         [],
     ]
+
+
+def test_means_that_hide_a_peak_or_a_rest_earn_no_advice(server):
+    small = {"model": H100, "memory_used_mib": 6000.0}
+    send(server, *job("peaky", BUSY, **small), *job("peaky", LIGHT, hours=20, at=START + HOUR, **small))
+    fast, steady = BUSY | {"sm_clock_mhz": 1980.0}, BUSY | {"gpu_util": 0.6, "sm_clock_mhz": 1980.0}
+    send(server, *job("rests", steady, fast, hours=3))
+    send(server, *job("rests", steady, IDLE | {"sm_clock_mhz": 345.0}, hours=2, at=START + 3 * HOUR))
+    assert advice(server, "peaky") == advice(server, "rests") == {}
+
+
+def test_a_size_is_advised_only_for_gpus_held_together_by_most_jobs(server):
+    for hour, host in enumerate("aba"):
+        at = START + 2 * hour * HOUR
+        send(
+            server,
+            batch(
+                use("moves", at=at, job="", **BUSY), use("moves", at=at, gpu="1", job="", **IDLE), host=host
+            ),
+        )
+        send(server, batch(use("one", at=at, gpu="2", job="", **(IDLE if host == "b" else BUSY)), host=host))
+    for number in range(5):
+        send(server, *job("onebad", BUSY, *[BUSY if number else IDLE] * 3, job=str(number)))
+    send(server, *job("late", IDLE, IDLE), *job("late", HUNG, IDLE, hours=4, at=START + HOUR))
+    rows = server.get("/waste", Waste, {"since": "all"}).rows
+    assert {row.name: (row.cause, row.action.partition(":")[0]) for row in rows} == {
+        "moves": ("idle_gpus", "Give every GPU work"),
+        "one": ("idle_job", "Release the GPUs while nothing runs on them"),
+        "onebad": ("idle_gpus", "Check what each job requests"),
+        "late": ("hung", "Look for a hang or a long wait for another rank"),
+    }
+    assert detail(server, "0").action == "Request 1 GPU, not 4"
+
+
+def test_a_wait_in_the_queue_is_not_idle_and_a_reused_id_is_the_latest_job(server):
+    send(server, *job("w", BUSY, job="1"), *job("w", IDLE, job="1", at=START + 2 * DAY))
+    send(server, *job("old", BUSY, job="2"), *job("new", BUSY, hours=2, job="2", at=START + 60 * DAY))
+    assert detail(server, "1").idle_tail_s == HOUR
+    assert (detail(server, "2").workflow, detail(server, "2").gpu_hours) == ("new", 2)

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.batches import START, batch, send, use
-from tests.support.jobs import BUSY, IDLE, SLOW, set_rules
+from tests.support.jobs import BUSY, HUNG, IDLE, SLOW, set_rules
 from warpwatch.core.answers.month import Month
 from warpwatch.core.answers.usage import Comparison, WorkflowDetail
 from warpwatch.core.answers.waste import Waste
@@ -16,14 +16,14 @@ from warpwatch.core.errors import BadInput
 from warpwatch.core.times import DAY
 
 
-def run(server, workflow, days, gpus_on, team="vision", **fields):
+def run(server, workflow, days, gpus_on, team="vision", host=None, **fields):
     """`gpus_on(day)` lists each GPU's means, and may change the owner or model among them."""
     uses = [
         use(workflow, 1440, at=START + day * DAY, gpu=str(gpu), team=team, **fields | means)
         for day in days
         for gpu, means in enumerate(gpus_on(day))
     ]
-    send(server, batch(*uses, host=workflow or "spare", coarse=True))
+    send(server, batch(*uses, host=host or workflow or "spare", coarse=True))
 
 
 @pytest.fixture
@@ -67,7 +67,11 @@ def test_fixes_and_regressions_are_found_and_a_new_model_is_neither(january, ser
     assert server.get("/workflows/fixed", WorkflowDetail, {"since": "all"}).changes == january.changes[:1]
 
     saving = server.get("/comparisons/fixed", Comparison, {"at": "2026-01-15"}).saving
-    assert (saving.length_s, saving.gpu_hours, saving.cost) == (17 * DAY, 17 * 72, 17 * 72 * 3)
+    assert (saving.length_s, saving.gpu_hours, saving.cost) == (
+        14 * DAY,
+        pytest.approx(14 * 72),
+        pytest.approx(14 * 72 * 3),
+    )
     assert server.get("/comparisons/moved", Comparison, {"at": "2026-01-16"}).saving.gpu_hours is None
     with pytest.raises(BadInput, match="starts before the first one ends"):
         server.get("/comparisons/fixed", Comparison, {"at": "2026-01-15", "after": "2026-01-10"})
@@ -114,3 +118,22 @@ def test_the_view_gives_the_reports_hours(january, store, database, home, capsys
             re.findall(r"```python\n(.*?)```", manual, re.S)[0].replace("~/.local/state/warpwatch", str(home))
         )
         assert re.search(r"vision +4728.0 +1008.0", capsys.readouterr().out)
+
+
+def test_other_users_counters_and_exempt_or_unheld_time_make_no_change(server):
+    run(server, "train", range(10), lambda _: [IDLE], user="a")
+    run(server, "train", range(20), lambda _: [BUSY], user="b", job="b", host="other")
+    run(server, "lost", range(20), lambda day: [HUNG | {"gpu_util": 1.0 if day < 10 else None}])
+    for name in ("(unattributed)", "excused"):
+        run(server, name, range(20), lambda day: [IDLE if day < 10 else BUSY])
+    set_rules(server, exempt=[{"workflow": "excused", "reason": "r", "until": date(2030, 1, 1)}])
+    assert server.get("/report", Month, {"month": "2026-01"}).changes == []
+
+
+def test_running_less_or_at_another_hour_is_no_saving(server):
+    run(server, "less", range(4), lambda day: [BUSY, IDLE] * (2 if day < 2 else 1))
+    assert server.get("/comparisons/less", Comparison, {"at": "2026-01-03"}).saving.gpu_hours == 0
+    hours = [use("night", at=START + hour * 3600, **(IDLE if hour % 24 < 10 else BUSY)) for hour in range(42)]
+    send(server, batch(*hours, coarse=True))
+    saving = server.get("/comparisons/night", Comparison, {"at": "2026-01-02T10:00"}).saving
+    assert (saving.length_s, saving.gpu_hours) == (8 * 3600, 0)
