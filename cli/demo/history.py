@@ -22,7 +22,7 @@ def load_history(
 ) -> None:
     """The last `minutes_for` seconds come by the minute, the last `hours_for` by the hour, and the rest by the day.
 
-    A host-day is more than the API takes in one row, so `hours_for` does not go with `send`.
+    A host-day is more than the API takes in one row, so `hours_for` goes with `send` only if GPUs are kept apart.
     """
     hours = fleet.start if hours_for is None else (fleet.now - hours_for) // DAY * DAY
     minutes = (fleet.now - minutes_for) // HOUR * HOUR

@@ -14,16 +14,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...api.store.db.database import Store, database_url
+from ...api.store.usage.labels import set_rules
 from ...api.writer import Writer
 from ...core.errors import Unavailable, WarpwatchError
 from ...core.process import lifecycle
 from ...core.process.client import Client
 from ...core.process.home import ADMIN_TOKEN, admin_token, running_server, try_lock
 from ...core.settings import Settings
-from ...core.times import HOUR, MINUTE
+from ...core.times import HOUR, MINUTE, WEEK
 from ...core.wire.batch import Receipt, Upload
 from ...daemon.service import Daemon
 from ...workloads.fleet import Fleet, catalog
+from ...workloads.fleet.hardware import PRICES
 from ..hosting import hosting
 from ..render.terminal import say
 from .history import load_history, uploads
@@ -31,7 +33,9 @@ from .jobs import JOBS, training
 from .traces import add_traces
 
 FLUSH_S = 5.0
-MINUTE_ROWS = 48_000  # which is most of the time that the demo takes to start
+# These are most of the time that the demo takes to start. Older history comes by the day.
+MINUTE_ROWS = 8_000
+HOUR_ROWS = 50_000
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +48,7 @@ def run_demo(given: Settings, gpus: int, with_jobs: bool) -> None:
         socket = None if beside_another else given.socket_path
         host = replace(given, home=folder, socket=socket, flush=FLUSH_S, metrics_port=0)
         store = stack.enter_context(closing(Store(database_url(server))))
-        fleet = Fleet(gpus)
-        load_history(store, fleet, minutes_for=min(6 * HOUR, MINUTE_ROWS // gpus * MINUTE))
+        fleet = load_fleet(store, gpus)
         stop = lifecycle.begin()  # until now, a signal has nothing to wait for
         writer = _OwnDataOnly(store)
         address = stack.enter_context(hosting(server, link=True, writer=writer))
@@ -64,6 +67,16 @@ def run_demo(given: Settings, gpus: int, with_jobs: bool) -> None:
             )
         sys.stdout.flush()
         daemon.run(stop)
+
+
+def load_fleet(store: Store, gpus: int) -> Fleet:
+    """Store a week of a simulated fleet and its prices, more coarsely the larger it is."""
+    fleet = Fleet(gpus, each_gpu=True)
+    minutes_for = min(6 * HOUR, MINUTE_ROWS // gpus * MINUTE)
+    hours_for = HOUR_ROWS // gpus * HOUR
+    set_rules(store, PRICES)
+    load_history(store, fleet, minutes_for=minutes_for, hours_for=hours_for if hours_for < WEEK else None)
+    return fleet
 
 
 @contextmanager
@@ -115,7 +128,7 @@ def keep_moving(fleet: Fleet, client: Client, stop: threading.Event) -> None:
 
 def _introduce(gpus: int, with_jobs: bool, training_too: bool) -> None:
     say(f"The demo holds a week of {gpus:,} simulated GPUs. Ctrl-C ends it. In another terminal, try:")
-    for command in ("top", f"workflow {catalog.DLRM.name}", "traces"):
+    for command in ("waste", "top", f"workflow {catalog.DLRM.name}", "report", "traces"):
         say(f"  warpwatch {command}")
     if training_too:
         say(f"  warpwatch trace {list(JOBS)[-1]}    (a real job, which needs a few seconds to start)")

@@ -67,14 +67,23 @@ def test_the_history_tells_each_story(store):
     load_history(store, fleet, minutes_for=MINUTE)
     with store.read() as connection:
         ranking = rank(connection, Selection(), Period(), RankingOptions(below=None))
-        fix = Period(0, fleet.fixed_at), Period(fleet.fixed_at)
+        fix = Period(0, fleet.changed_at), Period(fleet.changed_at)
         fixed = compare(connection, Selection(workflow=catalog.FIXED.name), *fix)
         causes = [
             describe_workflow(connection, Selection(workflow=workflow.name), Period()).likely_cause.cause
             for workflow in (catalog.SPEECH, catalog.DETECTION)
         ]
         [silent] = list_hosts(connection, state="silent").rows
-    verdicts = {"idle", "partly_idle", "underfed", "low_occupancy", "saturated", "healthy", "unmeasured"}
+    verdicts = {
+        "idle",
+        "partly_idle",
+        "hung",
+        "underfed",
+        "low_occupancy",
+        "saturated",
+        "healthy",
+        "unmeasured",
+    }
     assert {row.verdict for row in ranking.rows} == verdicts
     assert {entry.cause for entry in ranking.unjudged} == {"unsupported", "no_permission"}
     assert any(row.shared for row in ranking.rows) and ranking.held_gpu_hours < ranking.gpu_hours

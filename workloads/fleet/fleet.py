@@ -19,6 +19,8 @@ from .schedule import Plan, Run, Schedule
 STEPS_PER_BATCH = 240
 FELL_OFF_THE_BUS = 79
 ROW_REMAPPED = 63
+MOST_GPUS_APART = 512
+SIZING_STEP = 10 * MINUTE  # the longest from which a smaller GPU is advised
 _GPUS_PER_XID = 256
 _NO_PERMISSION = "the driver keeps its counters for administrators: run the daemon with CAP_SYS_ADMIN"
 
@@ -26,8 +28,11 @@ _NO_PERMISSION = "the driver keeps its counters for administrators: run the daem
 class Fleet:
     """`days` of history up to `now`, and any time after it. The same arguments give the same fleet.
 
-    One host stops sending at `silent_since`, and `catalog.FIXED` is fixed at `fixed_at`. At a `tempo` of 2,
-    jobs and the waits between them are half as long.
+    One host stops sending at `silent_since`. At `changed_at`, `catalog.FIXED` is fixed and `catalog.REGRESSED`
+    gets worse. At a `tempo` of 2, jobs and the waits between them are half as long.
+
+    Without `each_gpu`, a row longer than a minute stands for all of a job's GPUs on a host. That is the default
+    for a large fleet, which then loads quickly, with the right totals but wrong figures for single GPUs.
     """
 
     def __init__(
@@ -40,10 +45,13 @@ class Fleet:
         workflows: int | None = None,
         blocks: Sequence[Block] = BLOCKS,
         tempo: float = 1,
+        changed_at: int | None = None,
+        each_gpu: bool | None = None,
     ) -> None:
         self.now = int(time.time() if now is None else now) // MINUTE * MINUTE
         self.start = (self.now - days * DAY) // DAY * DAY
-        self.fixed_at = (self.now - days * DAY * 2 // 5) // HOUR * HOUR
+        self.changed_at = changed_at or (self.now - days * DAY * 3 // 7) // DAY * DAY
+        self._each_gpu = gpus <= MOST_GPUS_APART if each_gpu is None else each_gpu
         self.silent_since = self.now - 47 * MINUTE
         self._stream = f"simulated-{seed}"
         queues = defaultdict(list)
@@ -51,7 +59,7 @@ class Fleet:
         for workflow in islice(catalog.queued_workflows(Random(seed)), wanted):
             queues[workflow.gpus].append(workflow)
         self._seats: dict[str, list[tuple[Schedule, Seat]]] = defaultdict(list)
-        plan = Plan(seed, self.start, self.fixed_at, tempo)
+        plan = Plan(seed, self.start, self.changed_at, tempo)
         for number, slot in enumerate(slots(gpus, blocks)):
             schedule = Schedule(slot, number, queues[slot.size], plan)
             for seat in slot.seats:
@@ -64,8 +72,7 @@ class Fleet:
     def batches(self, start: int, end: int, step: int = MINUTE) -> Iterator[Batch]:
         """Every host's batches from one whole minute to another, oldest first.
 
-        With a longer step, one row stands for all of a job's GPUs on a host, and the store must be past
-        keeping rows finer than the step.
+        With a longer step, the store must be past keeping rows finer than that.
         """
         for first, last in cut(max(start, self.start), end, step * STEPS_PER_BATCH):
             for host in self.hosts:
@@ -84,9 +91,14 @@ class Fleet:
             status=self._status(host),
         )
         for schedule, seat in self._seats[host]:
+            is_sized = step == HOUR and self._each_gpu and schedule.slot.resident is catalog.OVERSIZED
             for run in schedule.between(start, end):
-                stretches = list(cut(max(start, run.start), min(end, run.end), step))
-                _add_rows(batch, schedule.slot, seat, run, stretches, each_gpu=step == MINUTE)
+                stretches = list(
+                    cut(max(start, run.start), min(end, run.end), SIZING_STEP if is_sized else step)
+                )
+                _add_rows(
+                    batch, schedule.slot, seat, run, stretches, each_gpu=self._each_gpu or step == MINUTE
+                )
                 if schedule.slot.resident is catalog.DLRM:
                     batch.caches += cache_rows(run, seat.first_rank, stretches)
         return batch
@@ -135,12 +147,14 @@ def _add_rows(
     us_per_s = round(slot.share * 1e6) * (1 if each_gpu else len(ranks))
     peaks = (round(model.memory_mib * run.profile.memory) if run.profile else 0,)
     paces = [readings.pace(run, start, end) for start, end in stretches]
-    for uuid, rank in parts:
+    for number, (uuid, rank) in enumerate(parts, seat.first_rank):
+        is_throttled = each_gpu and number == run.throttled_rank
+        card = model._replace(clock_mhz=model.clock_mhz * 3 // 4, throttled=0.9) if is_throttled else model
         charge = len(batch.charges)
         batch.charges.append(
             Charge(uuid, run.owner, model.name, model.max_warps, model.source, model.cause, slot.share < 1)
         )
         for (start, end), pace in zip(stretches, paces, strict=True):
             gpu_us = (end - start) * us_per_s
-            sums = readings.sums(run, model, gpu_us, pace * rank)
+            sums = readings.sums(run, card, gpu_us, pace * rank)
             batch.rows.append(UsageRow(start, charge, gpu_us, sums, peaks, (end - start) // MINUTE))

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
 
+from ...core.figures.prices import Price
 from ...core.records import Cause, Source
+from ...core.rules import Rules
 from . import catalog
 from .catalog import Workflow
 
@@ -20,6 +22,7 @@ class Model(NamedTuple):
     clock_mhz: int
     source: Source
     cause: Cause = ""
+    throttled: float = 0  # the least share of the time
 
 
 H100 = Model("NVIDIA H100 80GB HBM3", "h100", 64, 700, 81_559, 1980, "gpm")
@@ -27,6 +30,16 @@ A100 = Model("NVIDIA A100-SXM4-80GB", "a100", 64, 400, 81_920, 1410, "cupti")
 L40S = Model("NVIDIA L40S", "l40s", 48, 350, 46_068, 2520, "dcgm")
 V100 = Model("Tesla V100-SXM2-32GB", "v100", 64, 300, 32_768, 1530, "nvml", "unsupported")
 LOCKED_A100 = A100._replace(source="nvml", cause="no_permission")
+
+# Made up. They name the simulated clusters, so that real GPUs beside them get no price.
+PRICES = Rules(
+    currency="USD",
+    price=[
+        Price(model=model, per_hour=per_hour, cluster=cluster)
+        for model, per_hour in (("H100", 3.0), ("A100", 1.6), ("L40S", 1.0), ("V100", 0.5))
+        for cluster in ("train", "serve")
+    ],
+)
 
 MIG = (4 / 7, 2 / 7, 1 / 7)
 HALVES = (0.5, 0.5)
@@ -57,10 +70,11 @@ BLOCKS = (
     Block(LOCKED_A100, (4, 4)),
     Block(H100, (32,), catalog.PRETRAINING),
     Block(H100, (32,)),
-    Block(H100, (16, 16)),
-    Block(H100, (8, 8, 8)),
-    Block(A100, (8, 8)),
-    Block(L40S, (4, 2, 2), cluster="serve"),
+    Block(H100, (16,)),
+    Block(H100, (1, 1, 2, 4, 8), catalog.OVERSIZED),
+    Block(H100, (8, 8, 8), catalog.HANGS),
+    Block(A100, (8, 8), catalog.REGRESSED),
+    Block(L40S, (4, 2, 2), catalog.SERVICE, cluster="serve"),
     Block(V100, (4, 4)),
     Block(A100, (4, 4)),
 )

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from ...core.figures.metrics import METRICS, values_of
 from ...core.records import JobLoad, Reading
 from ...core.times import MINUTE, WEEK
-from .catalog import Profile
+from .catalog import WAITING_FOR_A_RANK, Profile
 from .hardware import Model
 from .schedule import Run
 
@@ -38,6 +38,8 @@ def _work_until(minute: int) -> float:
 
 
 def pace(run: Run, start: int, end: int) -> float:
+    if run.profile is WAITING_FOR_A_RANK:
+        return 1.0
     first, last = ((moment - run.start) // MINUTE + run.phase for moment in (start, end))
     return run.level * (_work_until(last) - _work_until(first)) / (last - first)
 
@@ -76,13 +78,14 @@ def _reading(model: Model, profile: Profile) -> Reading:
         memory_used_mib=model.memory_mib * profile.memory,
         temperature_c=32 + 44 * heat,
         sm_clock_mhz=model.clock_mhz * (1 - 0.1 * heat),
-        throttled=max(0, heat - 0.8),
+        throttled=max(model.throttled, heat - 0.8),
     )
     if not model.cause:
         reading.sm_active, reading.sm_occupancy = profile.sm_active, profile.sm_occupancy
         reading.tensor_active, reading.dram_active = profile.tensor_active, profile.dram_active
-        reading.fp64_active, reading.fp32_active = 0, 0.14 * profile.sm_active
-        reading.fp16_active = 0.03 * profile.sm_active
-        reading.pcie_tx_mib_s, reading.pcie_rx_mib_s = 180 * profile.gpu_util, 950 * profile.gpu_util
+        # A kernel that only waits does no arithmetic and moves no data.
+        computes, moves = (0, 0) if profile is WAITING_FOR_A_RANK else (profile.sm_active, profile.gpu_util)
+        reading.fp64_active, reading.fp32_active, reading.fp16_active = 0, 0.14 * computes, 0.03 * computes
+        reading.pcie_tx_mib_s, reading.pcie_rx_mib_s = 180 * moves, 950 * moves
         reading.nvlink_tx_mib_s = reading.nvlink_rx_mib_s = 22_000 * profile.tensor_active
     return reading

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
+from ...core.intervals import cut
 from ...core.records import Owner
 from ...core.times import DAY, HOUR, MINUTE
-from .catalog import Profile, Workflow
+from .catalog import NIGHT, WAITING_FOR_A_RANK, Profile, Workflow
 from .hardware import Slot
 
 MEAN_WAIT_S = 25 * MINUTE
@@ -20,12 +21,12 @@ class Plan(NamedTuple):
 
     seed: int
     start: int
-    fixed_at: int
+    changed_at: int
     tempo: float
 
 
 class Run(NamedTuple):
-    """A job, or with no profile the wait for the next one."""
+    """A job or one phase of it, or with no profile the wait for the next job."""
 
     start: int
     end: int
@@ -34,6 +35,7 @@ class Run(NamedTuple):
     busy_gpus: int = 0
     level: float = 1.0
     phase: int = 0
+    throttled_rank: int | None = None
 
 
 def demand(moment: float) -> float:
@@ -79,7 +81,7 @@ class Schedule:
             run = self._job(
                 rng, workflow, moment + wait, round(hours * 60 / self._plan.tempo + 5) * MINUTE, serial
             )
-            yield run
+            yield from _phases(run, workflow)
             moment, serial = run.end, serial + 1
 
     def _wait(self, rng: Random, workflow: Workflow, moment: int) -> int:
@@ -93,10 +95,10 @@ class Schedule:
 
     def _job(self, rng: Random, workflow: Workflow, start: int, length: int, serial: int) -> Run:
         end, profile, package = start + length, workflow.profile, workflow.package
-        if workflow.after_fix and start >= self._plan.fixed_at:
-            profile, package = workflow.after_fix, f"{package}.1"
-        elif workflow.after_fix:
-            end = min(end, self._plan.fixed_at)
+        if workflow.changes_to and start >= self._plan.changed_at:
+            profile, package = workflow.changes_to, f"{package}.1"
+        elif workflow.changes_to:
+            end = min(end, self._plan.changed_at)
         cluster = self.slot.block.cluster
         owner = Owner(
             cluster=cluster,
@@ -108,4 +110,19 @@ class Schedule:
             package=package,
         )
         busy_gpus = math.ceil(self.slot.size * workflow.busy_ranks)
-        return Run(start, end, owner, profile, busy_gpus, rng.uniform(0.9, 1), rng.randrange(DAY))
+        level = rng.uniform(1 - workflow.noise, 1)
+        return Run(start, end, owner, profile, busy_gpus, level, rng.randrange(DAY), workflow.throttled_rank)
+
+
+def _phases(job: Run, workflow: Workflow) -> Iterator[Run]:
+    """Split a job where it hangs, or where its load follows the clock."""
+    if workflow.hung_share:
+        hangs_at = job.end - round((job.end - job.start) * workflow.hung_share / MINUTE) * MINUTE
+        yield job._replace(end=hangs_at)
+        yield job._replace(start=hangs_at, profile=WAITING_FOR_A_RANK, busy_gpus=job.busy_gpus - 1)
+    elif workflow.night_ranks is not None:
+        for start, end in cut(job.start, job.end, HOUR):
+            share = workflow.night_ranks if start % DAY // HOUR in NIGHT else 1
+            yield job._replace(start=start, end=end, busy_gpus=math.ceil(job.busy_gpus * share))
+    else:
+        yield job
