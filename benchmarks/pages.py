@@ -64,6 +64,8 @@ def pages_of(client, trace_id):
         "Fleet": "/?since=30d",
         "Fleet, 7 days": "/",
         "Fleet by host": "/?since=30d&by=host",
+        "Waste by job": "/waste?since=30d&by=job",
+        "Report": "/report",
         "Largest workflow": url("/workflow", workflow=largest.name, since="30d"),
         "Largest workflow, by host": url("/workflow", workflow=largest.name, since="30d", rows="host"),
         "Workflow with caches": url("/workflow", workflow=catalog.DLRM.name, since="30d", at="9d"),

@@ -1,4 +1,4 @@
-"""Draws the Fleet page: where GPU hours go, and the ranking."""
+"""Draws the Fleet page, with what can be recovered and the ranking, and the Waste page with all of the former."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,24 +7,27 @@ from fastapi import Request, Response
 from msgspec.structs import replace
 
 from ..api.auth import Viewer
-from ..api.http import Selected, Since, Until
+from ..api.http import Limit, Offset, Selected, Since, Until
 from ..api.reports.names import list_names
 from ..api.reports.periods import read_period
 from ..api.reports.ranking import RankingOptions, rank, ranking_of, sum_groups
+from ..api.reports.recovery.waste import list_waste
 from ..api.routes.workflows import Ranked
 from ..api.services import TheServices
 from ..api.store.traces.targets import live_workflows
 from ..api.store.usage.sums import Selection
 from ..core import display
 from ..core.answers.usage import Grouping, RankedRow, Ranking
+from ..core.answers.waste import WasteGrouping, WasteRow
 from ..core.figures.verdicts import LOW_WARP_FILL
 from . import charts
-from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
+from .frame import MOST_CSV_ROWS, Format, csv_download, links_of, page_router, render
 from .glossary import VERDICTS
 from .links import Links
 
 router = page_router()
 MOST_POINTS = 1000
+WASTE_SHOWN = 8
 WARP_SLOTS = 64
 
 
@@ -49,21 +52,25 @@ def fleet(
         if format == "csv":
             whole = rank(connection, selection, period, replace(options, limit=MOST_CSV_ROWS, offset=0))
             return csv_download("ranking", RankedRow, whole.rows, "name")
+        waste = list_waste(connection, selection, period, limit=WASTE_SHOWN)
         summed = sum_groups(connection, selection, period, options.by)
         ranking = ranking_of(summed, options)
         largest = ranking_of(summed, RankingOptions(by=options.by, below=None, limit=MOST_POINTS))
         names = list_names(connection)
         lists_all = options.by == "workflow" and selection == Selection() and largest.total <= MOST_POINTS
         running = live_workflows(connection) if lists_all and until is None else set()
-    links = Links(request)
+    links = links_of(request)
     # Time that nobody holds has no team, user or package.
-    of_owner = any(getattr(selection, key) for key in ("workflow", "job", "team", "user", "package"))
+    of_owner = any(
+        getattr(selection, key) is not None for key in ("workflow", "job", "team", "user", "package")
+    )
     return render(
         request,
         "fleet",
         caller,
         origins=ranking.origins or names.origins,
         since=since,
+        waste=waste,
         ranking=ranking,
         options=options,
         names=names,
@@ -73,6 +80,29 @@ def fleet(
         scatter=_scatter(largest, options.below or LOW_WARP_FILL, links),
         row_link=lambda row: _row_link(links, options.by, row),
     )
+
+
+@router.get("/waste")
+def all_waste(
+    caller: Viewer,
+    request: Request,
+    services: TheServices,
+    selection: Selected,
+    by: WasteGrouping = "workflow",
+    since: Since = "7d",
+    until: Until = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+    format: Format = "html",
+) -> Response:
+    with services.store.read() as connection:
+        period = read_period(connection, since, until)
+        if format == "csv":
+            whole = list_waste(connection, selection, period, by, MOST_CSV_ROWS)
+            return csv_download("waste", WasteRow, whole.rows, "name")
+        waste, names = list_waste(connection, selection, period, by, limit, offset), list_names(connection)
+    values = {"since": since, "waste": waste, "names": names, "limit": limit, "offset": offset}
+    return render(request, "waste", caller, origins=waste.origins or names.origins, **values)
 
 
 def _stages(ranking: Ranking) -> list[Stage]:

@@ -1,6 +1,7 @@
 """Gives every page its templates, security headers, errors and CSV downloads."""
 
 import io
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Literal
 from urllib.parse import urlencode
@@ -10,10 +11,14 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import QueryParams
 
-from ..api.auth import csrf_token, session_secret
+from ..api.auth import Viewer, csrf_token, session_secret
 from ..api.problems import EXPECTED_ERRORS, explain
 from ..core import display
+from ..core.answers import waste_notes
+from ..core.errors import NotFound
 from ..core.export import write_csv
 from ..core.report import TITLES
 from ..core.wire.access import Caller
@@ -36,6 +41,7 @@ HEADERS = {
 }
 MOST_CSV_ROWS = 30_000
 Format = Literal["html", "csv"]
+_FOR_TERMINALS = re.compile(r"curl |(^|[ `])--[a-z]")  # static/shared.js has the same
 
 
 def _sentence(text: str) -> str:
@@ -60,6 +66,9 @@ _templates.filters.update(
     number=display.number,
     percent=display.percent,
     hours=display.hours,
+    change_in_hours=display.change_in_hours,
+    money=display.money,
+    days=display.days,
     duration=display.duration,
     size=display.size,
     us=lambda microseconds: display.duration(None if microseconds is None else microseconds / 1e6),
@@ -75,19 +84,29 @@ _globals.update(
     plotly_style_ids=plotly_style_ids,
     url=url,
     glossary=glossary,
+    wording=waste_notes,
     DASH=display.DASH,
     FILTERS=FILTERS,
     TITLES=TITLES,
 )
 
 
+def fill(template: str, **values: Any) -> str:
+    return _templates.get_template(f"{template}.html").render(values)
+
+
+def links_of(request: Request) -> Links:
+    return Links(request.url.path, request.query_params)
+
+
 def render(
     request: Request, template: str, caller: Caller | None, status: int = 200, **values: Any
 ) -> Response:
-    page = _templates.get_template(f"{template}.html").render(
+    page = fill(
+        template,
         caller=caller,
         csrf=csrf_token(request) if session_secret(request) else None,
-        links=Links(request),
+        links=links_of(request),
         path=request.url.path,
         query=request.query_params,
         theme=request.cookies.get("warpwatch_theme"),
@@ -121,21 +140,51 @@ class _PageRoute(APIRoute):
 
 async def _answer(request: Request, handle: Callable[[Request], Awaitable[Response]]) -> Response:
     if "apply" in request.query_params:
-        # A form sends its empty fields too, and an empty filter would select what has no such name.
-        filled = [(name, value) for name, value in request.query_params.multi_items() if value]
-        return RedirectResponse(
-            f"{request.url.path}?{urlencode([f for f in filled if f[0] != 'apply'])}", 303
-        )
+        return RedirectResponse(f"{request.url.path}?{urlencode(_tidied(request.query_params))}", 303)
     try:
         return await handle(request)
     except EXPECTED_ERRORS as error:
         status, problem = explain(error)
     if status == 401 and "authorization" not in request.headers:
-        wanted = f"{request.url.path}?{request.url.query}".rstrip("?")
-        return RedirectResponse(url("/signin", next=None if wanted == "/" else wanted), 303)
-    return render(request, "error", None, status, detail=problem.detail, code=status)
+        return _to_sign_in(request)
+    detail = problem.reason if _FOR_TERMINALS.search(problem.remedy) else problem.detail
+    return render(request, "error", None, status, detail=detail, code=status)
+
+
+def _tidied(form: QueryParams) -> list[tuple[str, str]]:
+    """Trim a form's fields and drop the empty ones, since an empty filter selects what has no such name.
+
+    A parameter that must outlive this comes as `exact=NAME=VALUE`, and yields to a field that is filled in.
+    """
+    fields = [(name, value.strip()) for name, value in form.multi_items() if name not in ("apply", "exact")]
+    filled = [(name, value) for name, value in fields if value]
+    exact = (each.partition("=") for each in form.getlist("exact"))
+    return filled + [(name, value) for name, _, value in exact if name not in dict(filled)]
+
+
+def _to_sign_in(request: Request) -> Response:
+    """Afterwards the browser returns to the page, and not to its export, which would leave the form on screen."""
+    query = urlencode([field for field in request.query_params.multi_items() if field[0] != "format"])
+    wanted = f"{request.url.path}?{query}".rstrip("?")
+    ended = "true" if session_secret(request) else None
+    return RedirectResponse(url("/signin", next=None if wanted == "/" else wanted, ended=ended), 303)
 
 
 def page_router() -> APIRouter:
     """Make a router whose routes send the security headers, and show errors as pages."""
     return APIRouter(route_class=_PageRoute, include_in_schema=False)
+
+
+class _PageAddress(PathConvertor):
+    """Leaves out the API's addresses, and those that are redirected to lose a last slash."""
+
+    regex = r"(?!api/|healthz$|openapi\.json$).*[^/]"
+
+
+register_url_convertor("page", _PageAddress())
+router = page_router()
+
+
+@router.get("/{address:page}")
+async def no_such_page(_: Viewer) -> Response:
+    raise NotFound("there is no page at this address", "check its spelling")

@@ -13,6 +13,21 @@ class Term(NamedTuple):
 
 TERMS = {
     "gpu_hours": Term("GPU hours", "Time held, used or not. A MIG slice or a shared GPU counts its share."),
+    "held_gpu_hours": Term("Held h", "GPU hours that jobs held, used or not."),
+    "cost": Term("Cost", "Of the held hours that have a price. With ≥, some have none."),
+    "recoverable_gpu_hours": Term(
+        "Recoverable h", "Unused and hung GPU hours, which are measured, and the estimate for underfed ones."
+    ),
+    "recoverable_cost": Term("Recoverable cost", "Of the recoverable hours that have a price."),
+    "recoverable_share": Term("Recoverable share", "Recoverable hours as a share of those held."),
+    "unused_gpu_hours": Term("Unused h", "GPU hours in which nothing ran. All are recoverable."),
+    "hung_gpu_hours": Term("Hung h", "GPU hours in a hang, or a long wait for another rank."),
+    "underfed_estimate": Term(
+        "Underfed~ h",
+        f"An estimate: what underfed hours would save at {percent(states.EFFICIENT)} efficiency.",
+    ),
+    "unallocated_gpu_hours": Term("Unallocated h", "GPU hours that nobody is known to hold."),
+    "peak_memory_mib": Term("Peak memory", "The most GPU memory in use in any sample."),
     "gpu_hours_share": Term("Share", "Of all GPU hours in the period and filters, held or not."),
     "idle_gpu_hours": Term(
         "Idle hours", "Measured GPU hours × (1 − SM efficiency): the time that SMs sat empty."
@@ -30,7 +45,7 @@ TERMS = {
     ),
     "tensor_active": Term("Tensor", "Tensor core activity as a share of peak."),
     "flop_util": Term(
-        "FLOP util", "An estimate of the share of peak FLOP/s: tensor activity × clock / rated clock."
+        "FLOP util (est.)", "An estimate of the share of peak FLOP/s: tensor activity × clock / rated clock."
     ),
     "dram_active": Term("DRAM", "GPU memory bandwidth as a share of peak."),
     "power_w": Term("Power", "Mean watts for each GPU."),
@@ -57,7 +72,10 @@ TERMS = {
     "miss_curve": Term(
         "Miss ratio by cache size", "Estimated for an LRU cache, from a sample of the job's own keys."
     ),
-    "lagging": Term("Idle ranks", "GPUs or hosts at under a quarter of the busiest in their job."),
+    "lagging": Term(
+        "Idle ranks",
+        "GPUs or hosts at under a quarter of the SM efficiency, or else utilisation, of their job's busiest.",
+    ),
     "span": Term(
         "Time judged", "The whole recording for a capture; first to last GPU event for an imported file."
     ),
@@ -114,6 +132,23 @@ VERDICTS = {
     ),
     "healthy": Term("Healthy", "SMs have work, and enough warps."),
     "unmeasured": Term("Unmeasured", "There are no SM counters, and GPU util alone proves nothing."),
+}
+
+STATES = {
+    "working": Term(
+        "Working", f"Efficiency was {percent(states.EFFICIENT)} or more, or the hardware was the limit."
+    ),
+    "underfed": Term("Underfed", "In use, but waiting for much of the time. A part of it is recoverable."),
+    "hung": Term("Hung", "Busy, but moving no data: a hang, or a long wait for another rank."),
+    "unused": Term("Unused", f"Utilisation and SM activity were under {percent(states.UNUSED)}."),
+    "unknown": Term("Unknown", "There were no readings to judge by."),
+}
+
+WASTE_CAUSES = {
+    "idle_gpus": Term("Idle GPUs", "Some of a job's GPUs were unused while its others worked."),
+    "idle_job": Term("Idle job", "All of a job's GPUs were unused at once."),
+    "hung": STATES["hung"],
+    "underfed": STATES["underfed"],
 }
 
 CAUSES = {

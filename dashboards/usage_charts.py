@@ -65,7 +65,9 @@ def over_time(detail: WorkflowDetail, caches: Caches, axis: TimeAxis) -> dict[st
     rates = _figures("sm_efficiency", "miss_time_share", "l1_hit_rate", "dram_hit_rate")
     return {
         "activity": chart(_figures("sm_efficiency", "gpu_util", "warp_fill"), PERCENT_AXIS),
-        "limits": chart(_figures("tensor_active", "dram_active", "achieved_occupancy"), PERCENT_AXIS),
+        "limits": chart(
+            _figures("tensor_active", "flop_util", "dram_active", "achieved_occupancy"), PERCENT_AXIS
+        ),
         "gpus": chart({"GPUs held": attrgetter("gpus")}, plain),
         "power": chart(_figures("power_w"), plain | {"ticksuffix": " W"}),
         "traffic": chart(traffic, plain),
@@ -103,15 +105,26 @@ def heat(found: Heatmap) -> Figure | None:
     }
     yaxis = {
         "type": "category",
-        "autorange": "reversed",
+        "range": [count - 0.5, -0.5],
         "showgrid": False,
         "fixedrange": True,
         "ticks": "",
         "tickfont": {"size": 11},
     }
+    idle = [name for name, row in zip(names, found.rows, strict=True) if row.lagging]
+    marks = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": [stamp(edges[0])] * len(idle),
+        "y": idle,
+        "marker": {"symbol": "triangle-right", "size": 9, "color": "--text"},
+        "cliponaxis": False,
+        "hovertemplate": "%{y}: an idle rank<extra></extra>",
+    }
+    xaxis = {"type": "date", "showgrid": False, "range": [stamp(edges[0]), stamp(edges[-1])]}
     return {
-        "data": [cells],
-        "layout": {"xaxis": {"type": "date", "showgrid": False}, "yaxis": yaxis},
+        "data": [cells, marks] if idle else [cells],
+        "layout": {"xaxis": xaxis, "yaxis": yaxis, "showlegend": False},
         "height": 50 + min(max(80, 15 * count), 15 * _LABELLED_ROWS),
     }
 

@@ -1,7 +1,9 @@
 """Maps one figure for each GPU or host over time, to show the ranks that idle while others work."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -11,7 +13,7 @@ from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
 from ...core.wire.batch import Origin
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period, read_horizon
-from ..store.usage.gpus import metric_by_step
+from ..store.usage.gpus import StepSum, metric_by_step
 from ..store.usage.hosts import read_hosts
 from ..store.usage.jobs import first_to_last_seen, job_origins
 from ..store.usage.sums import Selection, totals_by
@@ -36,7 +38,7 @@ class HeatRow(Struct, kw_only=True):
     gpu: str | None
     index: int | None = None  # the GPU's, as its host last reported it
     mean: float | None
-    lagging: bool  # under a quarter of its job's busiest row
+    lagging: bool  # under a quarter of its job's busiest row, whichever figure is shown
     values: list[float | None]
 
 
@@ -46,6 +48,7 @@ class Heatmap(Dated, kw_only=True):
     step_s: int
     times: list[datetime]
     total: int
+    lagging_total: int
     rows: list[HeatRow]  # when there are too many: the lagging ones, then those held longest
     origins: list[Origin]
 
@@ -88,14 +91,16 @@ def heatmap(
     by_gpu, metric = by == "gpu", _METRIC_OF.get(figure, figure)
     window, step = (_gpu_window if by_gpu else _host_window)(connection, selection, period)
     cells: dict[_Place, dict[int, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
-    in_jobs: dict[int, dict[_Place, _Mean]] = defaultdict(lambda: defaultdict(_Mean))
-    for found in metric_by_step(connection, selection, window, metric, step=step, by_gpu=by_gpu):
-        place = _Place(found.host, found.gpu)
-        cells[place][found.t].add(found.amount, found.gpu_us)
-        in_jobs[found.job][place].add(found.amount, found.gpu_us)
+
+    @cache
+    def read(name: str) -> list[StepSum]:
+        return metric_by_step(connection, selection, window, name, step=step, by_gpu=by_gpu)
+
+    for found in read(metric):
+        cells[_Place(found.host, found.gpu)][found.t].add(found.amount, found.gpu_us)
     seen = {t for row in cells.values() for t in row}
     times = range(min(seen), max(seen) + step, step) if seen else range(0)
-    lagging = {place for places in in_jobs.values() for place in _lagging(places)}
+    lagging = _idle_ranks(read)
     kept = sorted(cells, key=lambda place: (place not in lagging, -len(cells[place]), place))[:MOST_ROWS]
     rows = [
         _row(place.host, place.gpu if by_gpu else None, cells[place], times, place in lagging)
@@ -108,6 +113,7 @@ def heatmap(
         step_s=step,
         times=list(map(to_datetime, times)),
         total=len(cells),
+        lagging_total=len(lagging),
         rows=_in_order(connection, rows),
         origins=job_origins(connection, selection, window),
     )
@@ -118,10 +124,11 @@ def _gpu_window(connection: Connection, selection: Selection, period: Period) ->
     require_known(connection, selection)
     seen = first_to_last_seen(connection, selection, overlapping=period) or Period(period.start, period.start)
     end = min(period.end, seen.end)
-    start = min(end, max(period.start, end - DAY, read_horizon(connection).minutes))
-    whole_hours = Period(start - start % HOUR, end + -end % HOUR)
-    room = MOST_GPU_MINUTES / 60
-    hours = totals_by(connection, selection, whole_hours, ["t"], step=HOUR)
+    oldest = min(end, max(period.start, read_horizon(connection).minutes))
+    hours = totals_by(connection, selection, Period(oldest, end), ["t"], step=HOUR) if oldest < end else {}
+    # A requeued job, or work with no job id, may have paused long before the period's end.
+    end = min(end, max(hours, default=(end,))[0] + HOUR)
+    start, room = max(oldest, end - DAY), MOST_GPU_MINUTES / 60
     for (hour,), totals in sorted(hours.items(), reverse=True):
         if totals.gpu_hours > room:
             hour_end = min(end, hour + HOUR)
@@ -149,10 +156,31 @@ def _step(length: int, finest: int) -> int:
     return next(fitting, -(-length // (WEEK * MOST_COLUMNS)) * WEEK)
 
 
-def _lagging(places: dict[_Place, _Mean]) -> list[_Place]:
-    means = {place: mean.value for place, mean in places.items() if mean.value is not None}
-    busiest = max(means.values(), default=0)
-    return [place for place, mean in means.items() if busiest >= LEAST_BUSIEST and mean < LAGGING * busiest]
+def _idle_ranks(read: Callable[[str], list[StepSum]]) -> set[_Place]:
+    """Judge each job by SM efficiency, or else by utilisation. Work with no job id may be unrelated runs."""
+    sums = read("sm_active")
+    uncounted = {each.job for each in sums} - {0, *(each.job for each in sums if each.amount is not None)}
+    by_utilisation = [each for each in read("gpu_util") if each.job in uncounted] if uncounted else []
+    jobs: dict[int, list[StepSum]] = defaultdict(list)
+    for each in (*sums, *by_utilisation):
+        if each.job and each.amount is not None:
+            jobs[each.job].append(each)
+    return {place for job in jobs.values() for place in _lagging(job)}
+
+
+def _lagging(job: list[StepSum]) -> Iterator[_Place]:
+    """Compare each place with the job's busiest in the same steps, since a requeued job moves."""
+    busiest: dict[int, float] = defaultdict(float)
+    for each in job:
+        busiest[each.t] = max(busiest[each.t], (each.amount or 0) / each.gpu_us)
+    places: dict[_Place, tuple[_Mean, _Mean]] = defaultdict(lambda: (_Mean(), _Mean()))
+    for each in job:
+        own, best = places[_Place(each.host, each.gpu)]
+        own.add(each.amount, each.gpu_us)
+        best.add(round(busiest[each.t] * each.gpu_us), each.gpu_us)
+    for place, (own, best) in places.items():
+        if best.sum >= LEAST_BUSIEST * best.measured_us and own.sum < LAGGING * best.sum:
+            yield place
 
 
 def _row(host: str, gpu: str | None, cells: dict[int, _Mean], times: range, lagging: bool) -> HeatRow:

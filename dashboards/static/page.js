@@ -11,6 +11,7 @@ function explain({ target }) {
 }
 addEventListener("pointerover", explain);
 addEventListener("focusin", explain);
+addEventListener("click", (event) => event.target.closest?.("[data-help]") && explain(event)); // a tap
 addEventListener("wheel", hideTip, { passive: true });
 
 function closeMenus(except) {

@@ -29,6 +29,8 @@ export function showTip(text, { left, top, bottom }) {
 
 export const hideTip = () => (tip.hidden = true);
 
+const FOR_TERMINALS = /curl |(^|[ `])--[a-z]/; // frame.py has the same
+
 /** A successful response, or an error in the words of the server. With a body, the request uses `method`. */
 export async function call(path, body, method = "POST") {
   const csrf = document.querySelector("meta[name=csrf]").content;
@@ -36,13 +38,21 @@ export async function call(path, body, method = "POST") {
   const response = await fetch(path, body && { method, headers, body }).catch(() => {
     throw new Error("the server does not answer: check that it is running");
   });
-  if (response.ok) return response;
+  if (response.ok) {
+    showProblem(null);
+    return response;
+  }
+  if (response.status === 401) location.reload(); // which leads to the sign-in page, and back
   const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `the server answered ${response.status}: reload the page`);
+  const words = FOR_TERMINALS.test(problem.remedy) ? problem.reason : problem.detail;
+  throw new Error(words ?? `the server answered ${response.status}: reload the page`);
 }
 
+/** Shows an error at the foot of the window, until it is clicked or a call succeeds. */
 export function showProblem(error) {
   const notice = document.getElementById("problem");
+  if (!notice) return;
+  notice.onclick = () => showProblem(null);
   notice.textContent = error ? error.message[0].toUpperCase() + error.message.slice(1) : "";
   notice.hidden = !error;
 }

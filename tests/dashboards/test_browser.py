@@ -12,15 +12,19 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.batches import batch, send, use
-from tests.support.pages import LAPTOP, chromium, drawn, sign_in
+from tests.support.pages import LAPTOP, PHONE, chromium, drawn, sign_in, visitor_of
 from tests.support.traces import training
-from tests.support.tracing import RUN, Job, PlayedDaemon, target, upload
+from tests.support.tracing import RUN, Job, PlayedDaemon, ended, target, upload
 from tests.support.waiting import wait_for
 from warpwatch.api.store.db.database import Store, database_url
+from warpwatch.api.store.usage.labels import set_rules
 from warpwatch.cli.demo.history import load_history
+from warpwatch.cli.demo.traces import add_traces
 from warpwatch.core.settings import load_settings
+from warpwatch.core.wire.tracing import Traces
 from warpwatch.dashboards import perfetto
 from warpwatch.workloads.fleet import Fleet, catalog
+from warpwatch.workloads.fleet.hardware import PRICES
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")
 expect.set_options(timeout=60_000)
@@ -65,7 +69,7 @@ def test_from_the_ranking_to_findings_in_two_clicks(page, server, tmp_path):
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
     assert page.locator(".chart a, main img").count() == 0
 
-    page.get_by_role("link", name=HOSTILE).click()
+    page.locator("#waste").get_by_role("link", name=HOSTILE).click()
     expect(page.locator("h1")).to_have_text(f"{HOSTILE} Underfed")
     expect(drawn(page.locator("#heat .chart")).locator(".ytick")).to_have_text("<b>n GPU 0")
     page.get_by_role("button", name="Trace", exact=True).click()
@@ -143,6 +147,87 @@ def test_a_simulated_fleet_by_mouse_and_keyboard(page, server):
         expect(page.locator("h1")).to_contain_text(name)
     page.get_by_role("button", name="Sign out").click()
     expect(page.locator("h1")).to_have_text("Sign in")
+
+
+# What lies outside the window or its own menu, unless it is in a table that scrolls.
+OVERFLOWING = """() => {
+  const outside = (element) => {
+    const box = element.getBoundingClientRect(), menu = element.parentElement.closest(".menu[open] > :not(summary)");
+    const room = menu?.getBoundingClientRect() ?? { left: 0, right: document.documentElement.clientWidth };
+    return element.checkVisibility() && box.width && (box.left < room.left - 1 || box.right > room.right + 1);
+  };
+  const elements = [...document.querySelectorAll("#tip, :is(header, main) *:not(.scroll *, .chart *, option)")];
+  const { scrollWidth, clientWidth } = document.documentElement;
+  const names = elements.filter(outside).map((element) => element.outerHTML.slice(0, 80));
+  return scrollWidth > clientWidth ? ["the page", ...names.slice(0, 3)] : names.slice(0, 3);
+}"""
+
+
+def test_no_page_or_open_menu_overflows_a_phone(browser, server):
+    fleet = Fleet(96, days=1)
+    with closing(Store(database_url(load_settings()))) as store:
+        load_history(store, fleet, minutes_for=600)
+        set_rules(store, PRICES)
+        add_traces(store, server, fleet)
+    traces = [ended(server, row.id) for row in server.get("/traces", Traces).rows]
+    [(_, run)] = fleet.jobs(catalog.DLRM.name, fleet.now - 60, fleet.now)
+    PlayedDaemon(server, "node1", target(10, "a_long_name_" * 8))
+    paths = [
+        *re.findall(
+            r'href="([^"]*)"', visitor_of(server).page("/").partition("<nav")[2].partition("</nav")[0]
+        ),
+        *(
+            f"/traces/{each.id}"
+            for each in traces
+            if each.workflow in (catalog.DLRM.name, catalog.SPEECH.name)
+        ),
+        f"/workflow?workflow={catalog.DLRM.name}&at=5h",
+        f"/workflow?workflow={'a_long_name_' * 8}",
+        f"/job?job={run.owner.job}",
+        f"/hosts?host={fleet.hosts[0]}",
+        "/signin",
+        "/mistyped",
+    ]
+    found = {}
+    with browser.new_context(viewport=PHONE, has_touch=True) as context:
+        sign_in(page := context.new_page(), server)
+        page.locator("#waste .term").first.tap()
+        expect(page.locator("#tip")).to_contain_text("Unused and hung")
+        found["a tooltip"] = page.evaluate(OVERFLOWING)
+        for path in paths:
+            page.goto(server.url + path)
+            page.evaluate(
+                "document.querySelectorAll('details:not(.menu)').forEach((each) => (each.open = true))"
+            )
+            found[path] = page.evaluate(OVERFLOWING)
+            for menu in page.locator(".menu > summary").all():
+                menu.tap()
+                found[f"{path}: {menu.inner_text()}"] = page.evaluate(OVERFLOWING)
+                page.keyboard.press("Escape")
+            assert all(text.bounding_box()["width"] > 250 for text in page.locator(".finding > div").all())
+        page.set_viewport_size(LAPTOP)
+        page.goto(f"{server.url}/traces")
+        page.get_by_text("Upload a trace").click()
+        found["the upload form, on a laptop"] = page.evaluate(OVERFLOWING)
+    assert len(found) > 20
+    assert not any(found.values()), "\n".join(f"{place}: {names}" for place, names in found.items() if names)
+
+
+def test_an_ended_session_is_explained_even_on_export(page, server):
+    send(server, batch(use("w", gpu_util=0.1)))
+    sign_in(page, server)
+    page.goto(f"{server.url}/waste?since=all")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export CSV").click()
+    assert download.value.suggested_filename == "warpwatch-waste.csv"
+    cookies = page.context.cookies()
+    page.get_by_role("button", name="Sign out").click()
+    page.context.add_cookies(cookies)
+    page.goto(f"{server.url}/waste?since=all&format=csv")
+    expect(page.get_by_role("status")).to_contain_text("Your session has ended")
+    page.get_by_label("Token").fill(server.token)
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(f"{server.url}/waste?since=all")
 
 
 def test_the_link_of_up_leads_to_a_trace_of_a_real_job(page, start, tmp_path):

@@ -48,6 +48,33 @@ def test_a_large_job_shows_its_latest_stretch_and_keeps_its_idle_ranks(server, m
     assert [row.values for row in heat(server, by="host").rows] == [[0.7875] * 3]
 
 
+def test_idle_ranks_do_not_depend_on_the_figure_shown(server):
+    ranks = {"0": (0.9, 0.5), "1": (0.9, 0.0), "2": (0.0, 0.0)}
+    send(
+        server,
+        batch(*(use("w", gpu=n, sm_active=sm, tensor_active=tensor) for n, (sm, tensor) in ranks.items())),
+    )
+    send(server, batch(*(use("blind", gpu=n, gpu_util=util) for n, (util, _) in ranks.items()), host="other"))
+    for workflow in ("w", "blind"):
+        for figure in ("sm_efficiency", "tensor_active", "gpu_util"):
+            found = heat(server, workflow=workflow, figure=figure)
+            assert ([row.gpu for row in found.rows if row.lagging], found.lagging_total) == (["2"], 1)
+
+
+@pytest.mark.parametrize(("job", "later"), [("", 0), ("requeued", 3600)])
+def test_unrelated_runs_are_not_each_others_ranks(server, job, later):
+    send(
+        server,
+        batch(use("w", job=job, sm_active=0.9), use("w", at=START + later, gpu="1", job=job, sm_active=0.1)),
+    )
+    assert [row.lagging for row in heat(server).rows] == [False, False]
+
+
+def test_a_period_that_ends_in_a_long_pause_shows_the_run_before_it(server):
+    send(server, batch(*(use("w", 2, at=START + hour * 3600, job="", sm_active=0.5) for hour in (0, 40))))
+    assert [row.values for row in heat(server, until=START + 35 * 3600).rows] == [[0.5, 0.5]]
+
+
 def test_refusals(server):
     with pytest.raises(BadInput, match="one workflow or job"):
         heat(server, workflow=None)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.batches import START, batch, send, use
-from tests.support.pages import figures_of, text_of, visitor_of
+from tests.support.pages import figures_of, link, text_of, visitor_of
 from tests.support.tracing import PlayedDaemon, target
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.answers.usage import Ranking
@@ -38,10 +38,6 @@ def ranked(page):
     return re.findall(r'class="name">\s*<a href="[^"]*">([^<]*)</a>', page.partition('id="ranking"')[2])
 
 
-def link(page, label):
-    return html.unescape(re.search(rf'<a [^>]*?href="([^"#]*)[^>]*>{re.escape(label)}</a>', page)[1])
-
-
 def test_the_fleet_page_shows_the_apis_figures(server, admin, fleet):
     page = admin.page("/", since="all")
     text = text_of(page)
@@ -50,7 +46,7 @@ def test_the_fleet_page_shows_the_apis_figures(server, admin, fleet):
         "Installed 8.00 100% Allocated 6.00 75% Busy 4.40 55% SMs active 2.55 32% Warps active 1.15 14%"
         in text
     )
-    assert "starved ads Underfed 2.00 25.0% 1.50 50% 25% 20% 3.2 - - 100%" in text
+    assert "starved ads Underfed 2.00 25.0% 1.50 50% 25% 20% 3.2 - - - 100%" in text
     assert "H100 no permission to read counters 1.00" in text
     scatter = figures_of(page)["Share"]
     points = {trace["name"]: list(zip(trace["x"], trace["y"], strict=True)) for trace in scatter["data"]}
@@ -93,6 +89,8 @@ def test_unknown_is_a_gap_and_two_periods_compare(server, admin):
     assert lines["GPU util"]["y"] == [0.5, 0.5, 0.5, None, 1] and lines["GPU util"]["marker"]["size"][-1]
     assert "Power" not in figures_of(page)
     assert "Change +50.0 pts +65.0 pts +35.6 pts +28.8 - -" in text_of(page)
+    overlapping = admin.text("/workflow", workflow="w", since="all", at=START + 240, after=START + 60)
+    assert "starts before the first one ends" in overlapping and "pts" not in overlapping
     assert "'soon' is not a time" in admin.text("/workflow", workflow="w", since="all", at="soon")
 
 
@@ -104,6 +102,70 @@ def test_jobs_that_share_an_id_are_told_apart(server, admin):
     assert "2 jobs have this id" in admin.text("/job", job="7")
     page = admin.text(link(admin.page("/workflow", workflow="b", since="all"), "7"))
     assert "Job 7 Healthy" in page and "Workflow b User bob" in page
+
+
+def test_a_job_with_no_user_or_cluster_can_be_picked(server, admin):
+    uses = (
+        use("a", job="7", **STARVED),
+        use("b", 120, gpu="1", job="7", user="bob", cluster="east", **HEALTHY),
+    )
+    send(server, batch(*uses))
+    choice = admin.page("/job", job="7")
+    assert "3.00" not in text_of(choice)
+    pages = [admin.text(html.unescape(each)) for each in re.findall(r'href="(/job[^"]*)"', choice)]
+    assert [
+        re.search(r"Job 7 (\w+) .*?Held h (\S+)", page.partition("Light")[2]).groups() for page in pages
+    ] == [
+        ("Healthy", "2.00"),
+        ("Underfed", "1.00"),
+    ]
+
+
+def test_a_job_leads_to_its_workflow_in_the_same_period(admin, fleet):
+    assert link(admin.page("/job", job="fine-1"), "fine") == "/workflow?since=all&workflow=fine"
+    narrowed = admin.page("/job", job="fine-1", since=START, until=START + 60)
+    assert link(narrowed, "fine") == f"/workflow?since={START}&until={START + 60}&workflow=fine"
+
+
+def test_forms_trim_what_is_typed_and_keep_a_filter_for_no_name(admin, fleet):
+    def applied(page, action, **typed):
+        form = next(
+            each
+            for each in page.split("<form")[1:]
+            if f'<input name="{action}"' in each.partition("</form")[0]
+        )
+        hidden = re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form.partition("</form")[0])
+        return admin.request("GET", "/", fields=[*hidden, *typed.items(), ("apply", "")]).headers["location"]
+
+    page = admin.page("/", since="all", team="")
+    assert applied(page, "since", since=" 3d ", until="") == "/?since=3d&team="
+    assert applied(page, "host", team="", host=" node1 ") == "/?since=all&host=node1&team="
+    assert applied(page, "host", team="ads", host=" ") == "/?since=all&team=ads"
+    assert "Installed" not in text_of(page)
+
+
+def test_low_occupancy_is_explained(server, admin):
+    send(server, batch(use("w", gpu_util=1.0, sm_active=0.9, sm_occupancy=0.1)))
+    assert "only 10% of their warp slots are filled" in admin.text("/workflow", workflow="w", since="all")
+
+
+def test_every_idle_rank_of_a_large_job_is_marked(server, admin):
+    send(server, batch(*(use("w", 2, gpu=str(n), sm_active=0.9 * (n < 10)) for n in range(150))))
+    page = admin.page("/workflow", workflow="w", since="all")
+    assert "and 136 more" in text_of(page)
+    assert len(figures_of(page)["SM"]["data"][1]["y"]) == 128
+
+
+def test_a_mistyped_address_gets_a_page_but_the_api_keeps_its_json(admin):
+    assert "There is no page at this address" in admin.text("/hots/node1", 404)
+    assert admin.request("GET", "/hosts/").headers["location"].endswith("/hosts")
+    for path, status in (("/api/v1/hots", 404), ("/healthz", 200), ("/openapi.json", 200)):
+        response = admin.request("GET", path)
+        assert (response.status, response.headers["content-type"]) == (status, "application/json")
+
+
+def test_errors_quote_no_flags(admin):
+    assert "--" not in admin.text("/job", 404, job="9") + admin.text("/workflow", 404, workflow="nothing")
 
 
 def test_a_job_without_gpu_time_can_be_found_and_traced(server, admin):
@@ -121,7 +183,7 @@ def test_empty_and_error_states_say_what_to_do(server, admin):
     )
     assert "did you mean 'training'?" in admin.text("/workflow", 404, workflow="trainng")
     assert "Try again with the usual period" in admin.text("/", 422, since="yesterday")
-    assert "pick one" in admin.text("/job", 422) and "warpwatch jobs" in admin.text("/job", 404, job="9")
+    assert "pick one" in admin.text("/job", 422) and "No job matches" in admin.text("/job", 404, job="9")
     assert "Sort: Input should be" in admin.text("/", 422, sort="<b>")
 
 

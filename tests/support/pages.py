@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import urllib3
 
 LAPTOP = {"width": 1366, "height": 768}
+PHONE = {"width": 360, "height": 740}
 
 
 class Visitor:
@@ -45,6 +46,11 @@ def visitor_of(client):
 
 def text_of(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def link(page, label):
+    """The address of the first link with this text, without its anchor."""
+    return html.unescape(re.search(rf'<a [^>]*?href="([^"#]*)[^>]*>{re.escape(label)}</a>', page)[1])
 
 
 def figures_of(page):
