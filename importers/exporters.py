@@ -63,7 +63,7 @@ class Device(NamedTuple):
 
     host: str
     gpu: str  # as the store names it; "" if the labels do not say
-    index: str  # its card's, on the host
+    card: str  # its card's index on the host
     model: str
     share: float | None  # of its card; None for a slice of unknown size
     instance: str  # a slice's id on its card

@@ -51,6 +51,12 @@ def _left_out(result: Imported) -> Iterator[str]:
 def _about_owners(result: Imported, accounting: Accounting | None) -> Iterator[str]:
     if result.renamed_jobs:
         yield f"The dump named the stored time of {_count(result.renamed_jobs, 'job')}."
+    if result.joined_since:
+        yield (
+            f"Time stored for before {to_datetime(result.joined_since):%Y-%m-%d %H:%M} UTC is no longer kept by "
+            "GPU, so it cannot be joined to jobs by node now. If it went in without this dump, import it into a "
+            "new store."
+        )
     if accounting and accounting.dump.skipped_lines:
         yield f"{_count(accounting.dump.skipped_lines, 'line')} of {accounting.path} could not be read."
     if result.unnamed_jobs:

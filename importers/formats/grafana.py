@@ -48,7 +48,7 @@ def read(lines: Iterator[str], names: ColumnNames, notes: Notes) -> Iterator[Blo
         divisors = dict(used)
         if len(divisors) < len(used):
             raise BadInput("two series give one metric in different units", "export one of them")
-        columns = {key[0]: [row.get(key, "") for row in cells] for key in used}
+        columns: dict[str, Sequence[str]] = {key[0]: [row.get(key, "") for row in cells] for key in used}
         yield Block(columns, numbers, divisors, delimiter)
 
 

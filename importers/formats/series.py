@@ -56,10 +56,10 @@ def meaning_of(
 
 def without_sliced_cards(meanings: list[Meaning | None]) -> list[Meaning | None]:
     """Leave out the series of cards whose MIG slices have their own."""
-    sliced = {(each.device.host, each.device.index) for each in meanings if each and each.device.instance}
+    sliced = {(each.device.host, each.device.card) for each in meanings if each and each.device.instance}
     return [
         each
-        if each and (each.device.instance or (each.device.host, each.device.index) not in sliced)
+        if each and (each.device.instance or (each.device.host, each.device.card) not in sliced)
         else None
         for each in meanings
     ]

@@ -29,7 +29,9 @@ def read_spaced(
                         f"line {number} is a header with other columns", "replay each log by itself"
                     )
                 header = found
-            elif header and (cells := sample_in(header, line.split())):
+            elif not header:
+                notes.skipped_lines += bool(line.strip())
+            elif cells := sample_in(header, line.split()):
                 if len(cells) == len(header):
                     yield header, number, cells
                 elif len(cells) < len(header) and not line.endswith(("\n", "\r")):

@@ -137,11 +137,11 @@ class Chunk:
         sliced = defaultdict(lambda: np.zeros(self._windows, bool))
         for device, series in zip(devices, counts, strict=True):
             if device.instance:
-                sliced[device.host, device.index][series.windows] = True
+                sliced[device.host, device.card][series.windows] = True
         kept = []
         for device, series in zip(devices, counts, strict=True):
-            if not device.instance and (device.host, device.index) in sliced:
-                whole = ~sliced[device.host, device.index][series.windows]
+            if not device.instance and (device.host, device.card) in sliced:
+                whole = ~sliced[device.host, device.card][series.windows]
                 series = series._replace(windows=series.windows[whole], samples=series.samples[whole])
             if len(series.windows):
                 kept.append(series)
@@ -194,6 +194,6 @@ class Chunk:
                 opens = changes(values) | (np.diff(times, prepend=times[:1]) > 3 * step)
                 firsts = np.flatnonzero(opens).tolist()
                 for first, after in zip(firsts, [*firsts[1:], len(times)], strict=True):
-                    if np.isfinite(values[first]):
+                    if values[first] >= 0:
                         ends = range(int(times[first]), int(times[after - 1]) + 1, step)
                         yield gpu, labels.get("cluster", ""), f"{values[first]:.0f}", ends[0] - step, ends

@@ -1,5 +1,7 @@
 """Asks Prometheus, or a server with its API, one question at a time."""
 
+import re
+import struct
 import time
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, urlencode
@@ -8,6 +10,7 @@ import msgspec
 import numpy as np
 import urllib3
 from msgspec import Raw, Struct
+from urllib3.util import Url, parse_url
 
 from ...core.errors import BadInput, TooLarge, Unauthorized, Unavailable
 from ...core.process.client import CONNECT_TIMEOUT_S, connection_pool, is_loopback, proxy_for
@@ -29,7 +32,7 @@ Labels = dict[str, str]
 class Series(NamedTuple):
     labels: Labels
     times: np.ndarray  # Unix seconds
-    values: np.ndarray
+    values: np.ndarray  # -1 where not finite; no counter is negative
 
 
 class _Result(Struct, gc=False):
@@ -49,7 +52,8 @@ class _Refusal(Struct):
     error: str
 
 
-_NUMBERS = msgspec.json.Decoder(list[float], strict=False)
+_NUMBERS = msgspec.json.Decoder(list[float])
+_NOT_FINITE = re.compile(rb"NaN|[-+]?Inf")
 
 
 class Prometheus:
@@ -165,14 +169,18 @@ class _Busy(Unavailable):
 
 
 def _columns(pairs: Raw) -> np.ndarray:
-    """Without the inner brackets, the pairs decode as one list of floats, which is twice as fast."""
-    flat = bytes(pairs).translate(None, b"[]").replace(b"+Inf", b"NaN")
-    return np.array(_NUMBERS.decode(b"[%b]" % flat)).reshape(-1, 2).T
-
-
-def _parse_url(url: str) -> urllib3.util.Url:
+    """Without inner brackets and quotes, the pairs decode as one list of floats. Most of an import's time goes here."""
+    flat = b"[%b]" % bytes(pairs).translate(None, b'[]"')
     try:
-        parts = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
+        numbers = _NUMBERS.decode(flat)
+    except msgspec.DecodeError:
+        numbers = _NUMBERS.decode(_NOT_FINITE.sub(b"-1", flat))
+    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(-1, 2).T
+
+
+def _parse_url(url: str) -> Url:
+    try:
+        parts = parse_url(url if "://" in url else f"http://{url}")
     except ValueError:
         parts = None
     if not parts or parts.scheme not in ("http", "https") or not parts.host:

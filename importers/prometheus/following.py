@@ -44,7 +44,7 @@ class Follower:
         start = max(self._start, self._reached - _LOOK_BACK_S)
         # Waiting for windows of five minutes to end would leave the store seven behind.
         by_minute = end - start < _LONGEST_BY_MINUTE_S and history.scrape_interval_s <= MINUTE
-        step = MINUTE if by_minute else max(STEP_S, history.result.step_s)
+        step = MINUTE if by_minute else max(STEP_S, history.last_step_s)
         yield from history.load(max(self._start, start - start % step), end, step)
         self._reached = end - end % step
         if self._must_name:

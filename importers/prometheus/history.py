@@ -29,6 +29,7 @@ STEPS_S = (MINUTE, STEP_S, 15 * MINUTE, HOUR)  # a longer one is taken where scr
 POINTS_PER_QUERY = 150_000
 SETTLE_S = 2 * MINUTE  # for the last scrape to arrive, and for a daemon to report the same time first
 _MOST_CONFLICTS = 5
+_SHOWS_INTERVAL_S = 3 * HOUR  # a shorter chunk may have too few scrapes to tell how far apart they are
 
 
 class Imported(msgspec.Struct, kw_only=True):
@@ -51,6 +52,9 @@ class Imported(msgspec.Struct, kw_only=True):
     unusable_gpus: int = 0  # with no identity, or MIG slices of unknown size
     unnamed_jobs: int = 0  # Slurm's, of which only the number is known
     renamed_jobs: int = 0  # stored before, and named now
+    joined_since: int | None = (
+        None  # if jobs are joined by node: time stored for before this was left as it is
+    )
 
 
 class History:
@@ -62,11 +66,12 @@ class History:
         self._prometheus, self._client, self._settings = prometheus, client, settings
         self._accounting = accounting
         self.result = Imported(url=prometheus.url)
-        self.scrape_interval_s = math.inf
+        self.scrape_interval_s, self.last_step_s = math.inf, STEP_S  # of the last chunk
         self._longest_s = DAY
         self._series = 0
         self._last_seen: dict[tuple[str, str], int] = {}  # by host and GPU, in Unix milliseconds
         self._gpu_counts: dict[str, int] = {}
+        self._by_node_only: bool | None = None
         self._unnamed: set[int] = set()
 
     def load(self, start: int, end: int, step: int = STEP_S) -> Iterator[float]:
@@ -75,18 +80,18 @@ class History:
         eras = list(find_eras(self._prometheus, start, end))
         if not eras:
             return
-        # Without a label, time that went in unnamed could only be named approximately.
-        obstacle = self._accounting and self._accounting.why_not_by_node()
-        if obstacle and not any(names_slurm_jobs(self._prometheus, era) for era in reversed(eras)):
+        if self._accounting and self._by_node_only is None:
+            self._by_node_only = not any(names_slurm_jobs(self._prometheus, era) for era in reversed(eras))
+        if self._by_node_only and self._accounting and (obstacle := self._accounting.why_not_by_node()):
             raise obstacle.at("no series has a job's label, so jobs are joined by node and time")
         newest, self._series = newest_samples(self._prometheus, eras[-1])
-        self._history, self._step = (eras[0].start, newest), step
+        self._history, self.last_step_s = (eras[0].start, newest), step
         self._stored = StoredTime(self._client, since_s=eras[0].start)
         whole, done = sum(era.end - era.start for era in eras), 0
         for era in eras:
             moment = era.start
             while moment < era.end:
-                moment = self._load_next(era, moment)
+                moment = self._load_next(era, moment, step)
                 yield (done + moment - era.start) / whole
             done += era.end - era.start
 
@@ -97,23 +102,32 @@ class History:
             result.renamed_jobs += name_stored_jobs(self._client, accounting)
         if accounting and result.skipped_gpu_hours and result.since and result.until:
             since = max(result.since, result.until - int(self._settings.keep_minutes) - HOUR)
+            result.joined_since = since if self._by_node_only and since > result.since else None
             held = accounting.whole_nodes(self._gpu_counts, since, result.until)
             result.renamed_jobs += name_stored_hosts(self._client, held)
 
-    def _load_next(self, era: Era, start: int) -> int:
-        """Load one chunk, and return its end."""
+    def _load_next(self, era: Era, start: int, step: int) -> int:
+        """Load one chunk, in windows of `step` or as much longer as its scrapes need, and return its end."""
+        if self._chunk_end(era, start, step) - start < _SHOWS_INTERVAL_S:
+            step = self.last_step_s
         conflicts = 0
         while True:
-            step = self._step
-            first, last = start + -start % step, self._chunk_end(era, start)
-            if first >= last:
+            first = max(start - start % step, era.start + -era.start % step)
+            last = self._chunk_end(era, first, step)
+            if last <= max(first, start):
                 return era.end
             try:
                 chunk = Chunk(self._prometheus, era, first, last, step)
                 if chunk and step < (needed := chunk.needed_step()) <= STEPS_S[-1]:
-                    self._step = next(longer for longer in STEPS_S if longer >= needed)
+                    step = next(longer for longer in STEPS_S if longer >= needed)
+                    continue
+                if (
+                    chunk.points > 3 * POINTS_PER_QUERY and last - first > 2 * step
+                ):  # the fleet was larger then
+                    self._series = chunk.points * step // (last - first)
                     continue
                 self._store(chunk, era)
+                self.last_step_s = step if chunk else self.last_step_s
                 return last
             except TooLarge as error:
                 if last - first <= step:
@@ -127,10 +141,9 @@ class History:
                     raise
                 self._stored = StoredTime(self._client, since_s=start)
 
-    def _chunk_end(self, era: Era, start: int) -> int:
-        step = self._step
+    def _chunk_end(self, era: Era, start: int, step: int) -> int:
         fitting_s = POINTS_PER_QUERY // self._series * step if self._series else HOUR
-        end = start + -start % step + max(step, min(fitting_s, self._longest_s))
+        end = start + max(step, min(fitting_s, self._longest_s))
         on_the_hour = end - end % HOUR  # so that an hour's windows can share a row
         end = min(era.end, on_the_hour if on_the_hour > start else end)
         return end - end % step
@@ -198,7 +211,11 @@ class History:
         result.since = result.since or int(starts.min()) // 1000
         result.until = int(ends.max()) // 1000
         result.hosts = len({host for host, _ in self._last_seen})
-        result.gpus, result.step_s, result.unnamed_jobs = len(self._last_seen), chunk.step, len(self._unnamed)
+        result.gpus, result.step_s, result.unnamed_jobs = (
+            len(self._last_seen),
+            max(result.step_s, chunk.step),
+            len(self._unnamed),
+        )
         exporters = {"jobstats" if name.startswith(JOBSTATS) else "dcgm-exporter" for name in era.names}
         result.exporters = sorted({*result.exporters, *exporters})
         result.metrics = list(dict.fromkeys([*result.metrics, *era.metrics]))

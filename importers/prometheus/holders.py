@@ -40,8 +40,8 @@ class Holders:
         if not device.gpu or not device.share:
             self.unusable.add(device)
             return None
-        if device.instance and device.index:  # the two exporters name a slice differently
-            key = (node_name(device.host), device.index, device.instance)
+        if device.instance and device.card:  # the two exporters name a slice differently
+            key = (node_name(device.host), device.card, device.instance)
         else:
             key = (device.gpu,) if device.gpu.startswith(("GPU-", "MIG-")) else (device.host, device.gpu)
         if key not in self._gpu_numbers:
@@ -72,6 +72,6 @@ class Holders:
 
     def _count(self, gpus: list[int]) -> int:
         devices = [self.devices[gpu] for gpu in gpus]
-        sliced = {device.index for device in devices if device.instance}
-        units = sum(bool(device.instance) or device.index not in sliced for device in devices)
-        return max([units, *(int(d.index) + 1 for d in devices if d.index.isdecimal() and len(d.index) < 4)])
+        sliced = {device.card for device in devices if device.instance}
+        units = sum(bool(device.instance) or device.card not in sliced for device in devices)
+        return max([units, *(int(d.card) + 1 for d in devices if d.card.isdecimal() and len(d.card) < 4)])

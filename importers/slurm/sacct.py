@@ -22,7 +22,8 @@ COMMAND = (
 # sacct does not escape its delimiter, and these may hold it.
 _FREE_TEXT = {"jobname", "comment", "admincomment", "constraints", "submitline", "workdir", "extra"}
 _JOB = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
-_STEP_OR_PENDING = re.compile(r"[0-9]+(?:[_+][0-9]+)?\.\S+|[0-9]+_\[.*")
+_STEP = re.compile(rf"{_JOB.pattern}\.\S+")
+_PENDING = re.compile(r"[0-9]+_\[")
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]+)?[=:]([0-9]{1,9})(?=,|$)")
 _NO_TIME = {"", "none", "unknown"}
 _ELAPSED = re.compile(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)")
@@ -55,10 +56,13 @@ class Dump:
             self._read(TextFile(path))
         except BadInput as error:
             raise error.at(path) from None
+        except csv.Error as error:
+            raise BadInput(f"{path} is not valid CSV ({error})", f"dump it with `{COMMAND}`") from None
         self.lacks_zone = zone is None and self._times.needed_zone
 
     def _read(self, file: TextFile) -> None:
         others: list[Run] = []
+        has_steps = False
         # A job's SubmitLine or comment may be in any encoding.
         for row in self._rows(file.lines(errors="replace")):
             readings = {found for cells in self._readings(row) if (found := self._run(cells))}
@@ -69,10 +73,12 @@ class Dump:
                     others.clear()
                 elif not self.runs:
                     others.append(run)
-            elif not any(map(_STEP_OR_PENDING.fullmatch, row)) and not self._never_ran(row):
-                self.skipped_lines += 1
+            elif not self._never_ran(row):
+                is_step = any(map(_STEP.fullmatch, row))
+                has_steps |= is_step
+                self.skipped_lines += not (is_step or any(map(_PENDING.match, row)))
         self.runs += others
-        if self.skipped_lines and not self.runs:
+        if (self.skipped_lines or has_steps) and not self.runs:
             raise BadInput("none of its lines is a job that can be read", f"dump them with `{COMMAND}`")
 
     def _rows(self, lines: Iterator[str]) -> Iterator[list[str]]:
@@ -81,7 +87,7 @@ class Dump:
                 header = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
                 if len(header) > 1 and {"jobid", "jobidraw"} & {*header}:
                     self.columns = header
-                    if delimiter == "|":  # as sacct writes it, without quoting
+                    if delimiter == "|" and '"' not in line:  # as sacct writes it, without quoting
                         rows = (line.split("|") for line in lines)
                     else:
                         rows = chain.from_iterable(csv.reader([line], delimiter=delimiter) for line in lines)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 from collections import Counter
 from contextlib import closing, contextmanager
 
@@ -50,9 +51,14 @@ def batches():
 
 @pytest.fixture(scope="module")
 def live(batches, tmp_path_factory):
-    with new_server(tmp_path_factory.mktemp("live")) as client:
+    with new_server(home := tmp_path_factory.mktemp("live")) as client:
         client.post("/ingest", Receipt, Upload(batches=batches))
-        return hours(client), waste(client)
+        return hours(client), waste(client), pages(home)
+
+
+def pages(home):
+    with closing(sqlite3.connect(home / "warpwatch.db")) as store:
+        return store.execute("PRAGMA page_count").fetchone()[0]
 
 
 @pytest.fixture(scope="module", params=PROGRAMS)
@@ -89,7 +95,7 @@ def load(url, client, dump=None, start=START - HOUR, end=END + HOUR, **settings)
 
 
 @pytest.mark.parametrize("keep_minutes", ["2d", "1m"])  # the second joins like windows into hours
-def test_hours_and_states_are_those_that_daemons_store(url, server, dump, live, keep_minutes):
+def test_hours_and_states_are_those_that_daemons_store(url, server, dump, live, home, keep_minutes):
     result = load(url, server, dump, keep_minutes=keep_minutes)
     assert len(live[0]) > 8
     assert hours(server) == pytest.approx(live[0], rel=1e-4)
@@ -101,6 +107,7 @@ def test_hours_and_states_are_those_that_daemons_store(url, server, dump, live, 
         )
     assert imported.unallocated_gpu_hours == pytest.approx(live[1].unallocated_gpu_hours, rel=1e-4)
     assert (result.gpu_hours, result.gap_gpu_hours) == pytest.approx((24 * 5, 0), rel=1e-6)
+    assert pages(home) < live[2]
     assert (result.hosts, result.gpus, result.unnamed_jobs) == (4, 28, 0)
     assert (result.since, result.until, imported.origins) == (START, END, ["replayed"])
 

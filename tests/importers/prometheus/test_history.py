@@ -221,6 +221,12 @@ def test_it_asks_for_less_when_refused(serve, server):
     assert minutes(server) == {"1": 8 * 600}
 
 
+def test_stray_samples_do_not_coarsen_the_days_after_them(serve, server):
+    stray = series(-1200, -1150, every=1200, hpc_job="2")
+    load(serve([stray, series(1440, 1447, hpc_job="1")]), server, start=T - 86400, end=T + 86400 + 900)
+    assert minutes(server, since=T + 86400, until=T + 86400 + 300) == {"1": 5}
+
+
 def test_a_limit_that_nothing_fits_is_named(serve, server):
     with pytest.raises(Unavailable, match=r"refuses even 5 minutes.*too many samples"):
         load(serve([series(0, 60)], "--query.max-samples=2"), server, start=T, end=T + 3600)

@@ -70,10 +70,11 @@ def read(tmp_path):
         text([row[::-1] for row in ROWS], HEADER[::-1]),
         "\ufeffMarch\r\n\r\n" + text(header=[name.upper() for name in HEADER], end="\r\n\r\n"),
         text(sep="\t"),
+        text([[f'"{cell}"' for cell in row] for row in ROWS], [f'"{name}"' for name in HEADER]),
         text() + text(),
         text([[*row[:6], "2026-03-31T09:00:00+02:00", *row[7:]] for row in ROWS[:1]] + ROWS[1:]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_dump_names_jobs_however_it_was_saved(read, content):
     dump = read(content)
