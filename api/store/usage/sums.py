@@ -42,9 +42,12 @@ class Selection(Struct, frozen=True, kw_only=True):
         return any(getattr(self, name) is not None for name in (*LABEL_FILTERS, "job"))
 
     def on_labels(self) -> list[sa.ColumnElement[bool]]:
-        return [
-            labelsets.c[name] == value for name in LABEL_FILTERS if (value := getattr(self, name)) is not None
-        ]
+        given = [(name, value) for name in LABEL_FILTERS if (value := getattr(self, name)) is not None]
+        # Time that nobody holds has no owner either, but it is not the work of an owner with no name.
+        only_held = self.workflow is None and "" in (self.team, self.user, self.package)
+        return [labelsets.c[name] == value for name, value in given] + [
+            labelsets.c.workflow != ""
+        ] * only_held
 
     def on_jobs(self) -> list[sa.ColumnElement[bool]]:
         """Conditions on `jobs` joined with `labelsets`."""

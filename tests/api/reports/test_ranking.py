@@ -142,3 +142,13 @@ def test_a_step_that_is_partly_over_shows_no_drop_in_gpus(server):
     send(server, batch(*(use("long", 7 * 60 + 5, gpu=gpu, **LOW) for gpu in "01")))
     detail = server.get("/workflows/long", WorkflowDetail, {"since": "2026-01-01T00:20"})
     assert (detail.step_s, [point.gpus for point in detail.series]) == (3600, [2] * 8)
+
+
+@pytest.mark.parametrize("label", ["team", "user", "package"])
+def test_an_owner_with_no_name_does_not_get_the_time_that_nobody_holds(database, server, label):
+    send(server, batch(use("bare", gpu_util=0.1), use("named", gpu="1", **{label: "x"}), use("", gpu="2")))
+    ranking = server.get("/workflows", Ranking, {"since": "all", label: ""})
+    assert (ranking.gpu_hours, [(row.name, row.gpu_hours_share) for row in ranking.rows]) == (
+        1,
+        [("bare", 1)],
+    )
