@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ....core.report import Report
 from ....core.wire.tracing import Outcome, State
 from ..rollups.periods import Period
+from ..usage.sums import named_job
 from .captures import Kind, decode_outcome
 from .tables import captures, traces
 from .targets import reported_as
@@ -78,9 +79,10 @@ def newest_traces(
 ) -> tuple[list[StoredTrace], int]:
     """Return one page of the traces, newest first, and how many there are in all."""
     conditions = [in_period(wanted.period)]
-    for column, value in ((traces.c.job, wanted.job), (traces.c.user, wanted.user)):
-        if value is not None:
-            conditions.append(column == value)
+    if wanted.job is not None:
+        conditions.append(named_job(wanted.job, traces.c.job, traces.c.job))
+    if wanted.user is not None:
+        conditions.append(traces.c.user == wanted.user)
     if wanted.workflow is not None:
         conditions.append(traces.c.workflow.in_(reported_as(connection, traces, wanted.workflow)))
     newest = _TRACES.where(*conditions).order_by(traces.c.created_ms.desc(), traces.c.id)
