@@ -120,7 +120,10 @@ def _set_cookie(request: Request, response: Response, name: str, value: str, las
 async def sign_out(request: Request, services: TheServices) -> Response:
     response = RedirectResponse("/signin", 303)
     if secret := session_secret(request):
-        check_csrf(request, (await _read_form(request)).get("csrf", ""))
+        if "origin" in request.headers:  # a tab from an earlier session has that one's CSRF token
+            _check_own_form(request)
+        else:
+            check_csrf(request, (await _read_form(request)).get("csrf", ""))
         await _end_session(services, secret)
         response.delete_cookie(cookie_name(request))
     return response

@@ -79,6 +79,8 @@ def test_a_session_changes_nothing_without_its_csrf_token_and_never_administers(
         assert visitor.request("POST", "/api/v1/traces", headers, json={"workflow": "w"}).status == status
     assert visitor.request("POST", "/api/v1/tokens", own, json={"role": "admin"}).status == 401
     assert visitor.submit("/signout").status == 403
+    assert visitor.submit("/signout", {"Origin": "http://other.invalid"}).status == 403
+    assert visitor.submit("/signout", {"Origin": server.url}, csrf="of an older tab").status == 303
 
 
 @pytest.mark.parametrize("end", ["sign out", "revoke", "expire", "crowd out"])
