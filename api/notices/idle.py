@@ -90,7 +90,7 @@ def _describe(connection: Connection, settings: Settings, rules: Rules, job: Run
     detail = None
     if names.job:
         detail = describe_job(
-            connection, ADMIN, Selection(job=names.name, user=names.user, cluster=names.cluster)
+            connection, ADMIN, Selection(job=names.own_id, user=names.user, cluster=names.cluster)
         )
         lines.append(f"So far, {recoverable_sentence(detail, rules.currency)}")
     # What the job lost most to over its life may not be what is wrong now.
@@ -102,5 +102,5 @@ def _describe(connection: Connection, settings: Settings, rules: Rules, job: Run
         lines.append(f"{detail.action}.")
     else:
         lines.append("Give every GPU work, or release those that have none.")
-    lines.append(wording.where_to_look(settings, names.workflow, names.user, names.name, names.cluster))
+    lines.append(wording.where_to_look(settings, names.workflow, names.user, names.own_id, names.cluster))
     return [wording.job_title(names), *(f"  {line}" for line in lines)]

@@ -63,7 +63,7 @@ def send_due(store: Store, settings: Settings, stopping: threading.Event, *, ask
     with store.write() as connection:
         outbox.lock_outbox(connection)
         outbox.keep_topics(connection, running, now)
-        if week and not keep_week_end(connection, week.end):
+        if week and not keep_week_end(connection, week.end, now):
             drafts = [each for each in drafts if each.kind in outbox.PERISHABLE]
         filed = outbox.file_drafts(connection, drafts, now)
         handled = [each.id for each in outbox.read_by_id(connection, filed) if each.state == "failed"]
@@ -106,7 +106,7 @@ def _week_has_settled(store: Store, settings: Settings, now: int) -> bool:
         week = _week(connection, settings, now)
     with store.write() as connection:
         outbox.lock_outbox(connection)
-        keep_week_end(connection, week.end)
+        keep_week_end(connection, week.end, now)
         write_state(connection, _LAST_LOOK, [now, week.fleet.gpu_us])
     return abs(week.fleet.gpu_us - last_us) <= SETTLED * last_us
 

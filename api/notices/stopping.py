@@ -14,7 +14,7 @@ from ...core.text import printable
 from ...core.times import DAY, MINUTE, to_datetime
 from ..store.db.database import Connection
 from ..store.notices.outbox import Details, Draft, Told, owner_of, stops_in_last_hour
-from ..store.notices.recent_gpus import JobLabels, labels_of_job, recent_gpus
+from ..store.notices.recent_gpus import labels_of_job, recent_gpus
 from ..store.rollups.periods import Period
 from ..store.usage.job_gpus import gpus_of_jobs
 from . import wording
@@ -42,12 +42,16 @@ def draft_stops(
 ) -> Iterator[Draft]:
     """Draft the commands whose time has come, and one last warning for each owner whose jobs are next."""
     room = settings.stops_per_hour - stops_in_last_hour(connection, now)
-    ids = Counter((job.names.cluster, job.names.name) for job in jobs)
+    meant = Counter(  # how many running jobs each id stands for
+        (job.names.cluster, id_)
+        for job in jobs
+        for id_ in {job.names.name, job.names.alias, job.names.alias.partition("_")[0]}
+    )
     to_warn: dict[tuple[str, str], list[RunningJob]] = defaultdict(list)
     for job in jobs:
         names, notice, warning = job.names, told.get(idle_topic(job)), told.get(f"warning {job.key}")
         noticed = notice and notice.state == "sent" and notice.attempted <= now - MINUTE
-        if not noticed or f"stop {job.key}" in told or ids[names.cluster, names.name] > 1:
+        if not noticed or f"stop {job.key}" in told or meant[names.cluster, names.own_id] > 1:
             continue
         if not _may_stop(job, settings, now):
             continue
@@ -80,20 +84,15 @@ def run_command(settings: Settings, details: Details) -> None:
         raise Unavailable(f"the command ended with status {done.returncode}", "run it by hand to see why")
 
 
-def _argument(names: JobLabels) -> str:
-    """One task of an array has the array's own id, which would name them all.
-
-    Other tasks go by their ids, since a job can inherit its alias from the task that submitted it.
-    """
-    return names.alias if names.alias.startswith(f"{names.name}_") else names.name
-
-
 def _may_stop(job: RunningJob, settings: Settings, now: int) -> bool:
     names, stop = job.names, settings.stop.get(job.names.cluster)
     if not stop or stop.scheduler != names.scheduler or job.exempt or job.unheard:
         return False
     # A part of a heterogeneous job serves the other parts, and ending its leader ends them all.
-    if "+" in names.alias or not _PLAIN_ID.fullmatch(_argument(names)):
+    if "+" in names.alias or not _PLAIN_ID.fullmatch(names.own_id):
+        return False
+    # Until accounting has named an imported job, its id may be that of a whole array.
+    if names.reported_workflow == names.name and any(gpu.origin != "live" for gpu in job.gpus):
         return False
     return all(
         gpu.last_nonzero < gpu.last and (gpu.origin != "live" or gpu.last + MINUTE >= now - LIVE_S)
@@ -141,7 +140,7 @@ def _warning(settings: Settings, jobs: Sequence[RunningJob], now: int) -> Draft:
 
 
 def _stop(settings: Settings, job: RunningJob) -> Draft:
-    names, argument = job.names, _argument(job.names)
+    names, argument = job.names, job.names.own_id
     # The command's own arguments may hold secrets.
     program = os.path.basename(settings.stop[names.cluster].command[0])
     return Draft(

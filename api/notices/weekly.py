@@ -39,19 +39,25 @@ class _Owner:
 
 def week_end(connection: Connection, now: int) -> int:
     """Give the end of the last whole week. The first ends when notices are first sent."""
-    last = read_state(connection, _WEEK_END, 0)
+    last = _recorded_end(connection, now)
     if not last:
         return now - now % MINUTE
     return last if now < last + WEEK else (now - (now - last) % WEEK) // HOUR * HOUR
 
 
-def keep_week_end(connection: Connection, end: int) -> bool:
+def keep_week_end(connection: Connection, end: int, now: int) -> bool:
     """Record the week, or return False if another server has begun a different one."""
-    last = read_state(connection, _WEEK_END, 0)
+    last = _recorded_end(connection, now)
     if end > last + WEEK - DAY:
         write_state(connection, _WEEK_END, end)
         return True
     return end == last
+
+
+def _recorded_end(connection: Connection, now: int) -> int:
+    """An end in the future was written under a wrong clock, and must not hold digests back until it comes."""
+    end = read_state(connection, _WEEK_END, 0)
+    return end if end < now + DAY else 0
 
 
 class Week:
@@ -63,13 +69,16 @@ class Week:
         self._days = display.days(*map(to_datetime, self._period))
         self.fleet = Account()
         self._owners: dict[OwnerKey, _Owner] = defaultdict(_Owner)
+        self._run_by: dict[str, set[OwnerKey]] = defaultdict(set)
         self._simulated: set[str] = set()
         for entry in entries(connection, rules, Selection(), self._period):
             part = entry.part
             if part.origin == "simulated":
                 self._simulated.add(part.workflow)
             elif part.workflow:
-                owner = self._owners[owner_of(part.user, part.team)]
+                key = owner_of(part.user, part.team)
+                owner = self._owners[key]
+                self._run_by[part.workflow].add(key)
                 self.fleet.add(entry)
                 owner.account.add(entry)
                 owner.teams[part.team] += part.gpu_us
@@ -143,11 +152,9 @@ class Week:
 
     def _item(self, row: WasteRow, user: str) -> list[str]:
         workflow, settings = row.name or "", self._settings
-        traced = (
-            wording.diagnosis_lines(self._connection, settings, workflow, user)
-            if row.cause == "underfed"
-            else []
-        )
+        traced, sole = [], len(self._run_by[workflow]) == 1
+        if row.cause == "underfed":
+            traced = wording.diagnosis_lines(self._connection, settings, workflow, user, sole_owner=sole)
         lines = [*(traced or [f"{row.action}."]), wording.where_to_look(settings, workflow, user)]
         amount = hours_and_cost(
             row.recoverable_gpu_hours,

@@ -78,17 +78,24 @@ def way_out(settings: Settings, user: str) -> list[str]:
     ]
 
 
-def diagnosis_lines(connection: Connection, settings: Settings, workflow: str, user: str) -> list[str]:
-    """Give the cause and the fix from the latest trace of an owner's workflow, if it found any."""
-    traces = list_traces(connection, ADMIN, Period(), workflow=workflow, user=user, limit=_TRACES_LOOKED_AT)
-    for each in traces.rows:
-        if each.verdict and each.origin != "simulated":
+def diagnosis_lines(
+    connection: Connection, settings: Settings, workflow: str, user: str, *, sole_owner: bool
+) -> list[str]:
+    """Give the cause and the fix from the latest trace of an owner's workflow, if it found any.
+
+    A trace that an admin uploaded names no user, so it counts only if nobody else runs the workflow.
+    """
+    whose = None if sole_owner else user
+    traces = list_traces(connection, ADMIN, Period(), workflow=workflow, user=whose, limit=_TRACES_LOOKED_AT)
+    for each in traces.rows if user or sole_owner else ():
+        if each.verdict and each.origin != "simulated" and each.user in (user, None):
             report = read_trace(connection, ADMIN, each.id).report
             if not (report and report.findings):
                 return []
+            page = link(settings, f"/traces/{each.id}") or command("traces", "show", each.id)
             return [
                 f"Its trace of {display.moment(each.created)} UTC says: {report.summary}",
                 f"Fix: {report.findings[0].fix}",
-                link(settings, f"/traces/{each.id}") or command("traces", "show", each.id),
+                *[page] * (each.user == user),
             ]
     return []

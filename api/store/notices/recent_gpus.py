@@ -54,9 +54,18 @@ class JobLabels(NamedTuple):
     user: str
     team: str
     workflow: str
+    reported_workflow: str  # before the rules
     name: str
     alias: str
     scheduler: str
+
+    @property
+    def own_id(self) -> str:
+        """Give the id that means this job alone. One task of an array has the id that means them all.
+
+        Other tasks do not go by their aliases, since a job can inherit one from the task that submitted it.
+        """
+        return self.alias if self.alias.startswith(f"{self.name}_") else self.name
 
 
 def recent_gpus(

@@ -56,13 +56,16 @@ def test_what_is_never_stopped(notified, inbox, stopped):
     notified.settings["notify_users"] = {"unreached": "off"}
     steady = {
         "plain": ([IDLE], {}),
-        "imported": ([IDLE], {"origin": "replayed", "source": "prometheus"}),
+        "imported": ([IDLE], {"origin": "replayed", "source": "prometheus", "job": "40"}),
+        "41": ([IDLE], {"origin": "replayed", "source": "prometheus"}),  # which accounting has not named
+        "50": ([IDLE], {}),  # an array's id, on a task whose alias is unknown
+        "51": ([BUSY], {"alias": "50_0"}),
         "nearly": ([IDLE | {"gpu_util": 0.0001}], {}),
         "no-util": ([{"sm_active": 0.0}], {}),
         "partly": ([IDLE, BUSY], {}),
         "hung": ([HUNG], {}),
         "shared": ([IDLE], {"share": 0.5}),
-        "file": ([IDLE], {"origin": "replayed"}),
+        "file": ([IDLE], {"origin": "replayed", "job": "42"}),
         "west": ([IDLE], {"cluster": "west"}),
         "container": ([IDLE], {"scheduler": "docker"}),
         "--user=u1": ([IDLE], {}),
@@ -81,7 +84,7 @@ def test_what_is_never_stopped(notified, inbox, stopped):
     go_on(notified, steady | late | {"resumes": ([IDLE | {"gpu_util": 0.001}], {}), "gap": ([], {})}, 1)
     for minutes in (6, 60):
         go_on(notified, steady | late, minutes)
-        assert stopped() == ["imported", "plain"]
+        assert stopped() == ["40", "plain"]
 
 
 def test_no_command_without_a_delivered_warning_or_past_the_limit(notified, inbox, stopped):
