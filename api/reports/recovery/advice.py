@@ -193,7 +193,9 @@ def _idle_hours(connection: Connection, rules: Rules, selection: Selection, peri
     busiest = max(day.gpu_us - day.unused_us for day in within) / US_PER_HOUR
     needed = math.ceil(max(busiest, _most_at_once(connection, selection, recent, window)) - 0.05)
     spare = [(max(0.0, day.gpu_hours - needed), day) for day in within]
-    if not any(saved for saved, _ in spare):
+    # Work that never needs more than that is idle all day, and only holds more GPUs in these hours.
+    busiest = max(day.gpu_us - day.unused_us for day in hours.values()) / US_PER_HOUR
+    if busiest < needed + 0.5 or not any(saved for saved, _ in spare):
         return None
     priced = all(day.priced_us == day.gpu_us for day in within)
     held = round(median(day.gpu_hours for day in within))
@@ -260,8 +262,8 @@ def _slowest_of(run: Sequence[JobGpu], price: Pricer) -> Advice | None:
     per_hour = price(slow.model, slow)
     return Advice(
         kind="slow_gpu",
-        text=f"Have GPU {slow.gpu} of {slow.host} checked: it ran at {clock:,.0f} MHz against the others' "
-        f"{usual:,.0f}{why}, and ranks in step wait for the slowest",
+        text=f"Have GPU {slow.gpu.removeprefix('GPU-')} of {slow.host} checked: "
+        f"it ran at {clock:,.0f} MHz against the others' {usual:,.0f}{why}, and ranks in step wait for the slowest",
         saving_gpu_hours=lost_hours,
         saving_cost=None if per_hour is None else per_hour * lost_hours,
     )

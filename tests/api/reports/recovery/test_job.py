@@ -135,6 +135,10 @@ def test_a_service_that_sleeps_at_the_same_hours_is_told_when(database, server):
     assert found.text == "Scale down each day from 22:00 to 08:00 UTC: it needs 1 of its 4 GPUs then"
     assert (found.saving_gpu_hours, found.saving_cost) == (120, 180)
     assert not advice(server, "erratic")
+    for day in range(4):
+        afternoon = use("notebooks", 5 * 60, at=START + day * DAY + 12 * HOUR, gpu="1", job=str(day), **IDLE)
+        send(server, batch(use("notebooks", 24 * 60, at=START + day * DAY, **IDLE), afternoon, coarse=True))
+    assert not advice(server, "notebooks")
     assert not server.get("/workflows/serve", WorkflowDetail, {"since": START + 2 * DAY}).advice
 
 
