@@ -10,6 +10,7 @@ from ...core.text import printable
 
 LONGEST_SHORT_NAME = 72
 LONGEST_MANGLED = 8192  # the demangler recurses without a limit
+LONGEST_DEMANGLED = 2**16
 _LONGEST_DIFFERENCE = 24
 
 _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\{[^{}]*\}")
@@ -26,15 +27,19 @@ _WORD = re.compile(r"[^\W_]+")
 
 
 def demangle(name: str) -> str:
-    """Turn a C++ symbol into its declaration. Any other name stays as it is."""
+    """Turn a C++ symbol into its declaration. Any other name stays as it is.
+
+    Back-references can make a short symbol expand without bound, so the server's own process never calls this.
+    """
     if not name.startswith("_Z") or len(name) > LONGEST_MANGLED:
         return name
     import pycxxfilt  # late, since most traces have no mangled name
 
     try:
-        return pycxxfilt.demangle(name.removesuffix(".kd")) or name  # ROCm's mark of a kernel descriptor
+        found = pycxxfilt.demangle(name.removesuffix(".kd")) or name  # ROCm's mark of a kernel descriptor
     except ValueError:
         return name
+    return found if len(found) <= LONGEST_DEMANGLED else name
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +72,7 @@ def labels(names: Iterable[str]) -> dict[str, str]:
     """
     alike = defaultdict(list)
     for name in dict.fromkeys(names):
-        alike[short_name(demangle(name))].append(name)
+        alike[short_name(name)].append(name)
     found = {}
     for short, group in alike.items():
         if len(group) == 1:

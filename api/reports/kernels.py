@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from ...analysis.trace.names import demangle, labels
+from ...analysis.trace.names import labels
 from ...core.figures.metrics import US_PER_HOUR
 from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
@@ -95,10 +95,7 @@ def _traces_by_workflow(
 def _labelled(names: dict[int, KernelName]) -> dict[int, KernelName]:
     """Labels that were distinct in each trace need not be in the fleet."""
     short = labels(named.name for named in names.values())
-    return {
-        n: named._replace(name=demangle(named.name), short_name=short[named.name])
-        for n, named in names.items()
-    }
+    return {n: named._replace(short_name=short[named.name]) for n, named in names.items()}
 
 
 def _row(

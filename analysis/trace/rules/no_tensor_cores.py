@@ -5,13 +5,13 @@ import re
 import numpy as np
 
 from ....core import display
+from ....core.figures.gpu_peaks import gpu_peaks
 from ....core.report import Finding
 from ..activity import Activity
 from ..kernels import heaviest_kernel, label, longest_run
 from ..wording import share, time
 from ..work.classes import MATRIX, uses_tensor_cores
 from ..work.operators import rate_operators
-from ..work.peaks import gpu_peaks
 
 LEAST_OF_TIME = 0.2
 USUAL_OF_PEAK = 0.5  # assumed where no shapes were recorded

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ....core.figures.gpu_peaks import Peaks, gpu_peaks
 from ....core.report import OperatorRate
 from ..activity import Activity
 from ..host import described_by, round_us
 from ..model import Call
 from .classes import uses_tensor_cores
 from .flops import Cost, cost_of, element_type
-from .peaks import Peaks, gpu_peaks
 
 MOST_RATES = 100
 

@@ -10,7 +10,7 @@ from warpwatch.analysis.trace.names import labels
 from warpwatch.analysis.trace.readers.load import load
 from warpwatch.analysis.trace.work.classes import CLASSES, kernel_class
 from warpwatch.analysis.trace.work.flops import COUNTERS, cost_of
-from warpwatch.analysis.trace.work.peaks import gpu_peaks
+from warpwatch.core.figures.gpu_peaks import gpu_peaks
 
 
 @pytest.mark.parametrize(
