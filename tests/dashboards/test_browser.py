@@ -156,7 +156,8 @@ OVERFLOWING = """() => {
     const room = menu?.getBoundingClientRect() ?? { left: 0, right: document.documentElement.clientWidth };
     return element.checkVisibility() && box.width && (box.left < room.left - 1 || box.right > room.right + 1);
   };
-  const elements = [...document.querySelectorAll("#tip, :is(header, main) *:not(.scroll *, .chart *, option)")];
+  const shown = "#tip, :is(header, main) *:not(.scroll *, .compact *, .chart *, option)";
+  const elements = [...document.querySelectorAll(shown)];
   const { scrollWidth, clientWidth } = document.documentElement;
   const names = elements.filter(outside).map((element) => element.outerHTML.slice(0, 80));
   return scrollWidth > clientWidth ? ["the page", ...names.slice(0, 3)] : names.slice(0, 3);
