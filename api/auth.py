@@ -13,7 +13,9 @@ from ..core.errors import Forbidden
 from ..core.process import munge
 from ..core.wire.access import Caller, Role
 from .access import check_role
+from .privacy import sight_of, with_privacy
 from .services import Services, TheServices
+from .store.access.sight import seeing
 from .store.access.tokens import Identity
 
 CSRF_HEADER = "X-CSRF-Token"
@@ -23,7 +25,8 @@ def allow(*roles: Role) -> Any:
     """Make a dependency that gives the caller, if it has one of the roles.
 
     An admin may do everything, but in a session only what people do. A request that reads the store
-    gets its caller once it is that caller's turn, unless the route is for hosts.
+    gets its caller once it is that caller's turn, unless the route is for hosts. On a private server, a user's
+    request then reads only that user's rows.
     """
     for_people = bool({"viewer", "user"} & set(roles))
     for_hosts = bool({"host", "join"} & set(roles))
@@ -36,13 +39,19 @@ def allow(*roles: Role) -> Any:
         else:
             caller = (await identity_by_header(request, services)).caller
         check_role(caller, *roles)
-        if for_hosts or request.method not in ("GET", "HEAD") or not _reads_store(request.scope["endpoint"]):
-            yield caller
-            return
-        async with services.turns.take(caller):
-            if await request.is_disconnected():
-                raise ClientDisconnect
-            yield caller
+        caller = await with_privacy(caller, services, request.scope["route"].path)
+        with seeing(sight_of(caller)):
+            if (
+                for_hosts
+                or request.method not in ("GET", "HEAD")
+                or not _reads_store(request.scope["endpoint"])
+            ):
+                yield caller
+                return
+            async with services.turns.take(caller):
+                if await request.is_disconnected():
+                    raise ClientDisconnect
+                yield caller
 
     return Depends(check, scope="function")  # a slow download must not keep its turn
 

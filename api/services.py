@@ -28,6 +28,7 @@ class Services:
 
     def __init__(self, settings: Settings, store: Store, writer: Writer | None = None) -> None:
         self.settings = settings
+        self.is_private = False
         self.store = store
         self.database = AsyncStore(store)
         self.stopping = threading.Event()  # ends long polls, which would hold up a shutdown

@@ -1,14 +1,15 @@
 """Connects a command to the API: a named server, the one running from its home, or the home's database."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from ..core.errors import Unavailable
+from ..core.errors import Unavailable, WarpwatchError
 from ..core.process.client import Client
 from ..core.process.home import admin_token, give_back, running_server
 from ..core.settings import Settings, load_settings, misspelt_variables
+from ..core.wire.access import USER_PREFIX, ServerInfo
 from .render.terminal import warn
 
 SERVICE_HOME = "/var/lib/warpwatch"
@@ -22,6 +23,7 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
         warn(f"warpwatch: {line}")
     if client := running_server(settings, for_person=True):
         yield client
+        _say_if_private(client)
         return
     if not create and not settings.database and not settings.default_database.exists():
         raise Unavailable(
@@ -39,3 +41,11 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
             yield address.client(admin_token(settings))
     finally:
         give_back(settings.home)
+
+
+def _say_if_private(client: Client) -> None:
+    """A user's own figures must not pass for the fleet's."""
+    if not client.token or client.token.startswith(USER_PREFIX):
+        with suppress(WarpwatchError):
+            if scope := client.get("/server", ServerInfo, timeout=10).caller.scope:
+                warn(scope)

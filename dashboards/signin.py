@@ -1,4 +1,4 @@
-"""Signs people in, by a link, with a token or through an OpenID provider, and out."""
+"""Signs people in, by a link, with a token or through OpenID, shows a user's first page, and signs them out."""
 
 import asyncio
 import re
@@ -11,12 +11,17 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from ..api.access import check_role
-from ..api.auth import address_of, check_csrf, cookie_name, session_secret
-from ..api.http import read_bytes
+from ..api.auth import User, address_of, check_csrf, cookie_name, session_secret
+from ..api.http import Limit, Offset, Since, Until, read_bytes
 from ..api.problems import explain
+from ..api.reports.jobs import list_jobs
+from ..api.reports.periods import read_period
+from ..api.reports.recovery.totals import fleet_totals
+from ..api.reports.recovery.waste import list_waste
 from ..api.services import Services, TheServices
 from ..api.store.access import sessions
 from ..api.store.access.tokens import Identity, digest_of
+from ..api.store.usage.sums import Selection
 from ..core.errors import Forbidden, NotFound, Unauthorized, Unavailable
 from ..core.times import DAY, MINUTE
 from ..core.wire.access import SignInMethod
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 router = page_router()
 OPENID_SESSION_S = DAY  # after which the provider is asked again, so that leaving a group takes effect
 _ATTEMPT_S = 10 * MINUTE
+_OWN_WASTE_SHOWN = 20
 _CALLBACK = "/signin/callback"
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
@@ -116,6 +122,28 @@ def _set_cookie(request: Request, response: Response, name: str, value: str, las
     )
 
 
+@router.get("/me")
+def own_work(
+    caller: User,
+    request: Request,
+    services: TheServices,
+    since: Since = "7d",
+    until: Until = None,
+    limit: Limit = 50,
+    offset: Offset = 0,
+) -> Response:
+    if not caller.subject:  # an admin's token is no person's
+        return RedirectResponse("/", 303)
+    own = Selection(user=caller.subject)
+    with services.store.read() as connection:
+        period = read_period(connection, since, until)
+        waste = list_waste(connection, own, period, limit=_OWN_WASTE_SHOWN)
+        jobs = list_jobs(connection, own, period, limit, offset)
+    fleet = fleet_totals(services.store, since, until)
+    values = {"since": since, "waste": waste, "jobs": jobs, "fleet": fleet, "limit": limit, "offset": offset}
+    return render(request, "own_work", caller, origins=fleet.origins, **values)
+
+
 @router.post("/signout")
 async def sign_out(request: Request, services: TheServices) -> Response:
     response = RedirectResponse("/signin", 303)
@@ -165,6 +193,7 @@ async def begin_session(
     if earlier := session_secret(request):
         await _end_session(services, earlier)
     secret = await services.database.write(sessions.open_session, who, method, address_of(request))
-    response = RedirectResponse(wanted if _OWN_PAGE.fullmatch(wanted) else "/", 303)
+    first = "/me" if who.caller.role == "user" else "/"
+    response = RedirectResponse(wanted if wanted != "/" and _OWN_PAGE.fullmatch(wanted) else first, 303)
     _set_cookie(request, response, cookie_name(request), secret, sessions.LIFETIME_S, "/")
     return response

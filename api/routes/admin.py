@@ -24,6 +24,7 @@ from .. import tokens
 from ..access import check_role
 from ..auth import Admin, Anyone, Joiner, Viewer, identity_by_header
 from ..http import NAME_RULES, Limit, Offset, documents, json_body, new_router, respond
+from ..privacy import rules_for
 from ..services import Services, TheServices
 from ..store.access import sessions
 from ..store.access.tokens import read_tokens
@@ -121,10 +122,10 @@ def enrol(
 
 
 @router.get("/rules", **documents(Rules))
-def read_rules(_: Viewer, services: TheServices) -> Response:
-    """The rename rules and the user-to-team map."""
+def read_rules(caller: Viewer, services: TheServices) -> Response:
+    """Renames, teams and their leads, prices and exemptions. A user of a private server gets their own part."""
     with services.store.read() as connection:
-        return respond(labels.read_rules(connection))
+        return respond(rules_for(caller, labels.read_rules(connection)))
 
 
 @router.put("/rules", **documents(Rules, Rules))

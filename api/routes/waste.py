@@ -1,15 +1,17 @@
-"""Serves what can be recovered, and a month's showback."""
+"""Serves what can be recovered, the fleet's totals, and a month's showback."""
 
 from typing import Annotated
 
 from fastapi import Query, Response
 
 from ...core.answers.month import Month, MonthGrouping
+from ...core.answers.totals import FleetTotals
 from ...core.answers.waste import Waste, WasteGrouping
 from ..auth import Viewer
 from ..http import Limit, Offset, Selected, Since, Until, documents, new_router, respond
 from ..reports.periods import read_period
 from ..reports.recovery.month import draw_up_month
+from ..reports.recovery.totals import fleet_totals
 from ..reports.recovery.waste import list_waste
 from ..services import TheServices
 
@@ -32,6 +34,12 @@ def waste(
         return respond(
             list_waste(connection, selection, read_period(connection, since, until), by, limit, offset)
         )
+
+
+@router.get("/totals", **documents(FleetTotals))
+def totals(_: Viewer, services: TheServices, since: Since = "7d", until: Until = None) -> Response:
+    """The whole fleet's held and recoverable hours, with no names. A private server shows them to every user."""
+    return respond(fleet_totals(services.store, since, until))
 
 
 @router.get("/report", **documents(Month))

@@ -10,12 +10,21 @@ from .batch import Name
 Role = Literal["admin", "user", "viewer", "host", "join"]
 SignInMethod = Literal["token", "link", "openid"]
 JOIN_PREFIX = "ww_join_"
+USER_PREFIX = "ww_user_"
 
 
 class Caller(Struct, frozen=True):
     name: str
     role: Role
     subject: str = ""  # a person's Unix name, or the host of a `host` token
+    private: bool = False  # whether other users' rows are hidden from this caller
+    leads: tuple[str, ...] = ()  # if so, the teams whose rows are not
+
+    @property
+    def scope(self) -> str:
+        """Say what this caller's figures cover, unless that is everything."""
+        teams = "".join(f" and team {team}'s" for team in self.leads)
+        return f"This server is private: you see only your own work{teams}." if self.private else ""
 
 
 class TokenRequest(Struct, forbid_unknown_fields=True):

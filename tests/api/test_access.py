@@ -26,6 +26,7 @@ ALLOWED = {
     "DELETE /hosts/{host}": ADMIN,
     "GET /waste": READ,
     "GET /report": READ,
+    "GET /totals": READ,
     "GET /jobs/{id}": READ,
     "POST /notices": ADMIN,
     "GET /notices": USER,

@@ -104,7 +104,9 @@ def test_in_a_browser(server):
             return page
 
         ann = sign_in("id-1", "/")
-        assert "Sign out ann" in ann.inner_text("header")
+        assert "Sign out ann" in ann.inner_text("header") and ann.url == f"{server.url}/me"
+        assert "of-ann" in ann.inner_text("#waste") and "of-ann-1" in ann.inner_text("#jobs")
+        assert "of-bob" not in ann.content() and "2.0" in ann.inner_text("#fleet")
         assert sign_in("id-2", "/hosts?state=ok").url == f"{server.url}/hosts?state=ok"
         assert "in no group or domain" in sign_in("id-3", "/").get_by_role("alert").inner_text()
     sessions = server.get("/sessions", Sessions).rows

@@ -1,0 +1,16 @@
+"""What the API answers about the whole fleet, to anybody."""
+
+from datetime import datetime
+
+from ..wire.batch import Origin
+from .waste import Recoverable
+
+
+class FleetTotals(Recoverable, kw_only=True):
+    """All that jobs held in a period, as `Waste` counts it, with no name."""
+
+    since: datetime | None
+    until: datetime | None
+    currency: str | None
+    unallocated_gpu_hours: float
+    origins: list[Origin]
