@@ -103,9 +103,10 @@ class EventStream:
     """Yields lists of events. Afterwards its fields hold the text around them and what was lost."""
 
     def __init__(self, file: ExpandedFile, reader: Reader, arguments: Any = Args) -> None:
-        event: Any = Event[arguments]  # pyright: ignore[reportInvalidTypeForm]
+        event = Event[arguments]  # pyright: ignore[reportInvalidTypeForm]
+        events = list[event]  # pyright: ignore[reportInvalidTypeForm]
         self._decode_one = msgspec.json.Decoder(event, strict=False).decode
-        self._decode_many = msgspec.json.Decoder(list[event], strict=False).decode
+        self._decode_many = msgspec.json.Decoder(events, strict=False).decode
         self.file, self._reader = file, reader
         self.before = self.after = b""
         self.closed = False
