@@ -7,6 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from fastapi import APIRouter, FastAPI, Request, Response
 
+from ..core.errors import NotFound
 from ..core.version import VERSION
 from .auth import Viewer
 from .chores.runner import Chore, running_chores
@@ -71,6 +72,7 @@ def create_app(services: Services, pages: Sequence[APIRouter], chores: Sequence[
         app.include_router(router)
     for kind in EXPECTED_ERRORS:
         app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(404, _refuse_address)
 
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:
@@ -95,3 +97,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
     response = respond(problem, status)
     response.headers.update(_HEADERS.get(status, {}))
     return response
+
+
+async def _refuse_address(request: Request, _: Exception) -> Response:
+    return await _refuse(request, NotFound("no route has this address", "see /docs"))
