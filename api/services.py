@@ -10,6 +10,7 @@ from ..core.process.home import admin_token
 from ..core.settings import Settings
 from .access import Authenticator
 from .revocations import Revocations
+from .store.access.sight import PrivateStore
 from .store.db.async_store import AsyncStore
 from .store.db.database import Store
 from .tracing.service import TraceService
@@ -28,9 +29,9 @@ class Services:
 
     def __init__(self, settings: Settings, store: Store, writer: Writer | None = None) -> None:
         self.settings = settings
-        self.is_private = False
-        self.store = store
-        self.database = AsyncStore(store)
+        self.is_private = settings.private
+        self.store = PrivateStore(store) if self.is_private else store
+        self.database = AsyncStore(self.store)
         self.stopping = threading.Event()  # ends long polls, which would hold up a shutdown
         self.turns = Turns()
         self.revocations = Revocations(settings.home)
@@ -40,7 +41,7 @@ class Services:
         self.authenticator = Authenticator(for_callers, admin_token(settings), self.revocations)
         self.provider = _provider(settings)
         self.writer = writer or Writer(store)
-        self.tracing = TraceService(store, settings, self.stopping.is_set)
+        self.tracing = TraceService(store, settings, self.stopping.is_set, self.store)
 
 
 def _provider(settings: Settings) -> "Provider | None":

@@ -84,6 +84,7 @@ class Settings(Struct, kw_only=True, frozen=True):
     stop_warning: Seconds = 1800.0
     stops_per_hour: Annotated[int, Meta(ge=1)] = 10
 
+    private: bool = False
     oidc_issuer: str = ""
     oidc_client_id: str = ""
     oidc_client_secret: str = ""

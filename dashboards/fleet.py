@@ -61,7 +61,7 @@ def fleet(
         running = live_workflows(connection) if lists_all and until is None else set()
     links = links_of(request)
     # Time that nobody holds has no team, user or package.
-    of_owner = any(
+    of_owner = caller.private or any(
         getattr(selection, key) is not None for key in ("workflow", "job", "team", "user", "package")
     )
     return render(

@@ -70,6 +70,7 @@ def test_job_and_trace_need_no_token(server, on_login_node, tmp_path):
     send(server, batch(use("train", at=hour_ago, job="48227", user=name, gpu_util=0.5)))
     daemon = PlayedDaemon(server, "node1", target(10, job="48227", user=name))
     assert "train" in on_login_node(1, "job", 48227).stdout
+    assert "/signin?code=" in on_login_node(1, "signin").stdout
 
     with ThreadPoolExecutor() as threads:
         tracing = threads.submit(on_login_node, 1, "trace", "--job", 48227)

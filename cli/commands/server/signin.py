@@ -13,9 +13,9 @@ app = new_app()
 
 @app.command()
 def signin() -> None:
-    """Print a link to the dashboards, with your token's role. It works once, within ten minutes."""
+    """Print a link to the dashboards, with your role. It works once, within ten minutes."""
     settings = load_settings()
-    if (client := running_server(settings)) is None:
+    if (client := running_server(settings, for_person=True)) is None:
         raise Unavailable(
             f"no server runs from {settings.home}",
             "start one with `warpwatch up`, or name one in WARPWATCH_SERVER. "
