@@ -138,6 +138,14 @@ def test_a_token_for_another_attempt_is_refused(server):
     assert server.get("/sessions", Sessions).total == 0
 
 
+def test_claims_that_the_id_token_lacks_are_asked_for(server, monkeypatch):
+    grant = oidc_provider_mock._app.OpenIDCode
+    monkeypatch.setattr(grant, "generate_user_info", lambda self, user, *_, **__: {"sub": user.sub})
+    visitor = Visitor(server.url)
+    assert visitor.request("GET", at_provider(visitor, sub="id-1")).headers["location"] == "/me"
+    assert "Sign out ann" in visitor.text("/me")
+
+
 def test_tokens_still_work_while_the_provider_is_down():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
