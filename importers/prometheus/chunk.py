@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.figures.metrics import BY_NAME, PEAKS
+from ...core.figures.metrics import BY_NAME, GPU_UTIL, METRICS, PEAKS
+from ...core.figures.states import EFFICIENT, UNUSED
 from ...core.times import MINUTE
 from ..exporters import JOB_AS_VALUE, USER_AS_VALUE, slurm_job
 from ..slurm.accounting import Accounting
@@ -107,7 +108,27 @@ class Chunk:
             return found[of_piece]
 
         means = {BY_NAME[metric].id: fetch(metric, "avg_over_time") for metric in self._era.metrics}
+        if GPU_UTIL in means and (mixed := self._beside_other_sizes(pieces.gpu, window_of)).any():
+            # DCGM scales such a slice's counters wrongly (its issue 248), so a busy one can look underfed.
+            doubted = mixed & (means[GPU_UTIL] >= UNUSED) & (means[GPU_UTIL] < EFFICIENT)
+            for metric_id, values in means.items():
+                values[doubted & (METRICS[metric_id].most == 1)] = np.nan
         return means, [fetch(metric.name, "max_over_time") for metric in PEAKS]
+
+    def _beside_other_sizes(self, gpus: np.ndarray, windows: np.ndarray) -> np.ndarray:
+        """Mark the windows of GPUs that are dcgm-exporter's slices, on a card with a slice of another size."""
+        devices = self.holders.devices
+        sizes: dict[tuple[str, str], dict[float | None, np.ndarray]] = defaultdict(dict)
+        for series in self._counts:
+            device = devices[self.holders.gpus[series.holder]]
+            if device.instance and not device.gpu.startswith("MIG-"):
+                of_card = sizes[device.host, device.card]
+                of_card.setdefault(device.share, np.zeros(self._windows, bool))[series.windows] = True
+        mixed = np.zeros((len(devices), self._windows), bool)
+        for gpu, device in enumerate(devices):
+            if device.instance and (of_card := sizes.get((device.host, device.card))):
+                mixed[gpu] = np.sum(list(of_card.values()), axis=0) > 1
+        return mixed[gpus, windows]
 
     def _window_at(self, times: np.ndarray) -> np.ndarray:
         return np.rint((times - self.start) / self.step).astype(int)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import sub
+from statistics import median_high
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from ....core.figures.gpu_models import names_mig
 from ....core.figures.metrics import GPU_UTIL, PEAKS, RANKED, SM_ACTIVE, Judged, peaks_or_means
 from ....core.figures.states import UNUSED, Hardware, Sharing, hardware_of, judge_row
 from ....core.intervals import Interval
+from ....core.records import Owner
 from ....core.times import MINUTE
 from ....core.wire.batch import Batch
 from ..db.lookup import rows_with_keys
@@ -132,6 +134,15 @@ def is_use(amounts: Sequence[Any], minutes: int, shared: bool) -> bool:
     return not judged.known_us or max(sums[GPU_UTIL] or 0, sums[SM_ACTIVE] or 0) >= least_us
 
 
+def _holders_at_once(batch: Batch) -> Counter[str]:
+    """Count each shared GPU's holders in its usual row. One job after another meets the next only in a row or two."""
+    owners: dict[str, dict[int, set[Owner]]] = defaultdict(lambda: defaultdict(set))
+    for row in batch.rows:
+        if (charge := batch.charges[row.charge]).shared:
+            owners[charge.gpu][row.minute].add(charge.owner)
+    return Counter({gpu: median_high(map(len, by_minute.values())) for gpu, by_minute in owners.items()})
+
+
 class _Arrivals:
     """Batches' rows by their length in minutes and their key, with what judging each needs."""
 
@@ -145,7 +156,9 @@ class _Arrivals:
             self._add(batch)
 
     def _add(self, batch: Batch) -> None:
-        holders = Counter(gpu for gpu, _ in {(c.gpu, c.owner) for c in batch.charges if c.shared})
+        holders = (
+            _holders_at_once(batch) if any(charge.shared for charge in batch.charges) else Counter[str]()
+        )
         ids = []
         for charge in batch.charges:
             labels = labels_of(charge, batch.origin)

@@ -161,6 +161,28 @@ def test_a_slice_is_as_busy_as_its_graphics_engine(serve, server):
     assert (minutes(server), rows(server)["1"].gpu_util) == ({"1": 10}, pytest.approx(0.9))
 
 
+def test_slices_of_mixed_sizes_are_never_called_underfed(serve, server):
+    slices = (("0", "3g.40gb", 0.33), ("0", "1g.10gb", 0), ("1", "1g.10gb", 0.25))
+    found = [
+        series(
+            0,
+            420,
+            util,
+            "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
+            gpu=card,
+            GPU_I_ID=str(n),
+            GPU_I_PROFILE=size,
+            hpc_job=str(n + 1),
+        )
+        for n, (card, size, util) in enumerate(slices)
+    ]
+    load(serve(found), server, start=T, end=T + 8 * 3600)
+    judged = waste(server)
+    assert (judged.unknown_gpu_hours, judged.unused_gpu_hours, judged.underfed_gpu_hours) == pytest.approx(
+        (3, 1, 1)
+    )
+
+
 def test_an_idle_slice_of_a_busy_card_is_unused(serve, server):
     labels = {"GPU_I_ID": "7", "GPU_I_PROFILE": "1g.10gb", "modelName": "NVIDIA H100 80GB HBM3"}
     readings = ((0, "DCGM_FI_PROF_GR_ENGINE_ACTIVE"), (600, "DCGM_FI_DEV_POWER_USAGE"))

@@ -146,7 +146,8 @@ def test_idle_time_with_no_known_holder_is_unallocated(server):
 
 def test_only_a_gpu_with_one_holder_can_hang(server):
     halves = [use(name, share=0.5, **HUNG) for name in ("x", "y")]
-    send(server, batch(*halves, use("slice", gpu="MIG-1", share=1 / 7, **HUNG, power_w=600.0)))
+    before = use("before", at=START - HOUR, gpu="MIG-1", share=1 / 7, **BUSY)
+    send(server, batch(*halves, before, use("slice", gpu="MIG-1", share=1 / 7, **HUNG, power_w=600.0)))
     assert {row.name: row.cause for row in waste(server).rows} == {
         "x": "underfed",
         "y": "underfed",
