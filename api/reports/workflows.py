@@ -88,11 +88,11 @@ def _point(t: int, totals: Totals, plan: SeriesPlan) -> Point:
 
 def compare(connection: Connection, selection: Selection, before: Period, after: Period) -> Comparison:
     """Set a workflow's figures in two periods side by side. An unknown one is refused."""
+    ran = require_known(connection, selection)
     if after.start < before.end:
         raise BadInput(
             "the second period starts before the first one ends", "start it at the change or later"
         )
-    ran = require_known(connection, selection)
     sides, origins = [], set()
     for period in (before, after):
         whole = Totals()

@@ -62,7 +62,7 @@ def test_up_ranks_this_hosts_workflows_and_flushes_at_sigterm(busy_host, start, 
     assert (row["sm_efficiency"], row["active_warps"]) == pytest.approx((0.2, 3.2), rel=1e-4)
     assert answer["gpu_hours"] * 3600 / 4 >= least_s
     assert answer["held_gpu_hours"] == pytest.approx(answer["gpu_hours"] * 0.75)
-    assert warpwatch("top", "--csv").stdout.splitlines()[1].startswith("'=starved")
+    assert warpwatch("top", "--csv").stdout.splitlines()[1].startswith("\"'=starved")
     assert warpwatch("hosts").stdout.splitlines()[1].split()[1] == "stopped"
     assert json.loads(warpwatch("hosts", "--json").stdout)["rows"][0]["xids"][0]["code"] == 79
     assert (home / "admin.token").stat().st_mode & 0o777 == 0o600
