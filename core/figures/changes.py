@@ -34,7 +34,7 @@ def find_shifts(days: Sequence[Day], least: float) -> list[Shift]:
     places = _candidates(days, 0, len(days), least)
     while True:
         ends = [0, *places, len(days)]
-        shifts = [_shift(days, *ends[at : at + 3], least) for at in range(len(places))]
+        shifts = [_shift(days, ends[at], place, ends[at + 2], least) for at, place in enumerate(places)]
         if None not in shifts:
             return [shift for shift in shifts if shift]
         # One that a week showed, but all the days up to its neighbours do not.
