@@ -19,7 +19,7 @@ MAX_ROWS = 20_000
 MAX_BATCHES = 2_000
 MAX_UPLOAD_BYTES = 16 << 20
 
-Origin = Literal["live", "replayed", "simulated"]
+Origin = Literal["live", "imported", "replayed", "simulated"]
 Name = Annotated[str, Meta(max_length=MAX_NAME, pattern=r"^[^\x00-\x1f]*(?![\s\S])")]
 Moment = Annotated[int, Meta(ge=0, le=LAST_MOMENT)]
 Milliseconds = Annotated[int, Meta(ge=0, le=LAST_MOMENT * 1000)]
@@ -99,6 +99,8 @@ class Batch(Struct, kw_only=True, omit_defaults=True):
     host: Name
     mark: Mark | None = None  # a replayed batch has none: its spans keep it from counting twice
     origin: Origin = "live"
+    # Where a longer row only joins samples of this many minutes that are all in one state. 0: each row is one sample.
+    sample_minutes: Annotated[int, Meta(ge=0, le=DAY // MINUTE)] = 0
     charges: Annotated[list[Charge], Meta(max_length=MAX_ROWS)] = []
     rows: Annotated[list[UsageRow], Meta(max_length=MAX_ROWS)] = []
     spans: Annotated[list[Span], Meta(max_length=MAX_ROWS)] = []
@@ -166,8 +168,8 @@ def clean_owner(owner: Owner) -> Owner:
 def _fault(batch: Batch) -> str:
     if not batch.host:
         return "it names no host"
-    if (batch.mark is None) != (batch.origin == "replayed"):
-        return "every batch but a replayed one needs a mark"
+    if (batch.mark is None) != (batch.origin in ("imported", "replayed")):
+        return "every batch but an imported or replayed one needs a mark"
     names = [name for owner in {c.owner for c in batch.charges} for name in msgspec.structs.astuple(owner)]
     if max(map(len, names), default=0) > MAX_NAME or printable(text := "".join(names)) != text:
         return f"a name has control characters or more than {MAX_NAME} characters"

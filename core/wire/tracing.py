@@ -56,6 +56,12 @@ class TraceRequest(TraceOptions, kw_only=True, omit_defaults=True, forbid_unknow
     ranks: Annotated[int, Meta(ge=1, le=MAX_RANKS)] | Literal["all"] = DEFAULT_RANKS
 
 
+class TraceChange(Struct, forbid_unknown_fields=True):
+    """What to correct in an uploaded trace."""
+
+    workflow: Name | None
+
+
 class Part(Struct, kw_only=True):
     """One file of a trace. A failed part has a reason and a remedy."""
 
@@ -95,6 +101,7 @@ class TraceSummary(Struct, kw_only=True):
     job: str | None
     user: str | None
     cluster: str | None
+    file_name: str | None = None
     processes: int
     verdict: str | None
     bytes: int
@@ -136,6 +143,7 @@ class FleetKernel(Struct, kw_only=True):
     measured_active_warps: float | None
     workflow_count: int
     workflows: list[KernelUse]  # the largest
+    trace: str | None = None
 
 
 class Kernels(Dated, kw_only=True):
@@ -144,6 +152,7 @@ class Kernels(Dated, kw_only=True):
     coverage: float | None
     origins: list[Origin]  # of the GPU hours
     traces: int
+    traces_without_workflow: int = 0
     total: int
     rows: list[FleetKernel]
 
