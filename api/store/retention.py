@@ -14,6 +14,7 @@ from .rollups.definition import COARSE_STEPS, Conditions, Rollup
 from .rollups.periods import Horizon
 from .usage.claims import forget_streams, hosts_with_old_streams, lock_claims
 from .usage.partitions import add_partitions, drop_partitions
+from .usage.revisions import forget_stamps
 from .usage.tables import USAGE_SUMS, coarse_usage, gpu_minutes, xids
 
 KEEP_STREAMS_S = 90 * DAY
@@ -41,6 +42,8 @@ def expire(store: Store, settings: Settings) -> Horizon:
     with store.write() as connection:
         connection.execute(xids.delete().where(xids.c.t < horizon.hours))
         forget_curves(connection, horizon.hours)
+    with store.write() as connection:
+        forget_stamps(connection, horizon)
     # Never ahead of the horizon, which a wrong clock cannot move.
     _forget_old_streams(store, min(horizon.minutes, int(time.time()) - KEEP_STREAMS_S))
     add_partitions(store, [int(time.time()) + HOUR])  # so that the fleet does not queue for it at midnight

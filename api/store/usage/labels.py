@@ -12,6 +12,7 @@ from ....core.wire.batch import Charge, Origin
 from ..db.database import Store, content_id, fetch_all, lock
 from ..db.state import read_state, write_state
 from ..db.upsert import GREATEST, LEAST, REPLACE, upsert
+from .revisions import stamp_labels
 from .tables import jobs, labelsets
 
 _RULES = "rules"
@@ -170,6 +171,7 @@ def _replace_rules(connection: sa.Connection, rules: Rules, relabelling: _Relabe
     for start in range(0, len(added), _IDS_PER_QUERY):
         rows = connection.execute(_ROWS.where(labelsets.c.id.in_(added[start : start + _IDS_PER_QUERY])))
         upsert(connection, labelsets, [_LabelsRow._make(row).under(rules) for row in rows], _RULED)
+    stamp_labels(connection)
 
 
 def _relabelling(connection: sa.Connection, rules: Rules) -> _Relabelling:

@@ -15,6 +15,7 @@ from ..rollups.definition import COARSE_STEPS, SUM, merges_of
 from ..rollups.periods import FILLED, Coverage, cover_coarse
 from ..rollups.writing import add_rows, merged
 from .labels import JobSightings, Labels, job_id, labels_id, store_labels
+from .revisions import stamp_period
 from .rows import SUMS, UsageWriter, is_use
 from .tables import USAGE_SUMS, coarse_usage, gpu_minutes, job_gpus, jobs, labelsets
 
@@ -74,6 +75,7 @@ def name_jobs(connection: sa.Connection, namings: Sequence[Naming]) -> int:
     for row in found:
         sightings.add(new_keys[row.id]["labels"], owners[row.id], row.first_seen, row.last_seen)
     sightings.store(connection)
+    stamp_period(connection, start, end)
     return len({owners[row.id] for row in found})
 
 

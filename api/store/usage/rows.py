@@ -21,6 +21,7 @@ from ..rollups.definition import COARSE_STEPS, merges_of
 from ..rollups.periods import Coverage
 from ..rollups.writing import Groups, Key, add_rows, cut_sample, merged, new_groups, table_rows, write_sums
 from .labels import JobSightings, Labels, job_id, labels_id, labels_of, store_labels
+from .revisions import stamp
 from .tables import BY_GPU, BY_JOB, BY_LABELS, JOB_GPU_METRICS, coarse_usage, gpu_minutes, job_gpus
 
 # A row's amounts are its peaks, the minutes that it was judged by, `Judged`, its GPU time and its sums.
@@ -122,6 +123,8 @@ class UsageWriter:
 
     def write_shared_rows(self, connection: sa.Connection) -> None:
         write_sums(connection, BY_LABELS, self._coverage, self._by_labels)
+        written = [(MINUTE, self._by_gpu), *self._by_labels.items()]
+        stamp(connection, {(step, key[0]) for step, groups in written for key in groups})
 
 
 def is_use(amounts: Sequence[Any], minutes: int, shared: bool) -> bool:

@@ -1,0 +1,1 @@
+"""Keeps stored rows of GPU use in memory as columns, which rankings sum with numpy."""
