@@ -20,6 +20,7 @@ traces = sa.Table(
     key("id", sa.Text),
     *integers("created_ms", "start_ms"),
     *texts("requested_by", "origin", "cluster", "job", "workflow", "user", "options"),
+    *texts("job_id", "file_name"),  # `job` is the job's alias, if it has one
 )
 # The ranks of a trace together, once all of its captures have ended. A lone capture's own report serves.
 trace_reports = sa.Table("trace_reports", metadata, key("trace", sa.Text), *texts("verdict", "report"))
