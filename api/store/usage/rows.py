@@ -31,7 +31,7 @@ JUDGED = slice(JUDGED_MINUTES + 1, JUDGED_MINUTES + 1 + len(Judged._fields))
 GPU_US = JUDGED.stop
 SUMS = slice(GPU_US + 1, None)
 _RANKED_AMOUNTS = slice(JUDGED_MINUTES, SUMS.start + RANKED)
-_UNJUDGED = (None, *Judged())
+_UNJUDGED = Judged()
 
 _LEAST_BY_JOB, _LEAST_BY_LABELS = min(BY_JOB.steps), min(BY_LABELS.steps)
 _WHOLE_MINUTE_US = 59_500_000  # a daemon's ticks do not fall exactly on the minute
@@ -173,7 +173,8 @@ class _Arrivals:
         unknown = [None] * self.width
         for row in batch.rows:
             sums = row.sums
-            amounts = [*peaks_or_means(row.peaks, sums, row.gpu_us), *_UNJUDGED, row.gpu_us, *sums]
+            judged_by = min(row.minutes, batch.sample_minutes or row.minutes)
+            amounts = [*peaks_or_means(row.peaks, sums, row.gpu_us), judged_by, *_UNJUDGED, row.gpu_us, *sums]
             amounts += unknown[len(sums) :]
             self.rows[row.minutes][row.minute, *ids[row.charge], _measured(tuple(map(type, sums)))].append(
                 amounts
@@ -194,7 +195,6 @@ def store_usage(connection: sa.Connection, batches: list[Batch], coverage: Cover
         for key, amounts in rows.items():
             labels, stored = arrivals.labels[key[1]], earlier.get(key)
             whole: Any = merged([stored, amounts], _MERGES) if stored else amounts
-            whole[JUDGED_MINUTES] = amounts[JUDGED_MINUTES] = minutes
             whole[JUDGED] = judged = judge_row(whole[GPU_US], whole[SUMS], arrivals.hardware[key[1], key[4]])
             if stored:  # the minute's new state takes the place of its old one
                 amounts[JUDGED] = map(sub, judged, stored[JUDGED])
@@ -205,7 +205,8 @@ def store_usage(connection: sa.Connection, batches: list[Batch], coverage: Cover
             if labels.workflow:
                 # A part from before states were kept is not in the job's totals yet.
                 new = whole if stored and stored[JUDGED_MINUTES] is None else amounts
-                writer.add_to_job(key, minutes, new, used=is_use(whole, minutes, bool(labels.shared)))
+                used = is_use(whole, whole[JUDGED_MINUTES], bool(labels.shared))
+                writer.add_to_job(key, minutes, new, used=used)
     store_labels(connection, arrivals.labels.values())
     writer.write_hosts_rows(connection)
     # These rows are shared between hosts, so their locks are taken last.
