@@ -1,0 +1,61 @@
+"""What a GPU-day takes on disk, table by table: `python -m benchmarks.storage [DATABASE...]`.
+
+A day is sent minute by minute, so that rows are rewritten as often as in production, and the database is tidied once an
+hour. Needs PostgreSQL.
+"""
+
+import gc
+import sys
+from collections import Counter
+
+import sqlalchemy as sa
+
+from benchmarks import fleets
+from benchmarks.measure import report
+from warpwatch.api.store.ingest import ingest
+from warpwatch.api.store.rollups.definition import FIVE_MINUTES
+from warpwatch.api.store.usage.tables import gpu_minutes, usage
+from warpwatch.cli.demo.history import uploads
+from warpwatch.core.times import DAY, HOUR, MINUTE
+
+GPUS = 256
+LONG_TERM_KB = 8
+MINUTES_KB = {"SQLite": 276 / 2, "PostgreSQL": 603 / 2}  # half of what 0.1.0 took
+
+
+def measure(name):
+    fleet = fleets.busy_fleet(GPUS, days=2)
+    with fleets.empty_database(name) as database:
+        empty = database.table_bytes()
+        for minute in range(fleet.start, fleet.start + DAY, MINUTE):
+            ingest(database.store, list(uploads(fleet.batches(minute, minute + MINUTE))))
+            if minute % HOUR == 0:
+                database.tidy()
+        grown = Counter()
+        for table, size in database.table_bytes().items():
+            whole = gpu_minutes.name if table.startswith(gpu_minutes.name) else table  # with its partitions
+            grown[whole] += (size - empty.get(table, 0)) / GPUS / 1000
+        with database.store.read() as connection:
+            rows = dict(
+                connection.execute(sa.select(usage.c.step, sa.func.count()).group_by(usage.c.step)).all()
+            )
+    five_minutes = grown[usage.name] * rows[FIVE_MINUTES] / sum(rows.values())  # they expire with the minutes
+    grown[usage.name] -= five_minutes
+    minutes = {gpu_minutes.name: grown.pop(gpu_minutes.name), f"{usage.name} by five minutes": five_minutes}
+    for what, tables, at_most in (
+        (
+            "long-term storage, with indexes",
+            {table: size for table, size in grown.items() if size},
+            LONG_TERM_KB,
+        ),
+        ("minute data of every metric, kept two days", minutes, MINUTES_KB[name]),
+    ):
+        report(f"{name}: {what}", sum(tables.values()), "KB a GPU-day", at_most=at_most)
+        for table, size in Counter(tables).most_common():
+            report(f"{name}:   of that, {table}", size, "KB a GPU-day")
+
+
+if __name__ == "__main__":
+    gc.disable()  # which would spend a third of the time walking the fleet
+    for database_name in sys.argv[1:] or fleets.DATABASES:
+        measure(database_name)
