@@ -19,6 +19,7 @@ from .store.access.sight import seeing
 from .store.access.tokens import Identity
 
 CSRF_HEADER = "X-CSRF-Token"
+ADMITTED: dict[Callable[..., Any], tuple[Role, ...]] = {}  # whom each dependency lets in, besides an admin
 
 
 def allow(*roles: Role) -> Any:
@@ -53,7 +54,20 @@ def allow(*roles: Role) -> Any:
                     raise ClientDisconnect
                 yield caller
 
+    ADMITTED[check] = roles
     return Depends(check, scope="function")  # a slow download must not keep its turn
+
+
+def allow_without_session(*roles: Role) -> Any:
+    """Make a dependency that gives the identity in the Authorization header, if it has one of the roles."""
+
+    async def check(request: Request, services: TheServices) -> Identity:
+        who = await identity_by_header(request, services)
+        check_role(who.caller, *roles)
+        return who
+
+    ADMITTED[check] = roles
+    return Depends(check)
 
 
 async def identity_by_header(request: Request, services: Services) -> Identity:

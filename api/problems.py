@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 class Problem(msgspec.Struct):
     """Why a request was refused, and what to do about it. `detail` holds both, in one line."""
 
-    detail: str
-    reason: str
-    remedy: str  # empty if there is none
+    detail: str  # The reason and the remedy, in one line
+    reason: str  # What went wrong
+    remedy: str  # What to do about it (empty if there is nothing)
 
 
 def explain(error: Exception) -> tuple[int, Problem]:

@@ -84,14 +84,14 @@ class GpuSample(Struct, kw_only=True):
 class Owner(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=True):
     """Who GPU time is charged to. A job is keyed by cluster, `job` and user."""
 
-    cluster: str = ""
-    scheduler: str = ""
-    job: str = ""
-    alias: str = ""  # the id that people type, where it differs: 48220_7
-    workflow: str = ""
-    user: str = ""
-    team: str = ""
-    package: str = ""
+    cluster: str = ""  # The cluster (empty if it has no name)
+    scheduler: str = ""  # What started the job, such as `slurm` (empty if unknown)
+    job: str = ""  # The job's id (empty if it has none)
+    alias: str = ""  # The id that people type, where it differs, such as `48220_7`
+    workflow: str = ""  # The name that runs of the same work share (empty for time that nobody holds)
+    user: str = ""  # The user's name (empty if unknown)
+    team: str = ""  # The team (empty if unknown)
+    package: str = ""  # The image or Python environment (empty if unknown)
 
 
 NOBODY = Owner()
@@ -110,7 +110,7 @@ class Holder(Struct, frozen=True):
 class Health(Struct, kw_only=True):
     """A collector's own account of its last run. `no_data` is not a failure."""
 
-    collector: str
-    state: Literal["ok", "no_data", "warning", "failed"]
-    detail: str = ""  # the cause and the remedy
-    duration_ms: float = 0.0
+    collector: str  # The part of the daemon, or the check of the server, that says this
+    state: Literal["ok", "no_data", "warning", "failed"]  # How its last run went
+    detail: str = ""  # The cause and the remedy, in words
+    duration_ms: float = 0.0  # Milliseconds that the run took

@@ -48,30 +48,34 @@ LOSSES = tuple(PARTS)[4:]
 class Kernel(Struct, kw_only=True):
     """Every run of one kernel on one GPU."""
 
-    name: str
-    short_name: str  # no other kernel of its trace has the same
-    kind: str | None = None  # matrix, attention, elementwise, communication or other
-    total_us: float
-    count: int
-    step_us: float | None = None  # these two are means over the timed steps
-    step_count: float | None = None
-    blocks: float | None = None  # of its mean launch
-    communication: bool = False  # if so, its time includes waiting for other ranks
-    operator: str | None = None  # the one that launched most of its time
-    occupancy: float | None = None  # a ceiling, from launch geometry
-    sm_fill: float | None = None  # the share of SMs that its grid can cover
+    name: str  # The kernel's full name, demangled
+    short_name: str  # A name that no other kernel of its trace has
+    # `matrix`, `attention`, `elementwise`, `communication` or `other` (null if not recorded)
+    kind: str | None = None
+    total_us: float  # Microseconds of all its runs
+    count: int  # How often it ran
+    step_us: float | None = None  # Its microseconds in the mean timed step (null without timed steps)
+    step_count: float | None = None  # Its runs in the mean timed step (null without timed steps)
+    blocks: float | None = None  # Blocks in its mean launch (null without launch geometry)
+    communication: bool = False  # Whether it is a collective, whose time includes waiting for other ranks
+    operator: str | None = None  # The operator that launched most of its time (null if unknown)
+    # The most that its grid, registers and shared memory allow (occupancy from 0 to 1; null without launch geometry)
+    occupancy: float | None = None
+    # The share of SMs that its grid can cover (0 to 1; null without launch geometry)
+    sm_fill: float | None = None
+    # SM efficiency during its runs (0 to 1; null unless whole counter samples fall inside them)
     measured_sm_efficiency: float | None = None
-    measured_active_warps: float | None = None
+    measured_active_warps: float | None = None  # Warps on the average SM during its runs (null likewise)
 
 
 class Operator(Struct, kw_only=True):
     """Every run of one operator or annotation on the host."""
 
-    name: str
-    total_us: float
-    self_us: float
-    count: int
-    threads: int = 1  # that ran it
+    name: str  # The name of the operator or annotation
+    total_us: float  # Microseconds of all its runs, with the operators that it calls
+    self_us: float  # Time in the operator itself, without the operators that it calls (microseconds)
+    count: int  # As in Kernel
+    threads: int = 1  # How many threads ran it
 
     def share(self, window_us: float) -> float:
         """Return its self time as a share of the time of the threads that ran it."""
@@ -81,35 +85,38 @@ class Operator(Struct, kw_only=True):
 class OperatorRate(Struct, kw_only=True):
     """Every call of one matrix, convolution or attention operator with one shape, on one GPU."""
 
-    name: str
-    kind: str
-    shape: str
-    precision: str | None
-    causal: bool  # if so, `tflop_s` leaves out the masked part of `flops`
-    count: int
-    total_us: float  # of all the kernels that it launched
-    flops: float  # of one call, as torch counts them
-    bytes: float | None  # of one call, reading each input and writing each output once
-    tflop_s: float
-    gb_s: float | None
-    peak_tflop_s: float | None  # the data sheet's, for this precision
-    peak_gb_s: float | None
-    compute_share: float | None  # these two are of those peaks
+    name: str  # The operator's name
+    kind: str  # Whether it is a matrix product, a convolution or attention
+    shape: str  # Its sizes, in words
+    precision: str | None  # The number format that it computed in (null if unknown)
+    causal: bool  # Whether it is causal attention. If so, `tflop_s` leaves out the masked part of `flops`
+    count: int  # As in Kernel
+    total_us: float  # Microseconds of all the kernels that it launched
+    flops: float  # Floating-point operations of one call, as torch counts them
+    # Bytes of one call, reading each input and writing each output once (null if unknown)
+    bytes: float | None
+    tflop_s: float  # The TFLOP/s that it reached
+    gb_s: float | None  # The GB/s that `bytes` amounts to (null if that is)
+    peak_tflop_s: float | None  # The data sheet's TFLOP/s for this precision (null if unknown)
+    peak_gb_s: float | None  # The data sheet's memory bandwidth, in GB/s (null if unknown)
+    compute_share: float | None  # `tflop_s` as a share of its peak (null without one)
+    # `gb_s` as a share of its peak. Data that stays in cache can pass 1 (null without both)
     bandwidth_share: float | None
 
 
 class Collective(Struct, kw_only=True):
     """Every run of one kind of collective with one size and group, on one GPU."""
 
-    kind: str
-    bytes: int | None
-    group: str | None
-    group_size: int | None
-    count: int
-    total_us: float
-    exposed_us: float
-    bus_gb_s: float | None  # of the mean run, which includes waiting for other ranks
-    best_bus_gb_s: float | None  # of the quickest run
+    kind: str  # Such as `all_reduce` or `reduce_scatter`
+    bytes: int | None  # The size of one run's message (null if not recorded)
+    group: str | None  # The process group (null if not recorded)
+    group_size: int | None  # How many ranks that has (null if not recorded)
+    count: int  # As in Kernel
+    total_us: float  # As in Kernel
+    exposed_us: float  # The microseconds of those with no compute beside them
+    # Bus bandwidth of the mean run, which includes waiting for other ranks, in GB/s (null without the sizes)
+    bus_gb_s: float | None
+    best_bus_gb_s: float | None  # The same of the quickest run
 
 
 class Usage(Struct, kw_only=True):
@@ -120,88 +127,93 @@ class Usage(Struct, kw_only=True):
     idle = stall + launch_gap + other_idle, and host_late = stall + launch_gap
     """
 
-    start_us: float
-    span_us: float
-    busy_us: float
-    idle_us: float
-    compute_us: float
-    copy_us: float
-    exposed_copy_us: float
-    communication_us: float
-    exposed_communication_us: float
-    host_late_us: float
-    stall_us: float
-    launch_gap_us: float
-    other_idle_us: float
-    sm_efficiency: float | None  # these three are estimated from launch geometry
-    occupancy: float | None
-    active_warps: float | None
-    measured_sm_efficiency: float | None  # and these two come from counter tracks
-    measured_active_warps: float | None
+    start_us: float  # Where the stretch begins, in microseconds from the start of the recording
+    span_us: float  # Its length, in microseconds
+    busy_us: float  # Microseconds with a kernel, copy or collective running
+    idle_us: float  # Microseconds with none
+    compute_us: float  # Microseconds with a kernel running, other than a collective
+    copy_us: float  # Microseconds with a memory copy or fill running
+    exposed_copy_us: float  # The part of those with no kernel beside it
+    communication_us: float  # Microseconds with a collective running, which includes waiting for ranks
+    exposed_communication_us: float  # The part of those with no compute beside it
+    host_late_us: float  # Idle microseconds before the host had launched the next work
+    stall_us: float  # The part of `host_late_us` in pieces of 1 ms or more
+    launch_gap_us: float  # The part of `host_late_us` in shorter pieces
+    other_idle_us: float  # Idle microseconds that the trace does not put on the host
+    # SM efficiency, estimated from launch geometry (0 to 1; null unless 90% of kernel time has that)
+    sm_efficiency: float | None
+    occupancy: float | None  # Mean occupancy while kernels ran, estimated likewise (0 to 1, or null)
+    active_warps: float | None  # Warps on the average SM over the stretch, estimated likewise (or null)
+    # SM efficiency from counter tracks (0 to 1; null unless they cover over half the stretch)
+    measured_sm_efficiency: float | None
+    measured_active_warps: float | None  # Warps on the average SM, from counter tracks (null likewise)
 
 
 class Device(Usage, kw_only=True):
     """One GPU of one trace, from its first event to its last. `window` covers the whole recording."""
 
-    device: int
-    name: str | None
-    trace: int = 0  # an index into Report.traces
-    rank: int | None = None
-    window: Usage
-    kernel_count: int
-    memcpy_count: int
-    memset_count: int
-    comm_kernel_count: int
-    kernel_sum_us: float
-    top_kernels: list[Kernel]  # up to 200, longest total first
-    class_us: dict[str, float] = {}  # summed lengths by kernel class, with copies
-    account_us: dict[str, float] = {}  # the time judged, by `PARTS`
-    step_account_us: dict[str, float] = {}  # the mean timed step, by `PARTS`
-    timed: Usage | None = None  # the stretch of the timed steps
-    operators: list[OperatorRate] = []  # up to 100, longest total first; needs recorded shapes
-    collectives: list[Collective] = []  # up to 100, longest total first
-    longest_idle_in: str | None = None  # what the host ran in the longest gap for which it was not late
+    device: int  # The GPU's number in its trace
+    name: str | None  # The GPU's model (null if the trace does not say)
+    trace: int = 0  # An index into the report's `traces`
+    rank: int | None = None  # As in Recording
+    window: Usage  # The same times over the whole recording
+    kernel_count: int  # How many kernels ran
+    memcpy_count: int  # How many memory copies ran
+    memset_count: int  # How many memory fills ran
+    comm_kernel_count: int  # How many of the kernels were collectives
+    kernel_sum_us: float  # The kernels' microseconds added up, so that overlapping ones each count
+    top_kernels: list[Kernel]  # Up to 200 kernels, longest total first
+    class_us: dict[str, float] = {}  # Microseconds added up by class of kernel, with copies
+    account_us: dict[str, float] = {}  # All microseconds of the time judged, by where they went
+    step_account_us: dict[str, float] = {}  # The same for the mean timed step (empty without timed steps)
+    timed: Usage | None = None  # The same times over the timed steps (null without any)
+    # Up to 100 operators' rates, longest total first (empty without recorded shapes)
+    operators: list[OperatorRate] = []
+    collectives: list[Collective] = []  # Up to 100 collectives, longest total first
+    # What the host ran in the longest gap for which it was not late (null if unknown)
+    longest_idle_in: str | None = None
 
 
 class Finding(Struct, kw_only=True):
-    pattern: str
-    evidence: str
-    figures: dict[str, float] = {}  # the evidence's numbers
-    blame: str  # an operator, kernel or annotation
-    source: str | None = None  # the user's function, as "train.py(41): route", if the trace has stacks
-    start_us: float  # the place to look at
-    end_us: float
-    fix: str
-    max_saving_us: float  # findings overlap, so never add these
-    max_saving_share: float  # of the time judged
-    device: int | None = None
-    trace: int = 0
-    rank: int | None = None
+    pattern: str  # What kind of problem it is, such as `cpu_bound`. docs/analyze.md lists them
+    evidence: str  # What was measured, in words
+    figures: dict[str, float] = {}  # The evidence's numbers, by name
+    blame: str  # The operator, kernel or annotation to look at
+    # The user's function, as `train.py(41): route` (null unless the trace's stacks show it)
+    source: str | None = None
+    start_us: float  # Where to look, in microseconds from the start of the recording
+    end_us: float  # The end of that place
+    fix: str  # What to do, in words
+    max_saving_us: float  # An upper bound. Findings overlap, so their savings do not add up (microseconds)
+    max_saving_share: float  # That bound as a share of the time judged (0 to 1)
+    device: int | None = None  # The GPU's number in its trace (null if it is not of one GPU)
+    trace: int = 0  # As in Device
+    rank: int | None = None  # As in Recording
 
 
 class Recording(Struct, kw_only=True):
     """What one trace file covers."""
 
-    file: str
-    rank: int | None = None
-    world_size: int | None = None
-    events: int
-    window_us: float
-    start_unix_ns: int | None = None
-    captured: bool = False  # by warpwatch, and so judged over the whole window
-    steps: float | None = None  # how many it covers; None when nothing marks them
-    step_us: float | None = None  # the mean length of those timed
-    step_spread_us: float | None = None  # and their standard deviation
-    timed_steps: int | None = None
-    warm_up_steps: int = 0  # left out of the timing
-    step_kinds: dict[str, int] = {}  # an inference engine's batches, by their marks
-    truncated: bool = False
-    damaged_metadata: bool = False
-    repaired_events: int = 0
-    dropped_events: int = 0
-    dropped_bytes: int = 0
-    top_operators: list[Operator] = []  # longest self time first
-    host_collectives: list[Operator] = []  # run by the CPU, as Gloo's are
+    file: str  # The file's name, or what stands for it
+    rank: int | None = None  # The rank that was traced (null if unknown)
+    world_size: int | None = None  # How many ranks the job has (null if unknown)
+    events: int  # How many events were read
+    window_us: float  # The length of the recording, in microseconds
+    start_unix_ns: int | None = None  # Its start, in Unix nanoseconds (null if unknown)
+    captured: bool = False  # Whether warpwatch recorded it, so that it is judged over the whole window
+    steps: float | None = None  # How many steps it covers (null if nothing marks them)
+    step_us: float | None = None  # The mean length of the timed steps, in microseconds (null without any)
+    step_spread_us: float | None = None  # Their standard deviation (null if too few were timed)
+    timed_steps: int | None = None  # How many steps were timed (null if unknown)
+    warm_up_steps: int = 0  # How many were left out of the timing as warm-up
+    step_kinds: dict[str, int] = {}  # How often each of an inference engine's batches came, by its mark
+    truncated: bool = False  # Whether the file was cut short. Its whole events were read
+    damaged_metadata: bool = False  # Whether some of its metadata could not be read
+    repaired_events: int = 0  # Events that were not valid, and were repaired
+    dropped_events: int = 0  # Events that could not be, and were left out
+    dropped_bytes: int = 0  # The size of what was left out
+    top_operators: list[Operator] = []  # What the host ran, longest self time first
+    host_collectives: list[Operator] = []  # Collectives that the CPU ran, as Gloo's are
 
 
 class Report(Struct, kw_only=True):
@@ -210,12 +222,13 @@ class Report(Struct, kw_only=True):
     `verdict` is the first finding's pattern, `healthy`, `inconclusive`, or None without GPU work.
     """
 
+    # The first finding's pattern, `healthy` or `inconclusive` (null with no finding and no GPU work)
     verdict: str | None
-    summary: str
-    findings: list[Finding] = []
-    devices: list[Device] = []
-    traces: list[Recording] = []
-    notes: list[str] = []
+    summary: str  # The diagnosis, in a few sentences
+    findings: list[Finding] = []  # What is wrong, with the largest saving first
+    devices: list[Device] = []  # Each GPU that did work
+    traces: list[Recording] = []  # Each file that was read
+    notes: list[str] = []  # What limits the diagnosis, in words
 
     def judged(self, device: Device) -> Usage:
         """Return the stretch of a GPU's time that the findings speak of."""

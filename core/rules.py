@@ -15,17 +15,23 @@ from .wire.batch import Name
 
 
 class Rename(Struct, forbid_unknown_fields=True):
-    match: Name  # a regular expression for the whole name
-    workflow: Annotated[Name, Meta(min_length=1)]  # may use the groups: \1
+    match: Name  # A regular expression for the whole of a reported workflow's name
+    # The name that it gets instead. It may use the groups, as `\1`
+    workflow: Annotated[Name, Meta(min_length=1)]
 
 
 class Rules(Struct, forbid_unknown_fields=True, dict=True):
+    # New names for workflows. The first that matches wins
     rename: Annotated[list[Rename], Meta(max_length=500)] = []
+    # Each user's team, which goes before the one that daemons report
     teams: Annotated[dict[Name, Name], Meta(max_length=200_000)] = {}
-    leads: Annotated[dict[Name, list[Name]], Meta(max_length=20_000)] = {}  # each team's
+    # Each team's leads, who see its work on a private server
+    leads: Annotated[dict[Name, list[Name]], Meta(max_length=20_000)] = {}
+    # The unit of the prices, such as `USD` (null to name none)
     currency: Annotated[Name, Meta(min_length=1)] | None = None
+    # What GPU hours cost. The most specific that has begun applies, and of those the latest
     price: Annotated[list[Price], Meta(max_length=1000)] = []
-    exempt: Annotated[list[Exemption], Meta(max_length=1000)] = []
+    exempt: Annotated[list[Exemption], Meta(max_length=1000)] = []  # Time that is not to be called waste
 
     def check(self) -> None:
         """Refuse a rename whose pattern or replacement is not valid."""

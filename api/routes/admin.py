@@ -4,7 +4,7 @@ import logging
 import time
 from typing import Annotated
 
-from fastapi import Path, Request, Response
+from fastapi import Path, Response
 
 from ...core.errors import NotFound
 from ...core.rules import Rules
@@ -21,19 +21,19 @@ from ...core.wire.access import (
 )
 from ...core.wire.batch import FORMAT
 from .. import tokens
-from ..access import check_role
-from ..auth import Admin, Anyone, Joiner, Viewer, identity_by_header
+from ..auth import Admin, Anyone, Joiner, Viewer, allow_without_session
 from ..http import NAME_RULES, Limit, Offset, documents, json_body, new_router, respond
 from ..privacy import rules_for
 from ..services import Services, TheServices
 from ..store.access import sessions
-from ..store.access.tokens import read_tokens
+from ..store.access.tokens import Identity, read_tokens
 from ..store.usage import labels
 
 MAX_RULES_BYTES = 16 << 20
 
 log = logging.getLogger(__name__)
 router = new_router("administration")
+IdOrName = Annotated[str, Path(description="Its id, or its name", **NAME_RULES)]
 
 
 @router.get("/server", **documents(ServerInfo))
@@ -61,7 +61,7 @@ def create_token(
 
 
 @router.delete("/tokens/{id:path}", **documents(Token))
-def revoke_token(caller: Admin, services: TheServices, id: Annotated[str, Path(**NAME_RULES)]) -> Response:
+def revoke_token(caller: Admin, services: TheServices, id: IdOrName) -> Response:
     """Revoke a token by its id or name. Other servers of the database follow within a second."""
     with services.store.write() as connection:
         token = tokens.revoke_token(connection, id)
@@ -73,10 +73,11 @@ def revoke_token(caller: Admin, services: TheServices, id: Annotated[str, Path(*
 
 
 @router.post("/signin-links", **documents(SignInLink, status=201))
-async def create_link(request: Request, services: TheServices) -> Response:
+async def create_link(
+    who: Annotated[Identity, allow_without_session("viewer", "user")],  # a session must not prolong itself
+    services: TheServices,
+) -> Response:
     """Make a link that signs a browser in as the caller, once and within ten minutes."""
-    who = await identity_by_header(request, services)  # a session must not prolong itself
-    check_role(who.caller, "viewer", "user")
     return respond(await services.database.write(tokens.create_link, who), 201)
 
 
@@ -94,7 +95,7 @@ def end_all_sessions(caller: Admin, services: TheServices) -> Response:
 
 
 @router.delete("/sessions/{id:path}", **documents(Sessions))
-def end_sessions(caller: Admin, services: TheServices, id: Annotated[str, Path(**NAME_RULES)]) -> Response:
+def end_sessions(caller: Admin, services: TheServices, id: IdOrName) -> Response:
     """End the session that has this id, or all that have this name."""
     ended = _end_sessions(caller.name, services, id)
     if not ended.rows:

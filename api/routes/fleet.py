@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Path, Query, Response
 
 from ...core.answers.usage import Hosts, HostState, Jobs
 from ...core.errors import NotFound
@@ -53,7 +53,9 @@ def hosts(
 
 
 @router.delete("/hosts/{host:path}", **documents(Hosts))
-def forget(_: Admin, services: TheServices, host: str) -> Response:
+def forget(
+    _: Admin, services: TheServices, host: Annotated[str, Path(description="The host's name")]
+) -> Response:
     """Retire a host, and answer with what was known of it. Its GPU hours stay. It is back if it reports again."""
     with services.store.write() as connection:
         known = list_hosts(connection, host=host) if host.isprintable() else None

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Path, Query, Response
 
 from ...core.answers.notices import (
     ExemptionRequest,
@@ -65,7 +65,9 @@ def exempt(
 
 
 @router.delete("/exemptions/{id}", **documents(OwnerExemption))
-def withdraw(caller: User, services: TheServices, id: str) -> Response:
+def withdraw(
+    caller: User, services: TheServices, id: Annotated[str, Path(description="The exemption's id")]
+) -> Response:
     """Remove an exemption, so that its hours count again."""
     with services.store.write() as connection:
         return respond(withdraw_exemption(connection, caller, id))

@@ -37,7 +37,7 @@ async def orders(
     services: TheServices,
     request: Request,
     host: Annotated[str, Query(description="The host", max_length=256, pattern=r"^[^\x00-\x1f]*$")],
-    wait_s: Annotated[float, Query(description="How long to wait for one", ge=0, le=POLL_S)] = 0,
+    wait_s: Annotated[float, Query(description="Seconds to wait for an order", ge=0, le=POLL_S)] = 0,
 ) -> Response:
     """A long poll that answers `true` as soon as the host has orders to claim."""
     check_host(caller, host)

@@ -74,7 +74,7 @@ def comparison(
     services: TheServices,
     name: Name,
     selection: Selected,
-    at: Annotated[str, Query(description="When the change was made", max_length=64)],
+    at: Annotated[str, Query(description="When the change was made, written as `since` is", max_length=64)],
     after: Annotated[
         str | None, Query(description="Start of the second period; by default `at`", max_length=64)
     ] = None,

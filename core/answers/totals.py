@@ -9,8 +9,8 @@ from .waste import Recoverable
 class FleetTotals(Recoverable, kw_only=True):
     """All that jobs held in a period, as `Waste` counts it, with no name."""
 
-    since: datetime | None
-    until: datetime | None
-    currency: str | None
-    unallocated_gpu_hours: float
-    origins: list[Origin]
+    since: datetime | None  # As in Dated
+    until: datetime | None  # As in Dated
+    currency: str | None  # As in Waste
+    unallocated_gpu_hours: float  # As in Waste
+    origins: list[Origin]  # As in Ranking

@@ -29,24 +29,27 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 class Charge(Struct, frozen=True, array_like=True, cache_hash=True):
     """What a stretch of GPU time is filed under."""
 
-    gpu: Name
-    owner: Owner
-    model: Name = ""
-    max_warps: Annotated[int, Meta(ge=1, le=1024)] = 64
-    source: Name = ""
-    cause: Cause = ""
-    shared: bool = False
+    gpu: Name  # The GPU's UUID, or its name in a load
+    owner: Owner  # Who held it (empty for nobody)
+    model: Name = ""  # The GPU's model (empty if unknown)
+    max_warps: Annotated[int, Meta(ge=1, le=1024)] = 64  # Warps that one of its SMs can hold
+    source: Name = ""  # Where the readings came from, such as `gpm`, `cupti`, `dcgm` or `nvml`
+    cause: Cause = ""  # Why there are no SM counters (empty if there are, or the cause is unknown)
+    shared: bool = False  # Whether it is a MIG instance, or has several holders
 
 
 class UsageRow(Struct, array_like=True, gc=False):
     """Sums for one charge in one minute, or in one longer sample, by metric id. Missing ones are unknown."""
 
+    # The start of its first minute, in Unix seconds
     minute: Annotated[int, Meta(ge=0, le=LAST_MOMENT, multiple_of=MINUTE)]
-    charge: Count  # an index into the batch's charges
-    gpu_us: Annotated[int, Meta(ge=1, le=DAY * 1_000_000)]
+    charge: Count  # An index into the batch's `charges`
+    gpu_us: Annotated[int, Meta(ge=1, le=DAY * 1_000_000)]  # GPU time held, in microseconds
+    # For each metric, value × GPU-microseconds × the metric's scale (null if not measured)
     sums: Annotated[list[Count | None], Meta(max_length=len(METRICS))]
+    # The largest sample of GPU memory in use, in MiB (null if not measured)
     peaks: Annotated[Sequence[Annotated[int, Meta(ge=0, lt=2**31)] | None], Meta(max_length=len(PEAKS))] = ()
-    minutes: Annotated[int, Meta(ge=1, le=DAY // MINUTE)] = 1
+    minutes: Annotated[int, Meta(ge=1, le=DAY // MINUTE)] = 1  # How many minutes it covers
 
     @property
     def end(self) -> int:
@@ -56,71 +59,76 @@ class UsageRow(Struct, array_like=True, gc=False):
 class Span(Struct, array_like=True):
     """Time that a batch accounts for on one GPU, or on all of the host's when `gpu` is empty."""
 
-    gpu: Name
-    start_ms: Milliseconds
-    end_ms: Milliseconds
+    gpu: Name  # The GPU's name (empty for all of the host's)
+    start_ms: Milliseconds  # The start, in Unix milliseconds
+    end_ms: Milliseconds  # The end, not included
 
 
 class Xid(Struct):
-    time: Moment
-    gpu: Name
-    code: Annotated[int, Meta(ge=0, lt=2**31)]
+    time: Moment  # When the driver reported it, in Unix seconds
+    gpu: Name  # The GPU that it was reported for
+    code: Annotated[int, Meta(ge=0, lt=2**31)]  # The driver's error code
 
 
 class GpuStatus(Struct, omit_defaults=True):
-    uuid: Name
-    index: int
-    model: Name
-    source: Name
-    cause: Cause = ""
-    throttle_reasons: tuple[Name, ...] = ()
-    parent: Name = ""  # a MIG instance's card
-    instance: int | None = None  # its GPU instance id
+    uuid: Name  # The UUID of the GPU or MIG instance
+    index: int  # The physical GPU's index on its host
+    model: Name  # As in Charge
+    source: Name  # As in Charge
+    cause: Cause = ""  # As in Charge
+    throttle_reasons: tuple[Name, ...] = ()  # What holds its clocks down
+    parent: Name = ""  # The UUID of a MIG instance's card (empty for a whole GPU)
+    instance: int | None = None  # A MIG instance's GPU instance id (null for a whole GPU)
 
 
 class HostStatus(Struct, kw_only=True):
-    version: Name
-    cluster: Name = ""
+    version: Name  # The daemon's release
+    cluster: Name = ""  # The host's cluster (empty if it has no name)
+    # Seconds between its batches. A host that misses three is silent
     flush_s: Annotated[float, Meta(gt=0)] = MINUTE
-    stopped: bool = False
-    gpus: Annotated[list[GpuStatus], Meta(max_length=1024)] = []
-    health: Annotated[list[Health], Meta(max_length=1024)] = []
+    stopped: bool = False  # Whether the daemon is stopping cleanly
+    gpus: Annotated[list[GpuStatus], Meta(max_length=1024)] = []  # Its GPUs and MIG instances
+    health: Annotated[list[Health], Meta(max_length=1024)] = []  # What each collector says of its last run
 
 
 class Mark(Struct, frozen=True, array_like=True):
     """A batch's place in one daemon run. The server stores each place once."""
 
-    stream: Name
-    sequence: Count
+    stream: Name  # The random id of the daemon's run
+    sequence: Count  # The batch's number in that run
 
 
 class Batch(Struct, kw_only=True, omit_defaults=True):
-    version: int
-    host: Name
-    mark: Mark | None = None  # a replayed batch has none: its spans keep it from counting twice
-    origin: Origin = "live"
-    # Where a longer row only joins samples of this many minutes that are all in one state. 0: each row is one sample.
+    version: int  # The format of the batch. The server refuses one newer than its `batch_format`
+    host: Name  # The host whose GPUs it is of
+    # Its place in the daemon's run (null for an imported or replayed one, whose spans keep it from counting twice)
+    mark: Mark | None = None
+    origin: Origin = "live"  # Whether it comes from a daemon, an import, a replayed file or a simulation
+    # Where a longer row only joins samples that are all in one state, their minutes (0 if each row is one sample)
     sample_minutes: Annotated[int, Meta(ge=0, le=DAY // MINUTE)] = 0
-    charges: Annotated[list[Charge], Meta(max_length=MAX_ROWS)] = []
-    rows: Annotated[list[UsageRow], Meta(max_length=MAX_ROWS)] = []
-    spans: Annotated[list[Span], Meta(max_length=MAX_ROWS)] = []
-    xids: Annotated[list[Xid], Meta(max_length=MAX_ROWS)] = []
+    charges: Annotated[list[Charge], Meta(max_length=MAX_ROWS)] = []  # What its rows are filed under
+    rows: Annotated[list[UsageRow], Meta(max_length=MAX_ROWS)] = []  # The sums
+    spans: Annotated[list[Span], Meta(max_length=MAX_ROWS)] = []  # The time that it accounts for
+    xids: Annotated[list[Xid], Meta(max_length=MAX_ROWS)] = []  # Driver errors since the batch before
+    # What jobs reported of their embedding caches
     caches: Annotated[list[CacheRow], Meta(max_length=MAX_ROWS)] = []
-    status: HostStatus | None = None
+    status: HostStatus | None = None  # How the host is doing (null to leave that as it is)
 
 
 class Upload(Struct, kw_only=True):
-    batches: Annotated[list[Batch], Meta(max_length=MAX_BATCHES)]
-    after: Mark | None = None  # the last batch that the server acknowledged
+    batches: Annotated[list[Batch], Meta(max_length=MAX_BATCHES)]  # Batches in the order they were made
+    after: Mark | None = None  # The last batch that the server acknowledged (null if there is none)
+    # The sender's clock in Unix seconds, from which its skew is known (null to give none)
     sent_at: Annotated[float, Meta(ge=0, le=LAST_MOMENT)] | None = None
-    history: tuple[Moment, Moment] | None = None  # the start and end of a load that takes many uploads
+    # The start and end, in Unix seconds, of a load that takes many uploads (else null)
+    history: tuple[Moment, Moment] | None = None
 
 
 class Receipt(Struct):
-    stored: int = 0
-    repeated: int = 0
-    skipped_us: int = 0  # GPU time that was left out, since another source gave it first
-    rewind: bool = False  # the store lacks `after`, as after a restore: send all kept batches again
+    stored: int = 0  # Batches that were new
+    repeated: int = 0  # Batches that were stored before, and changed nothing
+    skipped_us: int = 0  # Microseconds of GPU time that were left out, since another source gave them first
+    rewind: bool = False  # Whether the store lacks `after`, as after a restore: send all kept batches again
 
 
 def encode_upload(

@@ -30,32 +30,36 @@ class Reuse(Struct):
     `lookups` is exact, and the other counts are scaled up from a sample of the keys.
     """
 
-    lookups: Annotated[int, Meta(ge=1, le=MAX_COUNT)]
-    first_sightings: Count
+    lookups: Annotated[int, Meta(ge=1, le=MAX_COUNT)]  # Keys asked for
+    first_sightings: Count  # Lookups of a key that had not been seen before
+    # The other lookups, by the size of cache in which they first hit
     reuses: Annotated[list[Count], Meta(max_length=40 * BINS_PER_DOUBLING)]
-    sample_rate: Annotated[float, Meta(ge=1e-12, le=1)]
-    skipped_batches: Count = 0  # that came faster than they could be sampled
+    sample_rate: Annotated[float, Meta(ge=1e-12, le=1)]  # The share of keys that were sampled
+    skipped_batches: Count = 0  # Batches that came faster than they could be sampled
 
 
 class TableReport(Struct, kw_only=True, omit_defaults=True):
     """What one cache did in `elapsed_us`. It may combine several `tables`."""
 
-    name: Text
-    elapsed_us: Count
-    tiers: dict[Tier, tuple[Count, Count]] = {}  # hits and misses of each batch's distinct keys
-    stages: Annotated[dict[Text, tuple[Count, Count]], Meta(max_length=MAX_STAGES)] = {}  # calls and µs
-    default_rows: Count = 0
-    tables: Annotated[list[Text], Meta(max_length=MAX_TABLES)] = []
-    tbe_id: Count | None = None
-    row_bytes: Count | None = None
+    name: Text  # As in CacheTable
+    elapsed_us: Count  # Microseconds that the report covers
+    tiers: dict[Tier, tuple[Count, Count]] = {}  # Each tier's hits and misses, of each batch's distinct keys
+    # Each stage's calls and microseconds
+    stages: Annotated[dict[Text, tuple[Count, Count]], Meta(max_length=MAX_STAGES)] = {}
+    default_rows: Count = 0  # As in CacheFigures
+    tables: Annotated[list[Text], Meta(max_length=MAX_TABLES)] = []  # As in CacheFigures
+    tbe_id: Count | None = None  # The job's own number for the cache (null if it has none)
+    row_bytes: Count | None = None  # Bytes in a row (null if unknown)
+    # Rows that the cache holds (0 if the tables have no cache; null if unknown)
     capacity_rows: Count | None = None
-    curve: Reuse | None = None
+    curve: Reuse | None = None  # The process's reuse distances (null if this report has none)
 
 
 class CacheRow(Struct, kw_only=True, omit_defaults=True):
     """One process's caches in one minute."""
 
+    # The start of the minute, in Unix seconds
     minute: Annotated[int, Meta(ge=0, le=LAST_MOMENT, multiple_of=MINUTE)]
-    owner: Owner
-    rank: Annotated[int, Meta(ge=0, le=MAX_RANK)] | None = None
-    tables: Annotated[list[TableReport], Meta(min_length=1, max_length=MAX_TABLES)]
+    owner: Owner  # Whose process it is
+    rank: Annotated[int, Meta(ge=0, le=MAX_RANK)] | None = None  # As in Target
+    tables: Annotated[list[TableReport], Meta(min_length=1, max_length=MAX_TABLES)]  # A report for each cache

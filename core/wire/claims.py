@@ -13,9 +13,10 @@ CLAIMED_FLUSHES = 2  # that a running daemon's span reaches past its last sample
 class Claim(Struct, array_like=True):
     """Stored time, in Unix milliseconds, of one GPU that a load named or of all the GPUs of a daemon."""
 
-    host: str
+    host: str  # The host that it is stored under
+    # A load's name for one GPU, or a daemon's GPUs by name, each with its index, MIG card and GPU instance id
     gpu: str | Layout
-    times: list[Interval]
+    times: list[Interval]  # The start and end of each stored stretch
 
 
 class ClaimIndex:
