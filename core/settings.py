@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -119,15 +120,12 @@ class Settings(Struct, kw_only=True, frozen=True):
         """Create the home folder if need be, check that it can be written to, and return it."""
         try:
             self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.home).close()
         except OSError as error:
-            reason = error.strerror
-        else:
-            if os.access(self.home, os.W_OK | os.X_OK):
-                return self.home
-            reason = "Permission denied"
-        raise Unavailable(
-            f"cannot write to {self.home} ({reason})", "set WARPWATCH_HOME to a folder of yours"
-        )
+            raise Unavailable(
+                f"cannot write to {self.home} ({error.strerror})", "set WARPWATCH_HOME to a folder of yours"
+            ) from error
+        return self.home
 
 
 _FIELDS = {spec.name: spec.type for spec in msgspec.structs.fields(Settings)}
@@ -135,8 +133,8 @@ _FIELDS = {spec.name: spec.type for spec in msgspec.structs.fields(Settings)}
 
 def load_settings(**flags: object) -> Settings:
     """Read and check the settings. A flag that is `None` was not given."""
-    path = _config_path()
-    given = {name: (value, f"{name} in {path}") for name, value in _read_file(path).items()}
+    path, written = _read_file()
+    given = {name: (value, f"{name} in {path}") for name, value in written.items()}
     for name in _FIELDS:
         if value := os.environ.get(PREFIX + name.upper()):
             given[name] = (value, PREFIX + name.upper())
@@ -157,21 +155,23 @@ def misspelt_variables() -> list[str]:
     ]
 
 
-def _config_path() -> Path | None:
-    if named := os.environ.get(PREFIX + "CONFIG"):
-        return Path(named)
+def _read_file() -> tuple[Path | None, dict[str, Any]]:
+    """Read the named file, or else the first of the usual ones that this user can open."""
+    named = os.environ.get(PREFIX + "CONFIG")
     personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "warpwatch/warpwatch.toml"
-    return next((path for path in (personal, SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
+    for path in [Path(named)] if named else [personal, SYSTEM_CONFIG]:
+        try:
+            return path, _by_setting(tomllib.loads(path.read_text("utf-8-sig")), path)
+        except (OSError, ValueError) as error:
+            if named or not isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
+                raise BadInput(
+                    f"cannot read the settings in {path} ({error})",
+                    "correct the file, or name another in WARPWATCH_CONFIG",
+                ) from error
+    return None, {}
 
 
-def _read_file(path: Path | None) -> dict[str, Any]:
-    try:
-        written = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-    except (OSError, ValueError) as error:
-        raise BadInput(
-            f"cannot read the settings in {path} ({error})",
-            "correct the file, or name another in WARPWATCH_CONFIG",
-        ) from error
+def _by_setting(written: dict[str, Any], path: Path) -> dict[str, Any]:
     values = {key.lower().replace("-", "_"): value for key, value in written.items()}
     for name in values.keys() - _FIELDS.keys():
         remedy = did_you_mean(name, _FIELDS) or "see docs/settings.md"

@@ -54,6 +54,17 @@ def test_a_misspelt_variable_is_noticed_but_a_jobs_own_is_not(monkeypatch):
     assert misspelt_variables() == ["WARPWATCH_SEVER is not a setting: did you mean 'WARPWATCH_SERVER'?"]
 
 
+def test_a_usual_file_is_passed_over_only_if_it_is_missing_or_closed(tmp_path, monkeypatch):
+    monkeypatch.delenv("WARPWATCH_CONFIG", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr("warpwatch.core.settings.SYSTEM_CONFIG", tmp_path / "system.toml")
+    (tmp_path / "system.toml").write_text('cluster = "east"')
+    assert load_settings().cluster == "east"
+    (tmp_path / "warpwatch/warpwatch.toml").mkdir(parents=True)
+    with pytest.raises(BadInput, match="cannot read the settings"):
+        load_settings()
+
+
 def test_the_home_is_private(home):
     assert load_settings().make_home().stat().st_mode & 0o777 == 0o700
     (home / "file").touch()
