@@ -133,7 +133,7 @@ class Week:
     def _digest(self, key: OwnerKey, owner: _Owner, changes: Sequence[Change], topic: str) -> Draft:
         user, team = key[0], max(sorted(owner.teams), key=owner.teams.__getitem__)
         waste = list_waste(self._connection, _selection(key), self._period, limit=4 * MOST_ITEMS)
-        rows = [row for row in waste.rows if "simulated" not in row.origins][:MOST_ITEMS]
+        rows = [row for row in waste.rows if row.cause and "simulated" not in row.origins][:MOST_ITEMS]
         return Draft(
             kind="weekly",
             user=user,
@@ -162,6 +162,7 @@ class Week:
             self._rules.currency,
             partial=bool(row.unpriced_gpu_hours),
         )
+        assert row.cause
         return [f"{workflow}: {amount}, {_CAUSES[row.cause]}", *(f"  {line}" for line in lines)]
 
     def _totals(self, whose: str, account: Account) -> str:

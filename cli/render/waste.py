@@ -54,8 +54,8 @@ def _cells(row: WasteRow, named: list[str], priced: bool) -> list[str]:
         *(name or display.DASH for name in names),
         *map(display.hours, hours),
         *cost,
-        row.cause,
-        row.action,
+        row.cause or display.DASH,
+        row.action or display.DASH,
     ]
 
 
@@ -63,8 +63,11 @@ def print_recoverable(
     figures: Recoverable, currency: str | None, cause: str | None, action: str | None
 ) -> None:
     """Print what one job or workflow can recover, if anything, and what to do."""
-    if cause:
-        paragraph(f"{recoverable_sentence(figures, currency)} Cause: {cause}. {action}.")
+    if figures.recoverable_gpu_hours:
+        why = f"Cause: {cause}. " if cause else ""
+        paragraph(
+            f"{recoverable_sentence(figures, currency)} {why}{action or 'That is too little to act on'}."
+        )
 
 
 def print_advice(advice: Iterable[Advice], currency: str | None) -> None:

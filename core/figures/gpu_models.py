@@ -17,7 +17,9 @@ class GpuModel(NamedTuple):
 
 # A bare name stands for the commonest variant.
 MODELS = (
-    GpuModel("P100", 64, 56, 16, 250, 1303),
+    GpuModel("P100", 64, 56, 16, 300, 1480),
+    GpuModel("P100 PCIE", 64, 56, 16, 250, 1303),
+    GpuModel("P100 PCIE 12GB", 64, 56, 12, 250, 1303),
     GpuModel("V100", 64, 80, 16, 300, 1530),
     GpuModel("V100 32GB", 64, 80, 32, 300, 1530),
     GpuModel("V100 PCIE", 64, 80, 16, 250, 1380),
@@ -29,6 +31,8 @@ MODELS = (
     GpuModel("A100 PCIE", 64, 108, 40, 250, 1410),
     GpuModel("A100 80GB PCIE", 64, 108, 80, 300, 1410),
     GpuModel("A800", 64, 108, 80, 400, 1410),
+    GpuModel("A800 40GB", 64, 108, 40, 240, 1410),
+    GpuModel("A800 80GB PCIE", 64, 108, 80, 300, 1410),
     GpuModel("A30", 64, 56, 24, 165, 1440),
     GpuModel("A10", 48, 72, 24, 150, 1695),
     GpuModel("A10G", 48, 80, 24, 300, 1710),
@@ -45,14 +49,25 @@ MODELS = (
     GpuModel("H100 PCIE", 64, 114, 80, 350, 1620),
     GpuModel("H100 NVL", 64, 132, 94, 400, 1545),
     GpuModel("H800", 64, 132, 80, 700, 1830),
+    GpuModel("H800 PCIE", 64, 114, 80, 350, 1620),
+    GpuModel("H800 NVL", 64, 132, 94, 400, 1545),
+    GpuModel("H20", 64, 78, 96, 500, 1830),
+    GpuModel("H20 3e", 64, 78, 141, 500, 1830),
     GpuModel("H200", 64, 132, 141, 700, 1830),
     GpuModel("H200 NVL", 64, 132, 141, 600, 1545),
     GpuModel("GH200", 64, 132, 96, 700, 1830),
+    GpuModel("GH200 HBM3e", 64, 132, 144, 700, 1830),
     GpuModel("B200", 64, 148, 180, 1000, 1856),
     GpuModel("GB200", 64, 148, 186, 1200, 2062),
 )
 _BY_NAME = {model.name: model for model in MODELS}
-_MIG_SIZES = ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4))
+_OTHER_CHIPS = ("Ti", "Super", "Laptop", "Mobile", "D")  # sold under the same number
+_OF_SEVERAL_SIZES = "NVIDIA H100"  # the whole name of the cards with 64 and with 94 GB
+# A card's compute slices, and the compute slices and the eighths of memory of each profile that is smaller.
+_SEVENTHS = 7, ((1, 1), (1, 2), (2, 2), (3, 4), (4, 4))
+_MIG_SIZES = {"A30": (4, ((1, 2), (2, 4)))} | dict.fromkeys(
+    ("A100", "A800", "H100", "H800", "H20", "H200", "GH200", "B200", "GB200"), _SEVENTHS
+)
 _MIG = re.compile(r"\bMIG\b|\b\dg\.\d+gb\b|^(?:GPU-.+|\d+)/\d+$", re.IGNORECASE)
 
 
@@ -67,7 +82,9 @@ def names_model(words: str, gpu_name: str) -> bool:
 
 
 def best_match(gpu_name: str, candidates: Iterable[str]) -> str | None:
-    """Pick the longest of the candidates that names this GPU."""
+    """Pick the longest of the candidates that names this GPU, unless it is another chip under that number."""
+    if any(names_model(word, gpu_name) for word in _OTHER_CHIPS):
+        return None
     return max((words for words in candidates if names_model(words, gpu_name)), key=len, default=None)
 
 
@@ -89,9 +106,14 @@ class MigProfile(NamedTuple):
     memory: float
 
 
-def mig_profiles(model: GpuModel) -> list[MigProfile]:
-    """List the parts that MIG can make of a card with seven compute and eight memory slices."""
-    if model.name.split()[0] not in ("A100", "A800", "H100", "H800", "H200", "GH200", "B200"):
+def mig_profiles(gpu_name: str) -> list[MigProfile]:
+    """List the parts that MIG can make of a card. They are named by their memory, so that must be known."""
+    model = gpu_model(gpu_name)
+    if not model or gpu_name == _OF_SEVERAL_SIZES:
         return []
-    sizes = ((slices, eighths, int(model.memory_gb * eighths / 8 + 0.5)) for slices, eighths in _MIG_SIZES)
-    return [MigProfile(f"{slices}g.{gb}gb", gb, slices / 7, eighths / 8) for slices, eighths, gb in sizes]
+    whole, sizes = _MIG_SIZES.get(model.name.split()[0], (1, ()))
+    return [
+        MigProfile(f"{slices}g.{gb}gb", gb, slices / whole, eighths / 8)
+        for slices, eighths in sizes
+        for gb in [int(model.memory_gb * eighths / 8 + 0.5)]
+    ]

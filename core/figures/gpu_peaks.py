@@ -30,6 +30,7 @@ _MI300X = Peaks(163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9, 5300)
 PEAKS = {
     "P100": Peaks(5.3, 10.6, 0, 21.2, 0, 0, 0, 732),
     "P100 PCIE": Peaks(4.7, 9.3, 0, 18.7, 0, 0, 0, 732),
+    "P100 PCIE 12GB": Peaks(4.7, 9.3, 0, 18.7, 0, 0, 0, 549),
     "V100": Peaks(7.8, 15.7, 0, 125, 0, 0, 0, 900),
     "V100 PCIE": Peaks(7, 14, 0, 112, 0, 0, 0, 900),
     "V100S": Peaks(8.2, 16.4, 0, 130, 0, 0, 0, 1134),
@@ -58,6 +59,7 @@ PEAKS = {
     "H100 NVL": _H100_NVL,
     "H800": _H100._replace(fp64=1),
     "H800 PCIE": Peaks(0.8, 51, 378, 756, 756, 1513, 1513, 2000),
+    "H800 NVL": _H100_NVL._replace(fp64=0),
     "H200": _H100._replace(memory_gb_s=4800),
     "H200 NVL": _H100_NVL._replace(memory_gb_s=4800),
     "GH200": _H100._replace(memory_gb_s=4000),
@@ -68,11 +70,10 @@ PEAKS = {
     "MI300X": _MI300X,
     "MI325X": _MI300X._replace(memory_gb_s=6000),
 }
-_OTHER_CHIPS = ("Ti", "Super", "Laptop", "Mobile", "D")  # sold under the same number
 
 
 def gpu_peaks(name: str | None) -> Peaks | None:
     """Find a whole GPU's peaks. A MIG instance and an unlisted variant have none."""
-    if not name or names_mig(name) or best_match(name, _OTHER_CHIPS):
+    if not name or names_mig(name):
         return None
     return PEAKS.get(best_match(name, PEAKS) or "")

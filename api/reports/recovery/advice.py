@@ -1,7 +1,5 @@
 """Gives advice on a job or workflow, only where its figures prove it. docs/jobs.md has the conditions."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
@@ -22,16 +20,15 @@ from ....core.figures.metrics import (
 from ....core.figures.prices import mean_price
 from ....core.figures.states import DRAM_SATURATED, EFFICIENT
 from ....core.rules import Rules
-from ....core.times import DAY, HOUR, MINUTE
+from ....core.times import MINUTE
 from ...store.db.database import Connection
-from ...store.rollups.definition import FIVE_MINUTES
-from ...store.rollups.periods import Period, read_horizon
+from ...store.rollups.periods import Period
 from ...store.usage.job_gpus import JobGpu
 from ...store.usage.judging import unjudged_before
 from ...store.usage.names import label_values
-from ...store.usage.sums import Selection, totals_by
-from .accounts import Account, entries
+from ...store.usage.sums import Selection
 from .causes import runs_of
+from .quiet_hours import find_quiet_hours
 
 MEMORY_HEADROOM = 0.85  # of a GPU's nominal memory, some of which the driver keeps
 WORK_HEADROOM = 0.8
@@ -39,9 +36,6 @@ LEAST_USED_US = 10 * MINUTE * 1_000_000
 LONGEST_STEP_MINUTES = 10  # past which a peak may be a mean that hides the real one
 SLOW_CLOCK = 0.9
 NO_TENSOR = 0.03
-LEAST_DAYS = 3
-MOST_DAYS = 28
-LEAST_IDLE_HOURS = 3
 
 _CLOCK, _THROTTLED, _FP64 = (BY_NAME[name].id for name in ("sm_clock_mhz", "throttled", "fp64_active"))
 _MOST_MODELS = 300
@@ -86,7 +80,7 @@ class _Size(NamedTuple):
 
 
 def _sizes(name: str, model: GpuModel, fleet: Sequence[str]) -> Iterator[_Size]:
-    for profile in mig_profiles(model):
+    for profile in mig_profiles(name):
         yield _Size(profile.name, profile.memory_gb, profile.sms, profile.sms, profile.memory, True)
     own = gpu_peaks(name)
     for other in fleet:
@@ -166,68 +160,14 @@ def _saving(size: _Size, gpu: JobGpu, price: Pricer) -> float | None:
 
 
 def _idle_hours(connection: Connection, rules: Rules, selection: Selection, period: Period) -> Advice | None:
-    """Find the hours of the day in which, on every day, a whole GPU more goes unused than at the busiest hour."""
-    start = max(period.start, period.end - MOST_DAYS * DAY, read_horizon(connection).hours)
-    recent = Period(start + -start % HOUR, period.end - period.end % HOUR)
-    if recent.end - recent.start < LEAST_DAYS * DAY - HOUR:
+    if not (quiet := find_quiet_hours(connection, rules, selection, period)):
         return None
-    hours: dict[int, Account] = defaultdict(Account)
-    for entry in entries(connection, rules, selection, recent, ["t"], step=HOUR):
-        hours[entry.part.extra[0]].add(entry)
-    by_hour: dict[int, list[Account]] = defaultdict(list)
-    for t, account in hours.items():
-        by_hour[t % DAY // HOUR].append(account)
-    if len(by_hour) < 24 or any(
-        len(days) < LEAST_DAYS or max(day.judged_minutes for day in days) > 60 for days in by_hour.values()
-    ):
-        return None
-    # Exempt hours are not recoverable, and so never idle here.
-    idle = [
-        min(min(day.unused_us, day.recoverable_us) for day in by_hour[hour]) / US_PER_HOUR
-        for hour in range(24)
-    ]
-    window = _longest_run([each >= min(idle) + 0.9 for each in idle])
-    if len(window) < LEAST_IDLE_HOURS:
-        return None
-    within = [day for hour in window for day in by_hour[hour]]
-    busiest = max(day.gpu_us - day.unused_us for day in within) / US_PER_HOUR
-    needed = math.ceil(max(busiest, _most_at_once(connection, selection, recent, window)) - 0.05)
-    spare = [(max(0.0, day.gpu_hours - needed), day) for day in within]
-    # Work that never needs more than that is idle all day, and only holds more GPUs in these hours.
-    busiest = max(day.gpu_us - day.unused_us for day in hours.values()) / US_PER_HOUR
-    if busiest < needed + 0.5 or not any(saved for saved, _ in spare):
-        return None
-    priced = all(day.priced_us == day.gpu_us for day in within)
-    held = round(median(day.gpu_hours for day in within))
     return Advice(
         kind="idle_hours",
-        text=f"Scale down each day from {window[0]:02}:00 to {(window[-1] + 1) % 24:02}:00 UTC: "
-        f"it needs {needed} of its {held} GPUs then",
-        saving_gpu_hours=sum(saved for saved, _ in spare),
-        saving_cost=sum(saved * day.cost_us / day.gpu_us for saved, day in spare) if priced else None,
+        text=f"{quiet.action}: it needs {quiet.needed} of its {quiet.held} GPUs then",
+        saving_gpu_hours=quiet.spare_gpu_hours,
+        saving_cost=quiet.spare_cost,
     )
-
-
-def _most_at_once(
-    connection: Connection, selection: Selection, period: Period, hours: Sequence[int]
-) -> float:
-    """Give the most GPUs in use in any five minutes of these hours of the day, as far as minutes are still kept."""
-    recent = Period(max(period.start, period.end - 2 * DAY, read_horizon(connection).minutes), period.end)
-    steps = totals_by(connection, selection, recent, ["t"], step=FIVE_MINUTES)
-    used_us = (
-        each.gpu_us - each.judged.unused_us for (t,), each in steps.items() if t % DAY // HOUR in hours
-    )
-    return max(used_us, default=0) / FIVE_MINUTES / 1e6
-
-
-def _longest_run(flags: Sequence[bool]) -> list[int]:
-    """List the hours of the longest run of true flags, which may go on past midnight."""
-    best: list[int] = []
-    run: list[int] = []
-    for hour in [*range(24), *range(24)]:
-        run = [*run, hour] if flags[hour] else []
-        best = max(best, run, key=len)
-    return best
 
 
 def _slow_gpu(runs: Sequence[Sequence[JobGpu]], price: Pricer) -> Advice | None:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from ....core.answers.waste import WasteCause
+from ....core.figures.metrics import US_PER_HOUR
 from ....core.figures.verdicts import is_mainly_hung
 from ....core.intervals import merged
 from ....core.times import DAY, MINUTE
@@ -12,17 +14,27 @@ from ...store.db.database import Connection
 from ...store.rollups.periods import Period
 from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
 from ...store.usage.judging import unjudged_before
+from ...store.usage.labels import read_rules
 from ...store.usage.sums import Selection
-from .accounts import Account
+from ..selections import require_known
+from .accounts import Account, entries
+from .changes import find_changes
+from .quiet_hours import find_quiet_hours
 
+# What is recoverable has a cause from ten minutes and a tenth of the time held, or from 100 hours and a hundredth.
+LEAST_US, LEAST_SHARE = 10 * MINUTE * 1_000_000, 0.1
+LARGE_US, LEAST_SHARE_OF_LARGE = 100 * US_PER_HOUR, 0.01
 JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
 _MOST_JOBS = 0.75  # of an owner's time, which must be able to look like one job for its size to be advised
 _THROUGHOUT = 0.9
 
 
 class Finding(NamedTuple):
-    cause: WasteCause
+    cause: WasteCause | None  # None once it has been fixed
     action: str
+
+
+_UNEVEN = Finding("idle_gpus", "Give every GPU work: some sat unused while the others ran")
 
 
 def is_mainly_unused(account: Account) -> bool:
@@ -30,13 +42,66 @@ def is_mainly_unused(account: Account) -> bool:
     return account.unused_us >= account.spare_us and not is_mainly_hung(account.hung_us, account.unused_us)
 
 
+def is_sliver(account: Account) -> bool:
+    """Say whether so little is recoverable that a healthy job's start, checkpoints and end would explain it."""
+    return account.recoverable_us < max(
+        LEAST_US, LEAST_SHARE_OF_LARGE * account.gpu_us, min(LEAST_SHARE * account.gpu_us, LARGE_US)
+    )
+
+
 def explain(connection: Connection, selection: Selection, period: Period, account: Account) -> Finding | None:
-    """Explain one workflow's account, or return None if nothing in it is recoverable."""
-    if not account.recoverable_us:
+    """Explain one workflow's or job's account, or return None if it is a sliver."""
+    if is_sliver(account):
         return None
     workflows = [selection.workflow] if selection.workflow and is_mainly_unused(account) else []
-    keys = most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)
-    return main_cause(account, held_in(connection, period, keys), account.unused_us / account.gpu_us)
+    gpus = held_in(
+        connection, period, most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)
+    )
+    fixes = lasting_fixes(connection, selection, period, [selection.workflow] if selection.workflow else [])
+    # One user's fix says nothing of another's work under the same name.
+    if fixes and all((workflow, user) in fixes for workflow, user in _owners(connection, selection, period)):
+        return max(fixes.values())
+    finding = main_cause(account, gpus, account.unused_us / account.gpu_us)
+    return with_quiet_hours(connection, selection, period, finding)
+
+
+def _owners(connection: Connection, selection: Selection, period: Period) -> Iterator[tuple]:
+    """Yield each workflow and user that has more than a sliver to recover."""
+    accounts: dict[tuple, Account] = defaultdict(Account)
+    for entry in entries(connection, read_rules(connection), selection, period):
+        accounts[entry.part.workflow, entry.part.user].add(entry)
+    return (owner for owner, account in accounts.items() if not is_sliver(account))
+
+
+def lasting_fixes(
+    connection: Connection, selection: Selection, period: Period, workflows: Collection[str]
+) -> dict[tuple[str, str], Finding]:
+    """Find, by workflow and user, those whose last change in the period left them little to recover."""
+    if not workflows or selection.job:
+        return {}
+    changes = find_changes(connection, read_rules(connection), selection, period, workflows)
+    latest = {
+        (each.workflow, each.user or ""): each
+        for each in sorted(changes, key=attrgetter("day"))
+        if each.figure == "recoverable_share"
+    }
+    return {
+        owner: Finding(None, f"Fixed on {change.day}")
+        for owner, change in latest.items()
+        if change.kind == "fix" and change.after < LEAST_SHARE
+    }
+
+
+def with_quiet_hours(
+    connection: Connection, selection: Selection, period: Period, finding: Finding
+) -> Finding:
+    """Where some GPUs rest at the same hours each day, say so: they need no more work, but to be let go."""
+    if finding != _UNEVEN:
+        return finding
+    life = require_known(connection, selection)
+    ran = Period(max(period.start, life.start), min(period.end, life.end))
+    quiet = find_quiet_hours(connection, read_rules(connection), selection, ran)
+    return Finding(finding.cause, quiet.action) if quiet else finding
 
 
 def held_in(connection: Connection, period: Period, keys: Collection[tuple[int, int]]) -> list[JobGpu]:
@@ -78,7 +143,7 @@ def _why_unused(gpus: Sequence[JobGpu], unused_share: float) -> Finding:
                 "idle_gpus", f"Check what each job requests: one used only {used} of its {len(run)} GPUs"
             )
         return Finding("idle_gpus", f"Request {used} GPU{'s' * (used != 1)}, not {len(run)}")
-    return Finding("idle_gpus", "Give every GPU work: some sat unused while the others ran")
+    return _UNEVEN
 
 
 def runs_of(gpus: Sequence[JobGpu]) -> Iterator[list[JobGpu]]:
