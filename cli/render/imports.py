@@ -53,19 +53,21 @@ def _about_owners(result: Imported, accounting: Accounting | None) -> Iterator[s
         yield f"The dump named the stored time of {_count(result.renamed_jobs, 'job')}."
     if result.joined_since:
         yield (
-            f"Time stored for before {to_datetime(result.joined_since):%Y-%m-%d %H:%M} UTC is no longer kept by "
-            "GPU, so it cannot be joined to jobs by node now. If it went in without this dump, import it into a "
-            "new store."
+            "No series has a job's label, so for time that is stored already the dump reaches back only as far as "
+            f"`keep_minutes`, to about {to_datetime(result.joined_since):%Y-%m-%d %H:%M} UTC. Stored time before "
+            "that keeps the owners that it has. To name it too, import into a new store with --sacct."
         )
     if accounting and accounting.dump.skipped_lines:
-        yield f"{_count(accounting.dump.skipped_lines, 'line')} of {accounting.path} could not be read."
+        why = f": {accounting.dump.fault}" if accounting.dump.fault else ""
+        yield f"{_count(accounting.dump.skipped_lines, 'line')} of {accounting.path} could not be read{why}."
     if result.unnamed_jobs:
         remedy = f"A dump that covers more than {accounting.path}" if accounting else "--sacct FILE"
         yield f"Known only by number: {_count(result.unnamed_jobs, 'job')}. {remedy} names them, now or later."
     if not result.schedulers:
         yield (
             "No series names a job or pod. For owners, start dcgm-exporter with --kubernetes or "
-            "--hpc-job-mapping-dir, or give --sacct FILE for jobs that had whole nodes."
+            "--hpc-job-mapping-dir. --sacct FILE names jobs that had whole nodes, but of the time that is stored "
+            "by now only the last `keep_minutes`: for all of it, import into a new store with the dump."
         )
 
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 
 from ...core.errors import BadInput
 from ...core.figures.metrics import BY_NAME
@@ -17,6 +18,7 @@ _OLD_HEADER = ["series", "time", "value"]
 _LABELLED = re.compile(r"([\w:]*)\s*\{(.*)\}")
 _LABEL = re.compile(r'\b(\w+)="([^"]*)"')
 _GPU = re.compile(r"(?i)(?:(\S+?)[\s:/,-]+)?(?:(GPU-[0-9a-f-]{36})|GPU[\s:#_-]*([0-9]+))")
+_NUMBER = re.compile(r"[0-9][0-9.,]*%?")
 _JOIN = "in Inspect, choose Series joined by time, with a legend such as {{Hostname}} GPU {{gpu}}"
 
 
@@ -29,19 +31,23 @@ def read(lines: Iterator[str], names: ColumnNames, notes: Notes) -> Iterator[Blo
         (number, found) for number, line in enumerate(lines, 1) if (found := _header_in(line, names))
     )
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    is_old = [cell.lower() for cell in header] == _OLD_HEADER
+    place_of = {cell.lower(): at for at, cell in enumerate(header)}
+    clock = place_of["time"]
 
     def samples() -> Iterator[tuple[int, list[str]]]:
         for row in reader:
             cells = [*map(str.strip, row), *[""] * (len(header) - len(row))]
             if any(cells[len(header) :]):
                 raise BadInput(f"line {first + reader.line_num} does not fit the header", _JOIN)
-            if table.is_time("".join(cells[is_old : is_old + 1])):
+            if table.is_time(cells[clock]):
                 yield first + reader.line_num, cells
             else:
                 notes.skipped_lines += any(cells) and cells != header
 
-    rows = _old_rows(samples(), names) if is_old else _joined_rows(samples(), header, names, notes)
+    if _is_old(header):
+        rows = _old_rows(samples(), itemgetter(*map(place_of.__getitem__, _OLD_HEADER)), names)
+    else:
+        rows = _joined_rows(samples(), header, clock, names, notes)
     while block := list(islice(rows, table.BLOCK_ROWS)):
         numbers, cells = zip(*block, strict=True)
         used = {key for row in cells for key in row}
@@ -56,14 +62,16 @@ Row = dict[tuple[str, float], str]  # cells by column and divisor
 
 
 def _joined_rows(
-    samples: Iterator[tuple[int, list[str]]], header: list[str], names: ColumnNames, notes: Notes
+    samples: Iterator[tuple[int, list[str]]], header: list[str], clock: int, names: ColumnNames, notes: Notes
 ) -> Iterator[tuple[int, Row]]:
     """A column that is mapped to a name, such as the host, holds for all series."""
     shared = {
         at: c.name for at, cell in enumerate(header) if (c := names.of(cell)) and c.name in HOLDER_COLUMNS
     }
-    places = [at for at, cell in enumerate(header) if at and cell and at not in shared]
-    meanings = without_sliced_cards([_meaning(header[at], names) for at in places])
+    places = [at for at, cell in enumerate(header) if at != clock and cell and at not in shared]
+    # Beside legends that name GPUs, one such as "Mean" or "Notes" is no further GPU.
+    gpus = {at for at in places if _names_a_gpu(header[at])} or {*places}
+    meanings = without_sliced_cards([_meaning(header[at], names) if at in gpus else None for at in places])
     notes.ignored_columns = [header[at] for at, each in zip(places, meanings, strict=True) if not each]
     by_holder: dict[tuple[str, ...], dict[int, Meaning]] = defaultdict(dict)
     seen: set[object] = set()
@@ -78,12 +86,18 @@ def _joined_rows(
     for number, cells in samples:
         for series in by_holder.values():
             if known := [(meaning, cells[at]) for at, meaning in series.items() if cells[at]]:
-                yield number, _row(cells[0], known) | {(name, 1): cells[at] for at, name in shared.items()}
+                yield (
+                    number,
+                    _row(cells[clock], known) | {(name, 1): cells[at] for at, name in shared.items()},
+                )
 
 
-def _old_rows(samples: Iterator[tuple[int, list[str]]], names: ColumnNames) -> Iterator[tuple[int, Row]]:
+def _old_rows(
+    samples: Iterator[tuple[int, list[str]]], in_order: itemgetter, names: ColumnNames
+) -> Iterator[tuple[int, Row]]:
     meanings: dict[str, Meaning | None] = {}
-    for number, (legend, moment, value, *_) in samples:
+    for number, cells in samples:
+        legend, moment, value = in_order(cells)
         if legend not in meanings:
             meanings[legend] = _meaning(legend, names)
         if (meaning := meanings[legend]) and value not in ("", "null"):
@@ -111,14 +125,31 @@ def _meaning(legend: str, names: ColumnNames) -> Meaning | None:
     return meaning_of(labels, legend, names)
 
 
+def _names_a_gpu(legend: str) -> bool:
+    return bool(_LABELLED.fullmatch(legend) or _GPU.match(legend))
+
+
 def _header_in(line: str, names: ColumnNames) -> tuple[str, list[str]] | None:
-    for delimiter in DELIMITERS if "time" in line[:20].lower() else ():
-        header = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        ]
-        lowered = [cell.lower() for cell in header]
-        # A table with a column for the GPU, or named metrics, has a row for each GPU.
-        is_long = any(c.name == "gpu" for c in map(names.of, header) if c) or BY_NAME.keys() & lowered
-        if lowered == _OLD_HEADER or (lowered[0] == "time" and any(header[1:]) and not is_long):
-            return delimiter, header
+    """Give the delimiter and the cells of a header that has a column Time, and others."""
+    for delimiter in DELIMITERS if "time" in line.lower() else ():
+        row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        header = list(map(str.strip, row))
+        # A job, too, may be called that.
+        is_sample = any(map(_NUMBER.fullmatch, header)) and header[0].lower() != "time"
+        if "time" in map(str.lower, header) and sum(map(bool, header)) > 1 and not is_sample:
+            return None if _is_by_gpu(header, names) else (delimiter, header)
     return None
+
+
+def _is_by_gpu(header: list[str], names: ColumnNames) -> bool:
+    """A table with a column for the GPU, or one for each metric, has a row for each GPU."""
+    if _is_old(header):
+        return False
+    others = (cell for cell in header if cell.lower() != "time" and not _names_a_gpu(cell))
+    columns = [each.name for each in map(names.of, others) if each]
+    metrics = [name for name in columns if name in BY_NAME]
+    return "gpu" in columns or 0 < len(metrics) == len(set(metrics))
+
+
+def _is_old(header: list[str]) -> bool:
+    return sorted(map(str.lower, header)) == _OLD_HEADER

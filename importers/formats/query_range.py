@@ -1,7 +1,6 @@
 """Reads saved answers of Prometheus' `query_range`, one or several in a row."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -15,7 +14,6 @@ from ..recording.table import Block, Notes
 from .series import HOLDER_COLUMNS, meaning_of, without_sliced_cards
 
 MOST_CHARACTERS = 64 << 20  # it is read whole
-_NOT_SPACE = re.compile(r"\S")
 
 
 class _Series(msgspec.Struct):
@@ -24,7 +22,8 @@ class _Series(msgspec.Struct):
 
 
 def recognises(head: Sequence[str], _: ColumnNames) -> bool:
-    return "".join(line[:100] for line in head).lstrip().startswith("{")
+    starts = "".join(line[:100] for line in head)
+    return starts.lstrip().startswith("{") or '"resultType"' in starts
 
 
 def read(lines: Iterator[str], names: ColumnNames, notes: Notes) -> Iterator[Block]:
@@ -61,14 +60,14 @@ def _whole(lines: Iterator[str]) -> str:
 
 
 def _answers(text: str) -> Iterator[object]:
+    """Around an answer may stand a comment, a code fence, or the headers that `curl -i` prints."""
     decoder, place = json.JSONDecoder(), 0
-    while place < len(text):
+    while (place := text.find("{", place)) >= 0:
         try:
             answer, place = decoder.raw_decode(text, place)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"it is not whole JSON ({error})", "save the answer again") from None
         yield answer
-        place = more.start() if (more := _NOT_SPACE.search(text, place)) else len(text)
 
 
 def _series_in(answer: object) -> list[_Series]:

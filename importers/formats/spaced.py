@@ -1,14 +1,22 @@
 """Reads the tables that monitoring tools print: columns between spaces, under a header that repeats."""
 
+import re
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from itertools import chain, islice
 
 from ...core.errors import BadInput
 from ..recording import table
 from ..recording.layout import ColumnNames, layout_of
 from ..recording.table import Block, Notes
+from ..text_file import MOST_TITLE_LINES
 
 Cells = list[str]
+_UNSEEN = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x00")
+
+
+def as_shown(line: str) -> str:
+    """Leave out a terminal's codes, as `script` saves them, and the NULs of a log that was cut while open."""
+    return _UNSEEN.sub("", line)
 
 
 def read_spaced(
@@ -20,28 +28,31 @@ def read_spaced(
 ) -> Iterator[Block]:
     """`header_in` gives a line's column names. `sample_in` gives a line's cells under a header. Both may give None."""
 
-    def samples() -> Iterator[tuple[Cells, int, Cells]]:
-        header: Cells | None = None
-        for number, line in enumerate(lines, 1):
+    shown = map(as_shown, lines)
+    head = list(islice(shown, MOST_TITLE_LINES))
+    header = next(filter(None, map(header_in, head)))  # samples come before it in what `tail` gives
+
+    def samples() -> Iterator[tuple[int, Cells]]:
+        in_title = True
+        for number, line in enumerate(chain(head, shown), 1):
             if found := header_in(line):
-                if header and found != header:
+                in_title = False
+                if found != header:
                     raise BadInput(
                         f"line {number} is a header with other columns", "replay each log by itself"
                     )
-                header = found
-            elif not header:
-                notes.skipped_lines += bool(line.strip())
             elif cells := sample_in(header, line.split()):
                 if len(cells) == len(header):
-                    yield header, number, cells
+                    yield number, cells
                 elif len(cells) < len(header) and not line.endswith(("\n", "\r")):
                     notes.cut_short = True
                 else:  # as where a logger was killed, and another added to its file
                     notes.skipped_lines += 1
+            elif in_title:
+                notes.skipped_lines += bool(line.strip())
 
-    for header, rows in groupby(samples(), lambda sample: sample[0]):
-        layout = layout_of(header, names)
-        notes.ignored_columns = layout.ignored
-        while block := list(islice(rows, table.BLOCK_ROWS)):
-            _, numbers, cells = zip(*block, strict=True)
-            yield Block.of(layout, cells, numbers)
+    layout, rows = layout_of(header, names), samples()
+    notes.ignored_columns = layout.ignored
+    while block := list(islice(rows, table.BLOCK_ROWS)):
+        numbers, cells = zip(*block, strict=True)
+        yield Block.of(layout, cells, numbers)

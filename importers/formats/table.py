@@ -8,6 +8,7 @@ from ..recording.layout import ColumnNames
 from ..recording.table import Block, Notes, read_csv
 from ..text_file import MOST_TITLE_LINES
 from . import dcgmi_dmon, grafana, query_range, smi_dmon, smi_query
+from .spaced import as_shown
 
 
 class Format(NamedTuple):
@@ -31,4 +32,5 @@ FORMATS = (
 def find_format(lines: Iterator[str], names: ColumnNames) -> tuple[Format, Iterator[str]]:
     """Pick a file's format, and give back all of its lines."""
     head = list(islice(lines, MOST_TITLE_LINES))
-    return next(each for each in FORMATS if each.recognises(head, names)), chain(head, lines)
+    plain = list(map(as_shown, head))
+    return next(each for each in FORMATS if each.recognises(plain, names)), chain(head, lines)

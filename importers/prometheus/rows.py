@@ -98,6 +98,7 @@ class Rows:
             version=FORMAT,
             host=host,
             origin="replayed",
+            sample_minutes=self._chunk.step // MINUTE,
             charges=list(map(self._charge_of, charges.tolist())),
             rows=list(map(UsageRow, *columns)),
         )

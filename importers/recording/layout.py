@@ -41,6 +41,8 @@ _COMMON = {name: Column(*counter) for name, counter in COUNTERS.items()} | {
     "gpu_model": Column("model"),
     "mem_used_mib": Column("memory_used_mib"),
     "hostname": Column("host"),
+    "time": Column("timestamp"),
+    "datetime": Column("timestamp"),
 }
 
 
@@ -61,8 +63,9 @@ class ColumnNames:
         names._unmatched = self._unmatched
         return names
 
-    def maps_to(self, name: str) -> bool:
-        return any(column.name == name for column in self._given.values())
+    def is_ours(self, cell: str) -> bool:
+        """Say whether a cell is a recording's own name for a column."""
+        return (self.ranked(cell) or [None])[0] == _OURS
 
     def given(self, cell: str) -> Column | None:
         """Give what the user has mapped a cell to. `*` in a mapping stands for any text."""
@@ -142,6 +145,7 @@ def is_header(row: list[str], names: ColumnNames) -> bool:
 def find_layout(lines: Iterator[str], names: ColumnNames) -> Layout:
     """Find the header and the delimiter, reading no line past the header."""
     nearest: set[str] = set()
+    number = 0
     for number, line in enumerate(islice(lines, MOST_TITLE_LINES), 1):
         rows = {
             each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in DELIMITERS
@@ -150,6 +154,8 @@ def find_layout(lines: Iterator[str], names: ColumnNames) -> Layout:
             if is_header(header, names):
                 return layout_of(header, names)._replace(delimiter=delimiter, line=number)
             nearest = max(nearest, {column.name for column in map(names.of, header) if column}, key=len)
+    if not number:
+        raise BadInput("it is empty", "save or copy it again")
     missing = " and ".join(sorted(_REQUIRED - nearest, reverse=True))
     raise BadInput(
         f"no header names the column {missing}",

@@ -1,5 +1,6 @@
 """Turns a recording's cells into the names that its time is filed under."""
 
+import re
 import unicodedata
 from functools import lru_cache
 from typing import get_args
@@ -13,6 +14,7 @@ from ...core.wire.naming import IMPORTED
 from ..exporters import max_warps_of
 from .layout import LABELS, OWNER
 
+_WHOLE_NUMBER = re.compile(r"([0-9]+|[1-9][0-9]{0,2}(?:[,'’\s][0-9]{3})+)(?:\.0)?")
 _CAUSES: dict[str, Cause] = {cause: cause for cause in get_args(Cause)}
 
 
@@ -22,9 +24,10 @@ def name_in(cell: str) -> str:
 
 
 def id_in(cell: str) -> str:
-    """Return the id in a cell. Whole numbers come back from pandas as 7.0 if their column has a gap."""
+    """Return the id in a cell. Whole numbers come back from pandas as 7.0, and from spreadsheets as 48,227."""
     text = name_in(cell)
-    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
+    found = _WHOLE_NUMBER.fullmatch(text)
+    return re.sub("[^0-9]", "", found[1]) if found else text
 
 
 @lru_cache(maxsize=256)

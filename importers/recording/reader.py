@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, tzinfo
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -49,7 +49,6 @@ class Reader:
         self.dropped_values: Counter[str] = Counter()
         self._like_percent: Counter[str] = Counter()  # cells like percentages, less those like fractions
         self._marks: set[str] = set()
-        self._timestamps = Timestamps()
         self._rounds = Rounds(self._hints.start_s, self._hints.step_s, self._hints.gpus, self.notes)
         self._seen: dict[Cells, Cells] = {}
 
@@ -57,9 +56,6 @@ class Reader:
         """Yield the rows a block at a time, in the file's order. `progress` gets the fraction read."""
         try:
             self.format, lines = find_format(self._file.lines(), self._names)
-            # Only our own format says that its dates are in UTC.
-            is_ours = self.format is RECORDING and not self._names.maps_to("timestamp")
-            self._timestamps = Timestamps(self._hints.zone or (UTC if is_ours else None))
             for block in self.format.read(lines, self._names, self.notes):
                 self._names.check_all_matched()
                 yield self._parse(block)
@@ -72,6 +68,12 @@ class Reader:
                     f"{name} looks like percentages",
                     f"give fractions from 0 to 1, name it '{name} %', or say so with --column THEIRS%={name}",
                 )
+
+    @cached_property
+    def _timestamps(self) -> Timestamps:
+        """Only our own format says that its dates are in UTC."""
+        is_ours = self.format is RECORDING and self.notes.has_our_clock
+        return Timestamps(self._hints.zone or (UTC if is_ours else None))
 
     def _parse(self, block: Block) -> list[Row]:
         columns, lines, divisors, delimiter = block

@@ -38,6 +38,7 @@ class Notes:
     ignored_columns: list[str] = field(default_factory=list)
     skipped_lines: int = 0
     cut_short: bool = False
+    has_our_clock: bool = False  # a column that is named as in a recording
     better_log: str = ""  # the command whose output has a clock and each GPU's identity
 
 
@@ -57,6 +58,8 @@ class _Table:
         self._lines = self._checked(lines)
         self._layout = layout = find_layout(self._lines, names)
         notes.ignored_columns = layout.ignored
+        clock = layout.positions.get("timestamp")
+        notes.has_our_clock = clock is not None and names.is_ours(layout.header[clock])
         # A sample has a digit in one of these.
         self._keys = [layout.positions[name] for name in ("timestamp", "gpu") if name in layout.positions]
         self._keys = self._keys or list(layout.positions.values())

@@ -54,6 +54,8 @@ class Timestamps:
 
     def seconds(self, cell: str) -> int:
         """Parse a single timestamp to whole Unix seconds."""
+        if self._day_first is None:
+            self._day_first = _is_day_first(cell)
         return self._milliseconds(cell.strip(), ".") // 1000
 
     def _in_order(self, moment_us: int) -> int:

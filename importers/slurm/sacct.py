@@ -49,6 +49,7 @@ class Dump:
 
     def __init__(self, path: Path, zone: tzinfo | None = None) -> None:
         self.skipped_lines = 0
+        self.fault = ""  # the first time that could not be read
         self.runs: list[Run] = []
         self.columns: list[str] = []
         self._times = Timestamps(zone or UTC)
@@ -79,12 +80,13 @@ class Dump:
                 self.skipped_lines += not (is_step or any(map(_PENDING.match, row)))
         self.runs += others
         if (self.skipped_lines or has_steps) and not self.runs:
-            raise BadInput("none of its lines is a job that can be read", f"dump them with `{COMMAND}`")
+            why = f" ({self.fault})" if self.fault else ""
+            raise BadInput(f"none of its lines is a job that can be read{why}", f"dump them with `{COMMAND}`")
 
     def _rows(self, lines: Iterator[str]) -> Iterator[list[str]]:
         for line in islice(lines, MOST_TITLE_LINES):
             for delimiter in "|\t;,":
-                header = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
+                header = list(map(_column, line.split(delimiter)))
                 if len(header) > 1 and {"jobid", "jobidraw"} & {*header}:
                     self.columns = header
                     if delimiter == "|" and '"' not in line:  # as sacct writes it, without quoting
@@ -93,7 +95,7 @@ class Dump:
                         rows = chain.from_iterable(csv.reader([line], delimiter=delimiter) for line in lines)
                     for row in rows:
                         cells = list(map(str.strip, row))
-                        if any(cells) and [cell.lower() for cell in cells] != header:
+                        if any(cells) and (cells[0][:1].isdigit() or list(map(_column, cells)) != header):
                             yield cells
                     return
         raise BadInput("no header names the columns JobID and others, with | between", f"use `{COMMAND}`")
@@ -132,7 +134,15 @@ class Dump:
         return None
 
     def _moment(self, cell: str) -> int | None:
-        return None if cell.lower() in _NO_TIME else self._times.seconds(cell)
+        try:
+            return None if cell.lower() in _NO_TIME else self._times.seconds(cell)
+        except BadInput as error:
+            self.fault = self.fault or f"{cell[:40]!r} {error.reason}"
+            raise
+
+
+def _column(cell: str) -> str:
+    return re.sub(r'[\s"_]', "", cell).lower()
 
 
 def _gpus(resources: str) -> int:

@@ -107,8 +107,8 @@ def test_a_file_saved_another_way_reads_the_same(batches, form):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no header names the column timestamp and gpu"),
-        ("time,gpu\n1,0\n", "column timestamp:"),
+        ("a,b\n", "no header names the column timestamp and gpu"),
+        ("when,gpu\n1,0\n", "column timestamp:"),
         ("timestamp,gpu,GPU\n", "gpu twice"),
         (text() + ",h,0,w0,1,1,1\n", "line 18: timestamp ''"),
         (text().replace("0.53", "high", 1), "line 8: sm_active 'high' is not a number"),

@@ -1,5 +1,6 @@
 """`warpwatch rules` sets and shows renames, teams, prices and exemptions."""
 
+import tomllib
 from pathlib import Path
 from typing import Annotated
 
@@ -23,15 +24,24 @@ def set_rules(
     ],
 ) -> None:
     """Replace the rules with those in a file. An empty file removes them all."""
+    rules = read_rules(file)
+    with connect() as client:
+        client.call("PUT", "/rules", Rules, body=rules)
+    print_rules_applied(rules)
+
+
+def read_rules(file: Path) -> Rules:
+    """Read a rules file. A price may be in quotes, and a job's number without them."""
     try:
-        rules = msgspec.toml.decode(file.read_text("utf-8-sig"), type=Rules)
+        written = tomllib.loads(file.read_text("utf-8-sig"))
+        for each in exempt if isinstance(exempt := written.get("exempt"), list) else ():
+            if isinstance(each, dict) and type(each.get("job")) is int:
+                each["job"] = str(each["job"])
+        return msgspec.convert(written, Rules, strict=False)
     except ValueError as error:
         raise BadInput(
             f"{file} does not hold valid rules ({error})", "see docs/operating.md and docs/waste.md"
         ) from error
-    with connect() as client:
-        client.call("PUT", "/rules", Rules, body=rules)
-    print_rules_applied(rules)
 
 
 @app.command()

@@ -57,7 +57,10 @@ FILES = {
     "dmon": (DMON, LOCAL),
     "dmon, twice and killed": (DMON + DMON + " 20260331  09:3", LOCAL),
     "dmon with no clock": (lines("# gpu  pwr  sm\n# Idx W %\n", "  {gpu}  90  {u}\n"), CLOCK),
+    "dmon, from tail": (DMON.split("%\n")[1] + DMON.split("%\n")[0] + "%\n", LOCAL),
     "dcgmi": (DCGMI, CLOCK),
+    "dcgmi, from a terminal": (DCGMI.replace("#Entity", "\0\0\x1b[1m#Entity\x1b[0m"), CLOCK),
+    "query_range, from curl -i": ("HTTP/1.1 200 OK\n\n" + answer(), Hints()),
     "query_range": (answer(), Hints()),
     "query_range, several": (answer("DCGM_FI_PROF_GR_ENGINE_ACTIVE") + answer() + answer("up"), Hints()),
     "query_range of a function": (answer(""), Hints(["value%=gpu_util"])),
@@ -67,6 +70,14 @@ FILES = {
     "Grafana, German": (GRAFANA.replace(",", ";").replace("0%", "0,0 %"), NAMED),
     "Grafana, raw": (f"Time,{LEGENDS}\n" + "".join(f"{T + s}000,20,80\n" for s in (0, 10, 20)), Hints()),
     "Grafana, old": (lines("Series;Time;Value\n", '"GPU {gpu}";"2026-03-31T07:30:{s}Z";{f}\n'), NAMED),
+    "Grafana, with Time last and a mean": (
+        '"GPU 0","GPU 1",Mean,Time\n' + "".join(f"20%,80%,50%,{T + s}000\n" for s in (0, 10, 20)),
+        NAMED,
+    ),
+    "Grafana, old, in another order": (lines("Value;Series;Time\n", "{f};GPU {gpu};{t}\n"), NAMED),
+    "a column called time": (lines("Time,GPU,gpu_util\n", "2026-03-31 09:30:{s},{gpu},{f}\n"), LOCAL),
+    "time and one metric": (lines("time,busy\n", "{t},{u}\n"), Hints(["busy%=gpu_util"], gpus=2)),
+    "a job called time": (lines("timestamp,gpu,workflow,gpu_util\n", "{t},{gpu},time,{f}\n"), Hints()),
     "any table": (
         lines("busy,when,card,gpu\n", "{u},{t}.0,{gpu},H100\n"),
         Hints(["busy%=gpu_util", "when=timestamp", "card=gpu"]),
@@ -115,6 +126,8 @@ def test_each_gives_the_same_figures(batches, name, saved):
         (DMON, Hints(), "--timezone"),
         (GRAFANA, Hints(["value=gpu_util"]), "--timezone"),
         ("when,gpu\n2026-03-31 09:30:00,0\n", Hints(["when=timestamp"]), "--timezone"),
+        ("time,gpu\n2026-03-31 09:30:00,0\n", Hints(), "--timezone"),
+        ("", Hints(), "it is empty"),
         (NO_INDEX, LOCAL, "--gpus N .*--query-gpu=timestamp,uuid,index"),
         (DCGMI, Hints(step_s=1), "--start TIME and --step"),
         (lines("#Time gpu sm\n", " 09:30:{s} {gpu} {u}\n"), LOCAL, "--step.*dmon -o DT"),
@@ -128,7 +141,7 @@ def test_each_gives_the_same_figures(batches, name, saved):
         (SMI, Hints(["usage=gpu_util"], BERLIN), "no column 'usage'"),
         (SMI, Hints(["name=modle"]), "did you mean 'model'"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_what_a_file_lacks_is_asked_for(batches, content, hints, message):
     with pytest.raises(BadInput, match=message):
@@ -141,6 +154,12 @@ def test_a_log_runs_on_through_the_hour_that_clocks_repeat(batches):
         f"2026/10/25 {t}:00.000, 0, 5 %\n" for t in times
     )
     assert sum(row.gpu_us for batch in batches(log, LOCAL) for row in batch.rows) == 230 * 60e6
+
+
+@pytest.mark.parametrize("cell", ["48227", "48227.0", '"48,227"', "48\xa0227"])
+def test_a_jobs_number_survives_a_spreadsheet(batches, cell):
+    (batch,) = batches(lines("timestamp,gpu,job\n", "{t},{gpu}," + cell + "\n"), Hints())
+    assert {charge.owner.job for charge in batch.charges} == {"48227"}
 
 
 def test_a_saved_series_is_named_as_an_imported_one(batches):

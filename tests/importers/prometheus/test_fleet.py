@@ -101,6 +101,7 @@ def test_hours_and_states_are_those_that_daemons_store(url, server, dump, live, 
     assert hours(server) == pytest.approx(live[0], rel=1e-4)
     imported = waste(server)
     assert live[1].unused_gpu_hours > 30
+    assert imported.judged_step_s == 300
     for state in STATES:
         assert getattr(imported, state) == pytest.approx(
             getattr(live[1], state), abs=0.02 * live[1].gpu_hours

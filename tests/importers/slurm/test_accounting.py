@@ -73,8 +73,10 @@ def read(tmp_path):
         text([[f'"{cell}"' for cell in row] for row in ROWS], [f'"{name}"' for name in HEADER]),
         text() + text(),
         text([[*row[:6], "2026-03-31T09:00:00+02:00", *row[7:]] for row in ROWS[:1]] + ROWS[1:]),
+        text(header=["Job ID Raw", "job_id", "Job Name", *HEADER[3:]]),
+        text([[*row[:6], "31.03.2026 07:00:00 UTC", *row[7:]] for row in ROWS[:1]] + ROWS[1:]),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_dump_names_jobs_however_it_was_saved(read, content):
     dump = read(content)
@@ -85,6 +87,11 @@ def test_a_dump_names_jobs_however_it_was_saved(read, content):
     (first, second) = dump.whole_nodes({"n01.example.org": 4}, T, T + 3600)["n01.example.org"]
     assert first == (T, T + 600, SWEEP)
     assert (*second[:2], second[2].workflow) == (T + 900, T + 1800, "bob/bash")  # running when it was dumped
+
+
+def test_a_time_that_cannot_be_read_is_named(read):
+    with pytest.raises(BadInput, match="'03/04/2026 07:00' may be day-first"):
+        read(text([[*row[:6], "03/04/2026 07:00", *row[7:]] for row in ROWS[:1]]))
 
 
 def test_a_name_may_hold_the_delimiter(read):
