@@ -34,23 +34,26 @@ _STEPS = (*(n * MINUTE for n in (1, 2, 5, 10, 15, 30)), *(n * HOUR for n in (1, 
 
 
 class HeatRow(Struct, kw_only=True):
-    host: str
-    gpu: str | None
-    index: int | None = None  # the GPU's, as its host last reported it
-    mean: float | None
-    lagging: bool  # under a quarter of its job's busiest row, whichever figure is shown
+    host: str  # As in Host
+    gpu: str | None  # The GPU's UUID, or its name in a load (null in a map of hosts)
+    # The GPU's index, as its host last reported it (null if unknown, and in a map of hosts)
+    index: int | None = None
+    mean: float | None  # The figure over the whole row (0 to 1; null if not measured)
+    lagging: bool  # Whether it is under a quarter of its job's busiest row, whichever figure is shown
+    # The figure in each step of `times` (0 to 1; null if not held or not measured)
     values: list[float | None]
 
 
 class Heatmap(Dated, kw_only=True):
-    figure: Shown
-    by: Level
-    step_s: int
-    times: list[datetime]
-    total: int
-    lagging_total: int
-    rows: list[HeatRow]  # when there are too many: the lagging ones, then those held longest
-    origins: list[Origin]
+    figure: Shown  # What each cell holds
+    by: Level  # What each row is
+    step_s: int  # Seconds that each column covers
+    times: list[datetime]  # The start of each column
+    total: int  # How many rows there are, shown or not
+    lagging_total: int  # How many of those are lagging
+    # Up to 128, by host and index. Of more, the lagging ones are kept, and then those held longest
+    rows: list[HeatRow]
+    origins: list[Origin]  # As in Ranking
 
 
 class _Place(Struct, frozen=True, order=True, gc=False):

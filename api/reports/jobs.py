@@ -63,7 +63,8 @@ def has_reported_past(host: StoredHost, moment: int) -> bool:
 
 def is_running(origins: Collection[Origin], last_seen: int, hosts: Iterable[StoredHost]) -> bool:
     """Say whether a job was seen lately, and some host of it has not reported a later time without it."""
-    lately = set(origins) != {"replayed"} and last_seen > time.time() - RUNNING_WITHIN_S
+    is_loaded = bool(origins) and set(origins) <= {"imported", "replayed"}
+    lately = not is_loaded and last_seen > time.time() - RUNNING_WITHIN_S
     ended = [has_reported_past(host, last_seen) for host in hosts if host.last_seen] if lately else []
     return lately and not (ended and all(ended))
 

@@ -12,12 +12,12 @@ MOST_NAMES = 300
 class Names(Struct):
     """Up to 300 of each, over all time."""
 
-    team: list[str]
-    user: list[str]
-    package: list[str]
-    model: list[str]
-    cluster: list[str]
-    origins: list[Origin]
+    team: list[str]  # Teams
+    user: list[str]  # Users
+    package: list[str]  # Images and Python environments
+    model: list[str]  # GPU models
+    cluster: list[str]  # Clusters
+    origins: list[Origin]  # As in Ranking
 
 
 def list_names(connection: Connection) -> Names:

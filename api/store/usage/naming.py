@@ -20,7 +20,7 @@ from .rows import SUMS, UsageWriter, is_use
 from .tables import USAGE_SUMS, coarse_usage, gpu_minutes, job_gpus, jobs, labelsets
 
 _MERGES = list(merges_of(gpu_minutes).values())
-_IMPORTED = (labelsets.c.source == IMPORTED, labelsets.c.origin == "replayed")
+_IMPORTED = (labelsets.c.source == IMPORTED, labelsets.c.origin != "live")
 _ONLY_NUMBERED = (*_IMPORTED, jobs.c.scheduler == "slurm", labelsets.c.reported_workflow == jobs.c.name)
 _JOBS_WITH_LABELS = jobs.join(labelsets, jobs.c.labels == labelsets.c.id)
 _STEPS = {sums.table: tuple(sums.steps) for sums in USAGE_SUMS} | {coarse_usage: tuple(COARSE_STEPS)}
