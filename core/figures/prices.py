@@ -15,10 +15,11 @@ from .gpu_models import names_model
 
 
 class Price(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_defaults=True):
-    per_hour: Annotated[float, Meta(ge=0, le=1e9)]  # of a whole GPU
-    model: Name = ""  # whole words of the GPU's name; empty for every model
-    cluster: Name | None = None
-    since: date | None = None  # from the start of that day in UTC
+    # What an hour of a whole GPU costs, in the rules' `currency`
+    per_hour: Annotated[float, Meta(ge=0, le=1e9)]
+    model: Name = ""  # Whole words of the GPU's name, such as `H100` (empty for every model)
+    cluster: Name | None = None  # Only on this cluster (null for every one)
+    since: date | None = None  # From the start of this day in UTC (null for all time)
 
     @property
     def start(self) -> int:
@@ -28,13 +29,13 @@ class Price(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_
 class Exemption(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_defaults=True):
     """GPU time that has all the names given here, up to the end of `until` in UTC."""
 
-    reason: Annotated[Name, Meta(min_length=1)]
-    until: date
-    workflow: Name | None = None
-    user: Name | None = None
-    team: Name | None = None
-    job: Name | None = None
-    cluster: Name | None = None
+    reason: Annotated[Name, Meta(min_length=1)]  # As in ExemptionRequest
+    until: date  # As in OwnerExemption
+    workflow: Name | None = None  # Only this workflow's time (null for any)
+    user: Name | None = None  # Only this user's time (null for any)
+    team: Name | None = None  # Only this team's time (null for any)
+    job: Name | None = None  # Only this job's time, by its id, its alias or its array's id (null for any)
+    cluster: Name | None = None  # As in Price
 
     @property
     def end(self) -> int:

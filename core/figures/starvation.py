@@ -18,9 +18,9 @@ LEAST_TRAFFIC_MIB_S = 0.1
 
 
 class Starvation(Struct, frozen=True):
-    cause: Literal["storage", "cpu", "cache_misses"]
-    evidence: str
-    fix: str
+    cause: Literal["storage", "cpu", "cache_misses"]  # What the GPUs most likely wait for
+    evidence: str  # As in Finding
+    fix: str  # As in Finding
 
 
 def likely_cause(
