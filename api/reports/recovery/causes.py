@@ -1,7 +1,8 @@
 """Names the main cause of recoverable hours, and the one thing to do about it."""
 
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,14 +16,14 @@ from ...store.rollups.periods import Period
 from ...store.usage.job_gpus import JobGpu, gpus_of_jobs, most_unused_jobs
 from ...store.usage.judging import unjudged_before
 from ...store.usage.labels import read_rules
-from ...store.usage.sums import Selection
+from ...store.usage.sums import Among, Selection, within_data
 from ..selections import require_known
 from .accounts import Account, entries
 from .changes import find_changes
 from .quiet_hours import find_quiet_hours
 
-# What is recoverable has a cause from ten minutes and a tenth of the time held, or from 100 hours and a hundredth.
-LEAST_US, LEAST_SHARE = 10 * MINUTE * 1_000_000, 0.1
+# What is recoverable has a cause from five minutes and a tenth of the time held, or from 100 hours and a hundredth.
+LEAST_US, LEAST_SHARE = 5 * MINUTE * 1_000_000, 0.1
 LARGE_US, LEAST_SHARE_OF_LARGE = 100 * US_PER_HOUR, 0.01
 JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
 _MOST_JOBS = 0.75  # of an owner's time, which must be able to look like one job for its size to be advised
@@ -53,33 +54,37 @@ def explain(connection: Connection, selection: Selection, period: Period, accoun
     """Explain one workflow's or job's account, or return None if it is a sliver."""
     if is_sliver(account):
         return None
-    workflows = [selection.workflow] if selection.workflow and is_mainly_unused(account) else []
-    gpus = held_in(
-        connection, period, most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)
-    )
-    fixes = lasting_fixes(connection, selection, period, [selection.workflow] if selection.workflow else [])
     # One user's fix says nothing of another's work under the same name.
-    if fixes and all((workflow, user) in fixes for workflow, user in _owners(connection, selection, period)):
+    owners = _wasteful(connection, selection, period)
+    if owners and (fixes := lasting_fixes(connection, selection, period, owners)).keys() == owners:
         return max(fixes.values())
-    finding = main_cause(account, gpus, account.unused_us / account.gpu_us)
+    workflows = [selection.workflow] if selection.workflow and is_mainly_unused(account) else []
+    keys = most_unused_jobs(connection, selection, period, workflows, JOBS_LOOKED_AT)
+    finding = main_cause(account, held_in(connection, period, keys), account.unused_us / account.gpu_us)
     return with_quiet_hours(connection, selection, period, finding)
 
 
-def _owners(connection: Connection, selection: Selection, period: Period) -> Iterator[tuple]:
-    """Yield each workflow and user that has more than a sliver to recover."""
-    accounts: dict[tuple, Account] = defaultdict(Account)
+def _wasteful(connection: Connection, selection: Selection, period: Period) -> set[tuple[str, str]]:
+    """Give each workflow and user that has more than a sliver to recover."""
+    accounts: dict[tuple[str, str], Account] = defaultdict(Account)
     for entry in entries(connection, read_rules(connection), selection, period):
         accounts[entry.part.workflow, entry.part.user].add(entry)
-    return (owner for owner, account in accounts.items() if not is_sliver(account))
+    return {owner for owner, account in accounts.items() if not is_sliver(account)}
 
 
 def lasting_fixes(
-    connection: Connection, selection: Selection, period: Period, workflows: Collection[str]
+    connection: Connection, selection: Selection, period: Period, owners: Set[tuple[str, str]]
 ) -> dict[tuple[str, str], Finding]:
-    """Find, by workflow and user, those whose last change in the period left them little to recover."""
-    if not workflows or selection.job:
+    """Find the workflows and users, of these, whose last change in the period left them little to recover."""
+    if not owners or selection.job:
         return {}
-    changes = find_changes(connection, read_rules(connection), selection, period, workflows)
+    stored = within_data(connection, period)
+    # Most still waste time on the last two days, which is much quicker to tell.
+    last_day = (min(stored.end, int(time.time())) - 1) // DAY * DAY
+    lately = Period(max(stored.start, last_day - DAY), stored.end)
+    owners = owners - _wasteful(connection, Among.of(selection, {name for name, _ in owners}), lately)
+    workflows = {name for name, _ in owners}
+    changes = find_changes(connection, read_rules(connection), selection, stored, workflows) if owners else []
     latest = {
         (each.workflow, each.user or ""): each
         for each in sorted(changes, key=attrgetter("day"))
@@ -88,7 +93,7 @@ def lasting_fixes(
     return {
         owner: Finding(None, f"Fixed on {change.day}")
         for owner, change in latest.items()
-        if change.kind == "fix" and change.after < LEAST_SHARE
+        if owner in owners and change.kind == "fix" and change.after < LEAST_SHARE
     }
 
 

@@ -36,7 +36,7 @@ from ..selections import require_known
 from ..traces import list_traces, read_trace
 from .accounts import Account, entries
 from .advice import advise
-from .causes import main_cause
+from .causes import is_sliver, main_cause, with_quiet_hours
 
 _TRACES_LOOKED_AT = 10
 
@@ -65,9 +65,10 @@ def describe_job(connection: Connection, caller: Caller, selection: Selection) -
     # The history of an upgraded store may lack each GPU's part, for a while or for good.
     whole = judging <= life.start and all(gpu.gpu for gpu in gpus)
     explained = gpus if whole else []
-    finding = (
-        main_cause(account, explained, account.unused_us / account.gpu_us) if account.recoverable_us else None
-    )
+    finding = None
+    if not is_sliver(account):
+        finding = main_cause(account, explained, account.unused_us / account.gpu_us)
+        finding = with_quiet_hours(connection, selection, Period(first, last), finding)
     idle_start_s, idle_tail_s = _idle_ends(explained if len(names) == 1 else [])
     [workflow] = max(sorted(by_workflow), key=lambda key: by_workflow[key].gpu_us, default=[seen[0].workflow])
     awaited = (

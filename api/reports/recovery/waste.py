@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from ....core.answers.waste import ExemptRow, Waste, WasteGrouping, WasteRow
 from ....core.times import to_datetime
 from ....core.wire.batch import Origin
@@ -17,7 +19,15 @@ from ...store.usage.sums import Selection
 from ..names import sole_name
 from ..selections import require_known_if_named
 from .accounts import Account, Entry, entries
-from .causes import JOBS_LOOKED_AT, held_in, is_mainly_unused, main_cause
+from .causes import (
+    JOBS_LOOKED_AT,
+    held_in,
+    is_mainly_unused,
+    is_sliver,
+    lasting_fixes,
+    main_cause,
+    with_quiet_hours,
+)
 
 _EXTRA_KEYS = ("job", "host", "package")  # groupings that a part does not have by itself
 
@@ -108,18 +118,26 @@ def _explained(
     for gpu in held_in(connection, period, keys):
         gpus[gpu.workflow, gpu.user].append(gpu)
     jobs = names_of_jobs(connection, {workflow for workflow, _ in owners}, ids) if ids else {}
+    acted_on = {row.key for row in page if by == "workflow" and not is_sliver(row.account)}
+    fixes = lasting_fixes(connection, selection, period, acted_on)
     answers = []
     for row, owner in zip(page, owners, strict=True):
         name = row.key[0]
         own = [part for part in row.parts if (part.workflow, part.user) == owner]
         unused_share = sum(part.unused_us for part in own) / sum(part.gpu_us for part in own)
-        cause, action = main_cause(
+        finding = main_cause(
             row.account, [gpu for gpu in gpus[owner] if by != "job" or gpu.job == name], unused_share
         )
+        narrowed = replace(selection, workflow=owner[0], user=owner[1])
         if by == "job":
+            narrowed = replace(narrowed, job=jobs[name].name if name in jobs else selection.job)
             name = jobs[name].alias or jobs[name].name if name in jobs else ""
-        elif by != "workflow":
-            action = f"Start with {owner[0]}: {action[0].lower()}{action[1:]}"
+        if by in ("workflow", "job") and is_sliver(row.account):
+            cause = action = None
+        else:
+            cause, action = fixes.get(owner) or with_quiet_hours(connection, narrowed, period, finding)
+            if by not in ("workflow", "job"):
+                action = f"Start with {owner[0]}: {action[0].lower()}{action[1:]}"
         answers.append(
             WasteRow(
                 **row.account.figures(),

@@ -27,7 +27,7 @@ def test_it_shows_every_cause_each_kind_of_advice_a_fix_and_a_regression(store):
         names = {row.name for row in waste.rows} | {catalog.PRETRAINING.name, catalog.GRAPH.name}
         details = {name: describe_workflow(connection, Selection(workflow=name), Period()) for name in names}
     rows = {row.name: row for row in waste.rows}
-    assert {row.cause for row in waste.rows} == set(get_args(WasteCause))
+    assert {row.cause for row in waste.rows} == {*get_args(WasteCause), None}
     assert (rows[catalog.IDLE_RANKS.name].action, rows[catalog.HANGS.name].cause) == (
         "Request 4 GPUs, not 16",
         "hung",
