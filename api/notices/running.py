@@ -47,7 +47,7 @@ def running_jobs(connection: Connection, rules: Rules, now: int, length_s: float
     by_job: dict[tuple, list[RecentGpu]] = defaultdict(list)
     for gpu in gpus:
         host_last[gpu.host] = max(host_last[gpu.host], gpu.last)
-        if gpu.origin == "replayed":
+        if gpu.origin != "live":
             loaded_last[gpu.cluster] = max(loaded_last[gpu.cluster], gpu.last)
         by_job[gpu.cluster, gpu.user, gpu.job, gpu.jobless_workflow].append(gpu)
 
@@ -55,7 +55,7 @@ def running_jobs(connection: Connection, rules: Rules, now: int, length_s: float
         end = gpu.last + MINUTE
         if end < now - FRESH_S or gpu.last < host_last[gpu.host]:
             return False
-        if gpu.origin == "replayed":  # a file only stops naming a job that ends
+        if gpu.origin != "live":  # a load only stops naming a job that ends
             return gpu.last >= loaded_last[gpu.cluster] - LOADED_TOGETHER_S
         return _still_reports(hosts.get(gpu.host), end, now)
 

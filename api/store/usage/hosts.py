@@ -78,8 +78,8 @@ def store_hosts(
             cards[batch.host].append(count_cards(batch.status.gpus).total())
     counts = ((host, each[-1], max(each)) for host, each in cards.items())
     upsert(connection, gpu_counts, counts, {"cards": REPLACE, "most": GREATEST})
-    replayed = {batch.host for batch in batches if batch.origin == "replayed"}
-    upsert(connection, hosts, ((host, "", "replayed", "replayed") for host in replayed))
+    loaded = {batch.host: batch.origin for batch in batches if not batch.mark}
+    upsert(connection, hosts, ((host, "", origin, "replayed") for host, origin in loaded.items()))
     upsert(
         connection,
         xids,
