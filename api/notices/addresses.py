@@ -2,6 +2,9 @@
 
 import logging
 import re
+import smtplib
+import ssl
+import sys
 from typing import Any, NamedTuple
 
 from ...core.errors import BadInput, Unavailable
@@ -30,12 +33,43 @@ class Address(NamedTuple):
 
         if self.reads_markup:
             subject, body = subject.translate(_HARMLESS), body.translate(_HARMLESS)
-        sender = apprise.Apprise(self.service)
-        if not sender.notify(body, subject, body_format=apprise.NotifyFormat.TEXT, timeout=TIMEOUT_S):
-            raise Unavailable(
-                f"the {self.service.service_name} service refused it or did not answer",
-                "`apprise -vv -b test URL` shows why",
+        errors: list[BaseException | None] = []
+        sent = apprise.Apprise(self.service).notify(
+            body,
+            subject,
+            body_format=apprise.NotifyFormat.TEXT,
+            timeout=TIMEOUT_S,
+            # Apprise keeps no exception, but logs while it handles one.
+            log_callback=lambda *_: errors.append(sys.exception()),
+            log_level=logging.DEBUG,
+        )
+        if not sent:
+            what, remedy = _failure(next(filter(None, reversed(errors)), None))
+            raise Unavailable(f"the {self.service.service_name} service {what}", remedy)
+
+
+def _failure(error: BaseException | None) -> tuple[str, str]:
+    """Give what a service did and what to do, in words of our own, since its answer may quote a secret."""
+    match error:
+        case ssl.SSLCertVerificationError():
+            return (
+                f"has a certificate that is not trusted ({error.verify_message})",
+                "for a private authority, set SSL_CERT_FILE on the server",
             )
+        case ssl.SSLError():
+            return "does not begin with TLS on that port", "check the port, or leave out mode=ssl"
+        case smtplib.SMTPAuthenticationError():
+            return "refused the login", "check the user and password, and percent-encode them in the URL"
+        case smtplib.SMTPNotSupportedError():
+            return "does not offer TLS or a login", "for TLS and a login use mailtos://, else mailto://"
+        case smtplib.SMTPResponseException(smtp_code=530):
+            return "demands TLS or a login", "use mailtos://USER:PASSWORD@HOST"
+        case smtplib.SMTPRecipientsRefused():
+            return "refused the recipient", "check `to` in the URL, and that it relays for this server"
+        case smtplib.SMTPResponseException():
+            return f"answered with the code {error.smtp_code}", "see its log"
+        case _:
+            return "refused it or did not answer", "`apprise -vv -b test URL` shows why"
 
 
 def address_of(settings: Settings, user: str, team: str) -> Address:
