@@ -7,11 +7,12 @@ from typing import Annotated
 import msgspec
 from typer import Argument
 
+from ....core.answers.usage import Ranking
 from ....core.errors import BadInput
 from ....core.rules import Rules
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.rules import print_rules, print_rules_applied
+from ...render.rules import print_rules, print_rules_applied, print_unpriced
 from ...render.terminal import print_json
 
 app = new_app("Set renames, teams, prices and exemptions, for all history too.")
@@ -23,11 +24,22 @@ def set_rules(
         Path, Argument(metavar="FILE", help="TOML with [[rename]], [teams], [[price]] and [[exempt]].")
     ],
 ) -> None:
-    """Replace the rules with those in a file. An empty file removes them all."""
+    """Replace the rules with those in a file. An empty file removes them all.
+
+    \b
+    currency = "USD"
+    [[price]]
+    model = "H100"
+    per_hour = 2.50
+    """
     rules = read_rules(file)
     with connect() as client:
         client.call("PUT", "/rules", Rules, body=rules)
-    print_rules_applied(rules)
+        print_rules_applied(rules)
+        if rules.price:
+            print_unpriced(
+                rules, client.get("/workflows", Ranking, {"by": "model", "all": True, "since": "30d"})
+            )
 
 
 def read_rules(file: Path) -> Rules:
