@@ -6,10 +6,11 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from ..core.errors import Unavailable, WarpwatchError
+from ..core.export import whose_work
 from ..core.process.client import Client
 from ..core.process.home import admin_token, give_back, running_server
 from ..core.settings import Settings, load_settings, misspelt_variables
-from ..core.wire.access import USER_PREFIX, ServerInfo
+from ..core.wire.access import USER_PREFIX, Caller, ServerInfo
 from .render.terminal import warn
 
 SERVICE_HOME = "/var/lib/warpwatch"
@@ -45,7 +46,19 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
 
 def _say_if_private(client: Client) -> None:
     """A user's own figures must not pass for the fleet's."""
-    if not client.token or client.token.startswith(USER_PREFIX):
-        with suppress(WarpwatchError):
-            if scope := client.get("/server", ServerInfo, timeout=10).caller.scope:
-                warn(scope)
+    with suppress(WarpwatchError):
+        if caller := _private_caller(client):
+            warn(caller.scope)
+
+
+def only_work_of(client: Client) -> str:
+    """Name whose work the client's figures cover, or give "" if they cover everybody's."""
+    caller = _private_caller(client)
+    return whose_work(caller.subject, caller.leads) if caller else ""
+
+
+def _private_caller(client: Client) -> Caller | None:
+    if client.token and not client.token.startswith(USER_PREFIX):
+        return None
+    caller = client.get("/server", ServerInfo, timeout=10).caller
+    return caller if caller.private else None

@@ -1,6 +1,6 @@
 """Writes an answer's rows as CSV."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import msgspec
@@ -8,11 +8,23 @@ import msgspec
 from .text import spreadsheet_safe
 
 
-def write_csv(file: IO[str], kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str) -> None:
-    """Write a column for each field of `kind`, starting with `first`. Unknown is an empty cell."""
+def write_csv(
+    file: IO[str], kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str, only: str = ""
+) -> None:
+    """Write a column for each field of `kind`, starting with `first`. Unknown is an empty cell.
+
+    Rows that are `only` some people's work say whose in a last column, since a file travels without its page.
+    """
+    partial = {"only_work_of": only} if only else {}
     names = sorted(kind.__struct_fields__, key=lambda name: name != first)
-    file.write(",".join(names) + "\n")
-    file.writelines(csv_line(row[name] for name in names) for row in map(msgspec.to_builtins, rows))
+    file.write(",".join([*names, *partial]) + "\n")
+    for row in map(msgspec.to_builtins, rows):
+        file.write(csv_line([*(row[name] for name in names), *partial.values()]))
+
+
+def whose_work(user: str, teams: Sequence[str]) -> str:
+    """Name the work that a user of a private server sees."""
+    return " and ".join([user, *(f"team {team}" for team in teams)])
 
 
 def csv_line(values: Iterable[object]) -> str:

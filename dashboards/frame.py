@@ -16,10 +16,11 @@ from starlette.datastructures import QueryParams
 
 from ..api.auth import Viewer, csrf_token, session_secret
 from ..api.problems import EXPECTED_ERRORS, explain
+from ..api.store.access.sight import current_sight
 from ..core import display
 from ..core.answers import waste_notes
 from ..core.errors import NotFound
-from ..core.export import write_csv
+from ..core.export import whose_work, write_csv
 from ..core.report import TITLES
 from ..core.wire.access import Caller
 from . import glossary
@@ -118,8 +119,8 @@ def render(
 def csv_download(
     name: str, kind: type[msgspec.Struct], rows: Iterable[msgspec.Struct], first: str
 ) -> Response:
-    text = io.StringIO()
-    write_csv(text, kind, rows, first)
+    text, sight = io.StringIO(), current_sight()
+    write_csv(text, kind, rows, first, whose_work(sight.user, sight.teams) if sight else "")
     saved_as = {"Content-Disposition": f'attachment; filename="warpwatch-{name}.csv"'}
     # Without the byte order mark, Excel garbles names that are not ASCII.
     return Response(text.getvalue().encode("utf-8-sig"), media_type="text/csv", headers=saved_as)

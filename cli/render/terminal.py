@@ -40,11 +40,13 @@ def print_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
-def print_csv(rows: Iterable[msgspec.Struct], kind: type[msgspec.Struct], *, first: str) -> None:
+def print_csv(
+    rows: Iterable[msgspec.Struct], kind: type[msgspec.Struct], *, first: str, only: str = ""
+) -> None:
     """Print rows as CSV, with a column for each field of `kind`, starting with `first`."""
     from ...core.export import write_csv  # late, since most runs print no CSV
 
-    write_csv(sys.stdout, kind, rows, first)
+    write_csv(sys.stdout, kind, rows, first, only)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

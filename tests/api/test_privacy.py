@@ -1,5 +1,6 @@
 """A private server, as its users meet it on every route and page."""
 
+import csv
 import itertools
 import re
 import time
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 
 from tests.support.batches import batch, send, use
 from tests.support.caches import row, table
-from tests.support.pages import Visitor, visitor_of
+from tests.support.pages import Visitor, text_of, visitor_of
 from tests.support.traces import training
 from tests.support.tracing import PlayedDaemon, ended, target, upload
 from warpwatch.api.app import ROUTERS
@@ -238,6 +239,17 @@ def test_whose_figures_each_caller_gets(fleet, warpwatch):
     assert "only your own work." in visitor_of(fleet.ann).text("/")
     fleet.admin.call("PUT", "/rules", dict, body={"teams": {"cy-user": "vision"}})
     assert users(fleet.lee) == []
+
+
+def test_an_export_says_whose_work_it_covers(fleet, warpwatch, tmp_path):
+    month = time.strftime("%Y-%m", time.gmtime(time.time() - 1800))
+    as_lee = {"WARPWATCH_SERVER": fleet.lee.url, "WARPWATCH_TOKEN": fleet.lee.token}
+    printed = warpwatch("report", "--month", month, "--csv", env=as_lee).stdout
+    assert printed == visitor_of(fleet.lee).page("/report", month=month, format="csv").lstrip("\ufeff")
+    assert [row["only_work_of"] for row in csv.DictReader(printed.splitlines())] == ["lee and team vision"]
+    assert "only_work_of" not in visitor_of(fleet.admin).page("/report", month=month, format="csv")
+    warpwatch("report", "--month", month, "-o", tmp_path / "r.html", env=as_lee)
+    assert "Only the work of lee and team vision" in text_of((tmp_path / "r.html").read_text())
 
 
 def test_a_user_still_traces_their_own_job(fleet, tmp_path):

@@ -7,7 +7,7 @@ from typer import Argument
 from ....core.answers.usage import Job, Jobs
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
-from ...connect import connect
+from ...connect import connect, only_work_of
 from ...render.terminal import print_csv, print_json
 from ...render.usage import print_jobs
 
@@ -32,9 +32,10 @@ def jobs(
     page = {"since": since, "until": until, "limit": limit, "offset": offset}
     with connect() as client:
         answer = client.get("/jobs", Jobs, filters | page)
+        only = only_work_of(client) if as_csv else ""
     if as_json:
         print_json(answer)
     elif as_csv:
-        print_csv(answer.rows, Job, first="job")
+        print_csv(answer.rows, Job, first="job", only=only)
     else:
         print_jobs(answer, offset)

@@ -9,7 +9,7 @@ from ....core.answers.month import Month, MonthRow
 from ....core.errors import BadInput
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
-from ...connect import connect
+from ...connect import connect, only_work_of
 from ...render.month import print_month
 from ...render.terminal import print_csv, print_json, say
 
@@ -37,14 +37,15 @@ def report(
         raise BadInput("--output writes only HTML", "name a .html file, or redirect --csv or --json with >")
     with connect() as client:
         answer = client.get("/report", Month, filters | {"month": month, "by": by.lower()})
+        only = only_work_of(client)
     if output:
         from ....dashboards.report import report_file  # slow to load
 
-        output.write_text(report_file(answer, filters), "utf-8")
+        output.write_text(report_file(answer, filters | {"the work of": only or None}), "utf-8")
         say(f"Wrote the report for {answer.month} to {output}.")
     elif as_json:
         print_json(answer)
     elif as_csv:
-        print_csv(answer.rows, MonthRow, first="name")
+        print_csv(answer.rows, MonthRow, first="name", only=only)
     else:
         print_month(answer)

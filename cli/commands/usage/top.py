@@ -7,7 +7,7 @@ from typer import Option
 from ....core.answers.usage import RankedRow, Ranking
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
-from ...connect import connect
+from ...connect import connect, only_work_of
 from ...render.terminal import print_csv, print_json
 from ...render.usage import print_ranking
 
@@ -51,9 +51,10 @@ def top(
     }
     with connect() as client:
         ranking = client.get("/workflows", Ranking, filters | order | page)
+        only = only_work_of(client) if as_csv else ""
     if as_json:
         print_json(ranking)
     elif as_csv:
-        print_csv(ranking.rows, RankedRow, first="name")
+        print_csv(ranking.rows, RankedRow, first="name", only=only)
     else:
         print_ranking(ranking, offset)

@@ -7,7 +7,7 @@ from typer import Option
 from ....core.answers.waste import Waste, WasteRow
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
-from ...connect import connect
+from ...connect import connect, only_work_of
 from ...render.terminal import print_csv, print_json
 from ...render.waste import print_waste
 
@@ -33,9 +33,10 @@ def waste(
     page = {"since": since, "until": until, "by": by.lower(), "limit": limit, "offset": offset}
     with connect() as client:
         answer = client.get("/waste", Waste, filters | page)
+        only = only_work_of(client) if as_csv else ""
     if as_json:
         print_json(answer)
     elif as_csv:
-        print_csv(answer.rows, WasteRow, first="name")
+        print_csv(answer.rows, WasteRow, first="name", only=only)
     else:
         print_waste(answer, offset)
