@@ -19,6 +19,7 @@ def comment_on(kind: type, field: str) -> str:
     return _comments(owner.__module__)[owner.__name__, field]
 
 
+@cache
 def meaning(kind: type, field: str) -> str:
     """Return a field's comment as a sentence for people, without its closing parenthesis."""
     return re.sub(r" \([^()]*\)$", "", comment_on(kind, field)) + "."

@@ -51,7 +51,7 @@ class NewToken(Token, kw_only=True):
 
 class Tokens(Struct):
     total: int  # As in Ranking
-    rows: list[Token]  # A page of tokens
+    rows: list[Token]  # A page of tokens, oldest first, with hosts' last
 
 
 class Session(Struct, kw_only=True):
