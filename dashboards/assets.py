@@ -1,4 +1,4 @@
-"""Serves style sheets and scripts. Plotly's comes from its Python package."""
+"""Serves style sheets and scripts. Plotly's and Swagger UI's come from Python packages."""
 
 import hashlib
 import mimetypes
@@ -15,6 +15,11 @@ from ..core.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
 _OPEN = ("site.css", "icon.svg")  # what the sign-in page needs
+_BUNDLED = {  # each one's package, and its place there
+    "plotly.js": ("plotly", "package_data/plotly.min.js"),
+    "swagger.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
+    "swagger.css": ("fastapi_offline", "static/swagger-ui.css"),
+}
 
 
 def package_folder(name: str) -> Path | None:
@@ -26,14 +31,16 @@ def package_folder(name: str) -> Path | None:
 @cache
 def _files() -> dict[str, Path]:
     own = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
-    return own | {"plotly.js": (package_folder("plotly") or Path()) / "package_data/plotly.min.js"}
+    return own | {
+        name: (package_folder(package) or Path()) / place for name, (package, place) in _BUNDLED.items()
+    }
 
 
 @cache
 def _version() -> str:
     """One for all files, so that scripts can import each other by relative names."""
     stamps = [
-        path.stat().st_size if name == "plotly.js" else path.read_bytes()
+        path.stat().st_size if name in _BUNDLED else path.read_bytes()
         for name, path in sorted(_files().items())
     ]
     return hashlib.blake2b(repr(stamps).encode(), digest_size=6).hexdigest()

@@ -2,8 +2,17 @@
 
 from typing import NamedTuple
 
+from ..core.answers import meanings
+from ..core.answers.caches import CacheFigures, Caches
+from ..core.answers.job import JobDetail
+from ..core.answers.job_load import InputOutput
+from ..core.answers.usage import Figures, RankedRow
+from ..core.answers.waste import Recoverable, Waste
 from ..core.display import percent
 from ..core.figures import states, verdicts
+from ..core.io_report import DeviceIo, Direction
+from ..core.report import Finding, Kernel, Operator
+from ..core.wire.tracing import FleetKernel
 
 
 class Term(NamedTuple):
@@ -11,45 +20,42 @@ class Term(NamedTuple):
     meaning: str
 
 
+class FieldTerm(NamedTuple):
+    """A figure that the API gives too, explained by the comment on its field."""
+
+    label: str
+    kind: type
+    field: str
+
+    @property
+    def meaning(self) -> str:
+        return meanings.meaning(self.kind, self.field)
+
+
 TERMS = {
-    "gpu_hours": Term("GPU hours", "Time held, used or not. A MIG slice or a shared GPU counts its share."),
-    "held_gpu_hours": Term("Held h", "GPU hours that jobs held, used or not."),
+    "gpu_hours": FieldTerm("GPU hours", Figures, "gpu_hours"),
+    "held_gpu_hours": FieldTerm("Held h", Recoverable, "gpu_hours"),
     "cost": Term("Cost", "Of the held hours that have a price. With ≥, some have none."),
-    "recoverable_gpu_hours": Term(
-        "Recoverable h", "Unused and hung GPU hours, which are measured, and the estimate for underfed ones."
-    ),
-    "recoverable_cost": Term("Recoverable cost", "Of the recoverable hours that have a price."),
+    "recoverable_gpu_hours": FieldTerm("Recoverable h", Recoverable, "recoverable_gpu_hours"),
+    "recoverable_cost": FieldTerm("Recoverable cost", Recoverable, "recoverable_cost"),
     "recoverable_share": Term("Recoverable share", "Recoverable hours as a share of those held."),
     "unused_gpu_hours": Term("Unused h", "GPU hours in which nothing ran. All are recoverable."),
-    "hung_gpu_hours": Term("Hung h", "GPU hours in a hang, or a long wait for another rank."),
-    "underfed_estimate": Term(
-        "Underfed~ h",
-        f"An estimate: what underfed hours would save at {percent(states.EFFICIENT)} efficiency.",
-    ),
-    "unallocated_gpu_hours": Term("Unallocated h", "GPU hours that nobody is known to hold."),
-    "peak_memory_mib": Term("Peak memory", "The most GPU memory in use in any sample."),
-    "gpu_hours_share": Term("Share", "Of all GPU hours in the period and filters, held or not."),
-    "idle_gpu_hours": Term(
-        "Idle hours", "Measured GPU hours × (1 − SM efficiency): the time that SMs sat empty."
-    ),
-    "gpu_util": Term(
-        "GPU util", "Share of time with any kernel running, however small. nvidia-smi shows this."
-    ),
-    "sm_efficiency": Term("SM efficiency", "Share of time in which the average SM had at least one warp."),
-    "achieved_occupancy": Term("Occupancy", "How full an SM's warp slots were while it was active."),
-    "active_warps": Term(
-        "Active warps", "Warps on the average SM over all the time held. An SM holds 32, 48 or 64."
-    ),
-    "warp_fill": Term(
-        "Warp fill", "Active warps as a share of what an SM holds. The ranking's threshold is 12.5%."
-    ),
-    "tensor_active": Term("Tensor", "Tensor core activity as a share of peak."),
-    "flop_util": Term(
-        "FLOP util (est.)", "An estimate of the share of peak FLOP/s: tensor activity × clock / rated clock."
-    ),
-    "dram_active": Term("DRAM", "GPU memory bandwidth as a share of peak."),
-    "power_w": Term("Power", "Mean watts for each GPU."),
-    "coverage": Term("Coverage", "Share of the GPU hours for which SM counters were read."),
+    "hung_gpu_hours": FieldTerm("Hung h", Recoverable, "hung_gpu_hours"),
+    "underfed_estimate": FieldTerm("Underfed~ h", Recoverable, "estimated_gpu_hours"),
+    "unallocated_gpu_hours": FieldTerm("Unallocated h", Waste, "unallocated_gpu_hours"),
+    "peak_memory_mib": FieldTerm("Peak memory", JobDetail, "peak_memory_mib"),
+    "gpu_hours_share": FieldTerm("Share", RankedRow, "gpu_hours_share"),
+    "idle_gpu_hours": FieldTerm("Idle hours", Figures, "idle_gpu_hours"),
+    "gpu_util": FieldTerm("GPU util", Figures, "gpu_util"),
+    "sm_efficiency": FieldTerm("SM efficiency", Figures, "sm_efficiency"),
+    "achieved_occupancy": FieldTerm("Occupancy", Figures, "achieved_occupancy"),
+    "active_warps": FieldTerm("Active warps", Figures, "active_warps"),
+    "warp_fill": FieldTerm("Warp fill", Figures, "warp_fill"),
+    "tensor_active": FieldTerm("Tensor", Figures, "tensor_active"),
+    "flop_util": FieldTerm("FLOP util (est.)", Figures, "flop_util"),
+    "dram_active": FieldTerm("DRAM", Figures, "dram_active"),
+    "power_w": FieldTerm("Power", Figures, "power_w"),
+    "coverage": FieldTerm("Coverage", Figures, "coverage"),
     "verdict": Term("Verdict", "What the counters say. Point at a verdict for its rule."),
     "installed": Term("Installed", "All GPU time that daemons reported, held by a job or not."),
     "allocated": Term("Allocated", "GPU time held by a job, used or not."),
@@ -58,17 +64,17 @@ TERMS = {
     "warp_active": Term(
         "Warps active", "Allocated time weighted by the share of warp slots that were filled."
     ),
-    "disk_read": Term("From disk", "Bytes that storage supplied. What the page cache served is left out."),
-    "disk_written": Term("To disk", "Bytes that the job wrote to storage."),
+    "disk_read": FieldTerm("From disk", InputOutput, "disk_read_bytes"),
+    "disk_written": FieldTerm("To disk", InputOutput, "disk_write_bytes"),
     "cpu_cores": Term("CPU cores", "Cores in use for each GPU."),
     "io_pressure": Term("I/O pressure", "Share of time with a task of the job stalled on I/O."),
-    "lookups": Term("Lookups", "Keys asked for, counting each once a batch."),
-    "l1_hit_rate": Term("L1 hits", "Share of lookups that the GPU's cache served."),
-    "dram_hit_rate": Term("DRAM hits", "Share of the lookups that reached host memory which it served."),
-    "l2_hit_rate": Term("L2 hits", "Share of the lookups that reached the L2 cache which it served."),
-    "ssd_hit_rate": Term("SSD hits", "Share of the lookups that reached the SSD which found their row."),
-    "overall_hit_rate": Term("Overall", "Share of lookups served before the SSD."),
-    "miss_time_share": Term("Miss time", "Share of the job's time spent serving cache misses."),
+    "lookups": FieldTerm("Lookups", CacheFigures, "lookups"),
+    "l1_hit_rate": FieldTerm("L1 hits", CacheFigures, "l1_hit_rate"),
+    "dram_hit_rate": FieldTerm("DRAM hits", CacheFigures, "dram_hit_rate"),
+    "l2_hit_rate": FieldTerm("L2 hits", CacheFigures, "l2_hit_rate"),
+    "ssd_hit_rate": FieldTerm("SSD hits", CacheFigures, "ssd_hit_rate"),
+    "overall_hit_rate": FieldTerm("Overall", CacheFigures, "overall_hit_rate"),
+    "miss_time_share": FieldTerm("Miss time", Caches, "miss_time_share"),
     "miss_curve": Term(
         "Miss ratio by cache size", "Estimated for an LRU cache, from a sample of the job's own keys."
     ),
@@ -90,19 +96,17 @@ TERMS = {
         "Launch gaps", "Short waits between kernels, because the CPU launched the next too late."
     ),
     "other_idle": Term("Other idle", "Idle for a reason that the trace does not put on the host."),
-    "saving": Term("Saves up to", "An upper bound. Findings overlap, so their savings do not add up."),
-    "kernel_occupancy": Term("Occupancy limit", "The most that its grid, registers and shared memory allow."),
-    "sm_fill": Term("SM fill", "The share of SMs that its grid can cover."),
-    "estimated_gpu_hours": Term(
-        "Est. GPU hours", "Its share of each workflow's traces × that workflow's GPU hours."
-    ),
-    "kernel_share": Term("Share", "Its estimated part of all held GPU hours."),
-    "self_time": Term("Self time", "Time in the operator itself, without the operators that it calls."),
+    "saving": FieldTerm("Saves up to", Finding, "max_saving_us"),
+    "kernel_occupancy": FieldTerm("Occupancy limit", Kernel, "occupancy"),
+    "sm_fill": FieldTerm("SM fill", Kernel, "sm_fill"),
+    "estimated_gpu_hours": FieldTerm("Est. GPU hours", FleetKernel, "estimated_gpu_hours"),
+    "kernel_share": FieldTerm("Share", FleetKernel, "gpu_hours_share"),
+    "self_time": FieldTerm("Self time", Operator, "self_us"),
     "queue_depth": Term(
         "Queue depth", "Requests issued to the device and not yet completed: mean and largest."
     ),
-    "read_volume": Term("Read volume", "Reads as a share of all bytes moved."),
-    "sequential": Term("Sequential", "Share of bytes in long runs of adjacent requests."),
+    "read_volume": FieldTerm("Read volume", DeviceIo, "read_volume_pct"),
+    "sequential": FieldTerm("Sequential", Direction, "sequential_volume_pct"),
     "payload": Term("Usual size", "The most frequent request size, and its share of the requests."),
     "latency": Term("Latency p50 / p99", "From issue to completion."),
     "source": Term("Source", "Where SM counters come from: gpm, cupti or dcgm. With nvml there are none."),

@@ -210,10 +210,3 @@ def test_replayed_data_says_so(server, admin):
     )
     for path in ("/", "/workflow?workflow=old&since=all", "/job?job=old-1", "/hosts", "/kernels"):
         assert "Replayed data" in admin.text(path), path
-
-
-def test_the_reference_lists_every_operation_and_type(server, admin):
-    page, document = admin.page("/docs"), admin.request("GET", "/openapi.json").json()
-    for path, methods in document["paths"].items():
-        assert all(f"<b>{method.upper()}</b> <code>{path}</code>" in page for method in methods)
-    assert set(re.findall(r'href="#(\w+)"', page)) <= set(re.findall(r'id="(\w+)"', page))
