@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from math import sqrt
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 LEAST_DAYS = 3  # on each side
 WINDOW_DAYS = 7
@@ -13,7 +13,7 @@ LEAST_AGREEING = 0.85  # of each side's days, which must lie on their own side o
 LEAST_NOISE = 0.005
 
 # A day's figure and its hours, for each way of measuring it. Only days measured in the same way are compared.
-Day = Mapping[Hashable, tuple[float, float]]
+Day = Mapping[Any, tuple[float, float]]
 
 
 class Shift(NamedTuple):

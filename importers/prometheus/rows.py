@@ -97,7 +97,7 @@ class Rows:
         return Batch(
             version=FORMAT,
             host=host,
-            origin="replayed",
+            origin="imported",
             sample_minutes=self._chunk.step // MINUTE,
             charges=list(map(self._charge_of, charges.tolist())),
             rows=list(map(UsageRow, *columns)),

@@ -73,7 +73,7 @@ class Fleet:
             host=host or f"h-{owner['job'] or workflow}",
             **own,
         )
-        if made.origin == "replayed":
+        if made.origin in ("imported", "replayed"):
             made.mark = None
             made.spans = [Span(str(n), at * 1000, (at + minutes * 60) * 1000) for n in range(len(gpus))]
         self.add(made)

@@ -12,8 +12,6 @@ from ..rollups.periods import Period
 from ..usage.sums import Selection, usage_rows
 from ..usage.tables import jobs, labelsets
 
-IMPORTED = "prometheus"  # the source of an import's time, which no replayed file gets
-
 
 class RecentGpu(NamedTuple):
     """One holder's minutes on one GPU. Each moment is the start of a minute, and is 0 if there is none."""
@@ -95,7 +93,7 @@ def recent_gpus(
         greatest(row.t, row.hung_us > 0),
         greatest(row.t, sa.or_(busy, active)),
         sa.func.max(labels.shared),
-        greatest(1, sa.and_(labels.origin == "replayed", labels.source != IMPORTED)),
+        greatest(1, labels.origin == "replayed"),
     )
     named = (each.label(name) for each, name in zip((*grouped, *figures), RecentGpu._fields, strict=True))
     query = sa.select(*named).join_from(rows, labelsets, row.labels == labels.id)

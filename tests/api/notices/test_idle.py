@@ -70,7 +70,7 @@ def test_what_earns_no_notice(notified, inbox):
 
 def test_fresh_imports_and_files_earn_one(notified):
     for ago in range(2, 72, 5):
-        notified.ran("a", IDLE, minutes=5, ago=ago, origin="replayed", source="prometheus", coarse=True)
+        notified.ran("a", IDLE, minutes=5, ago=ago, origin="imported", source="prometheus", coarse=True)
     notified.ran("b", HUNG, ago=2, origin="replayed", user="u2")
     assert [(each.user, each.subject, each.state) for each in notified.notify()] == [
         ("u1", "1 GPU unused in 1 running job", "sent"),

@@ -56,8 +56,8 @@ def test_what_is_never_stopped(notified, inbox, stopped):
     notified.settings["notify_users"] = {"unreached": "off"}
     steady = {
         "plain": ([IDLE], {}),
-        "imported": ([IDLE], {"origin": "replayed", "source": "prometheus", "job": "40"}),
-        "41": ([IDLE], {"origin": "replayed", "source": "prometheus"}),  # which accounting has not named
+        "imported": ([IDLE], {"origin": "imported", "source": "prometheus", "job": "40"}),
+        "41": ([IDLE], {"origin": "imported", "source": "prometheus"}),  # which accounting has not named
         "50": ([IDLE], {}),  # an array's id, on a task whose alias is unknown
         "51": ([BUSY], {"alias": "50_0"}),
         "nearly": ([IDLE | {"gpu_util": 0.0001}], {}),

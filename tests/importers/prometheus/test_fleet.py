@@ -110,7 +110,7 @@ def test_hours_and_states_are_those_that_daemons_store(url, server, dump, live, 
     assert (result.gpu_hours, result.gap_gpu_hours) == pytest.approx((24 * 5, 0), rel=1e-6)
     assert pages(home) < live[2]
     assert (result.hosts, result.gpus, result.unnamed_jobs) == (4, 28, 0)
-    assert (result.since, result.until, imported.origins) == (START, END, ["replayed"])
+    assert (result.since, result.until, imported.origins) == (START, END, ["imported"])
 
 
 def test_an_import_in_parts_or_again_counts_each_second_once(url, server, dump, live):
@@ -141,6 +141,7 @@ def test_a_later_dump_names_stored_time_as_if_it_had_come_first(url, database, s
 def test_the_command_says_what_it_found_and_ends_with_waste(url, warpwatch, dump, live):
     printed = " ".join(warpwatch("import", url, "--since", "all", "--sacct", dump).stdout.split())
     assert "28 GPUs on 4 hosts" in printed
+    assert "(imported data)" in printed
     assert "held by pods and Slurm's jobs" in printed
     assert live[1].rows[0].name in printed
     again = json.loads(warpwatch("import", url, "--since", "2026-03-31", "--json").stdout)
