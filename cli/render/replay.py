@@ -10,7 +10,7 @@ def print_replayed(result: Replayed) -> None:
     kind = "" if result.format == "recording" else f" ({result.format})"
     say(f"{result.file}{kind}: {result.rows:,} rows, {display.hours(result.gpu_hours)} GPU hours loaded.")
     hours = {
-        "were already stored for their host, and are skipped": result.skipped_gpu_hours,
+        "were already stored, and are skipped": result.skipped_gpu_hours,
         "fall in gaps, and are charged to nobody": result.gap_gpu_hours,
         "name no job or workflow, so they are not ranked (see --workflow)": result.unheld_gpu_hours,
     }

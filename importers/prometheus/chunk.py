@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from json import dumps
 from typing import NamedTuple
 
@@ -144,13 +145,17 @@ class Chunk:
         return pods - {""}
 
     def _counts_in(self, answer: list[Series]) -> Iterator[Counts]:
-        for labels, times, samples in answer:
-            if (holder := self.holders.of_series(labels)) is not None:
-                windows = self._window_at(times)
-                usable = (samples > 0) & (windows >= 0) & (windows < self._windows)
-                if usable.any():
-                    target = labels.get("job"), labels.get("instance")
-                    yield Counts(holder, target, windows[usable], samples[usable])
+        if not answer:
+            return
+        windows = self._window_at(np.concatenate([series.times for series in answer]))
+        samples = np.concatenate([series.values for series in answer])
+        usable = np.flatnonzero((samples > 0) & (windows >= 0) & (windows < self._windows))
+        edges = np.searchsorted(usable, np.cumsum([0, *(len(series.times) for series in answer)])).tolist()
+        windows, samples = windows[usable], samples[usable]
+        for (labels, _, _), (first, after) in zip(answer, pairwise(edges), strict=True):
+            if (holder := self.holders.of_series(labels)) is not None and first < after:
+                target = labels.get("job"), labels.get("instance")
+                yield Counts(holder, target, windows[first:after], samples[first:after])
 
     def _without_sliced_cards(self, counts: list[Counts]) -> list[Counts]:
         """jobstats' exporter shows a card in MIG mode beside its slices."""

@@ -3,6 +3,8 @@
 import re
 import struct
 import time
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, urlencode
 
@@ -53,6 +55,7 @@ class _Refusal(Struct):
 
 
 _NUMBERS = msgspec.json.Decoder(list[float])
+_TO_SPACES = bytes.maketrans(b'[]"', b"   ")  # which is much quicker than deleting them
 _NOT_FINITE = re.compile(rb"NaN|[-+]?Inf")
 
 
@@ -168,14 +171,22 @@ class _Busy(Unavailable):
     retry_after_s = 0
 
 
-def _columns(pairs: Raw) -> np.ndarray:
+def _columns(pairs: Raw) -> tuple[np.ndarray, np.ndarray]:
     """Without inner brackets and quotes, the pairs decode as one list of floats. Most of an import's time goes here."""
-    flat = b"[%b]" % bytes(pairs).translate(None, b'[]"')
+    flat = b"[%b]" % bytes(pairs).translate(_TO_SPACES)
     try:
         numbers = _NUMBERS.decode(flat)
     except msgspec.DecodeError:
         numbers = _NUMBERS.decode(_NOT_FINITE.sub(b"-1", flat))
-    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(-1, 2).T
+    if len(numbers) % 2:
+        raise ValueError("a sample is not a time and a value")
+    table = np.frombuffer(_packer(len(numbers))(*numbers))
+    return table[::2], table[1::2]
+
+
+@lru_cache(maxsize=1024)
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}d").pack
 
 
 def _parse_url(url: str) -> Url:

@@ -3,12 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeVar
+
+import msgspec
 
 from ...core.errors import BadInput
 
 T = TypeVar("T")
 
+_FLOATS = msgspec.json.Decoder(list[float | None])
 _UNKNOWN = {"", "-", "--", "—", "na", "n/a", "[n/a]", "#n/a", "nan", "null", "none"}
 # A spreadsheet's, or nvidia-smi's such as [Not Supported].
 _ERROR = re.compile(r"#[a-z/0]+[!?]|\[[a-z]+\]")
@@ -50,6 +54,11 @@ def parse_numbers(cells: Sequence[str], mark: str, *, percent: bool = False) -> 
     if not percent:
         try:
             if mark == ".":
+                with suppress(
+                    ValueError
+                ):  # several times as fast, where every cell is a number as JSON writes it
+                    if len(numbers := _FLOATS.decode(f"[{','.join(cells)}]")) == len(cells):
+                        return numbers
                 return (
                     [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]
                 )

@@ -214,3 +214,12 @@ def test_a_gzip_file_that_is_cut_short_is_refused(tmp_path, server):
     (tmp_path / "r.csv.gz").write_bytes(gzip.compress(text().encode())[:-20])
     with pytest.raises(BadInput, match="not a whole gzip file"):
         replay(tmp_path / "r.csv.gz", server)
+
+
+def test_time_that_only_the_server_knows_to_be_stored_is_printed_as_skipped(tmp_path, server, warpwatch):
+    card = "GPU-0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0"
+    rows = (f"{T + 600 * n},{host},{card},w\n" for n in range(7) for host in ("old-name", "new-name"))
+    (tmp_path / "r.csv").write_text("timestamp,host,gpu,workflow\n" + "".join(rows))
+    printed = warpwatch("replay", tmp_path / "r.csv").stdout
+    assert "1.00 GPU hours loaded" in printed
+    assert "1.00 GPU hours were already stored" in printed

@@ -8,6 +8,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from ....api.reports.periods import parse_moment
@@ -103,7 +104,13 @@ def _report(result: Imported, accounting: Accounting | None, client: Client, as_
         # Rounded outwards, since a period's ends move back to those of the stored rows.
         period = {"since": to_datetime(result.since).isoformat(), "until": _until(result.until)}
         by = "workflow" if result.schedulers else "host"
-        print_waste(client.get("/waste", Waste, period | {"by": by, "limit": WASTE_ROWS}))
+        waste = client.get("/waste", Waste, period | {"by": by, "limit": WASTE_ROWS})
+        print_waste(replace(waste, total=len(waste.rows)))  # this command has no further pages
+        if waste.total > len(waste.rows):
+            since = f"{to_datetime(result.since):%Y-%m-%d}"
+            say(
+                f"`warpwatch waste --since {since}{' --by host' * (by == 'host')}` lists all {waste.total:,} rows."
+            )
 
 
 def _until(end: int) -> str | None:

@@ -9,6 +9,7 @@ import pytest
 from tests.importers.prometheus.test_fleet import load, waste
 from tests.support.prometheus import needs_prometheus, prometheus_with
 from tests.support.waiting import wait_for
+from warpwatch.core.answers.job import JobDetail
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.errors import BadInput, Unauthorized, Unavailable
 from warpwatch.core.settings import load_settings
@@ -224,6 +225,29 @@ def test_without_labels_a_job_that_had_the_whole_node_is_joined(serve, database,
     judged = waste(server)
     assert (judged.unused_gpu_hours, judged.unallocated_gpu_hours) == pytest.approx((1 / 3, 2 / 3))
     assert judged.rows[0].cause == "idle_gpus"
+
+
+def test_a_later_dump_says_how_far_back_it_reaches(serve, server, tmp_path, warpwatch, monkeypatch):
+    url = serve([series(0, 240, hpc_job="")])
+    (tmp_path / "sacct").write_text(WHOLE_AND_HALF)
+    monkeypatch.setenv("WARPWATCH_KEEP_MINUTES", "1h")
+    first, later = (
+        " ".join(warpwatch("import", url, "--since", "all", *more).stdout.split())
+        for more in ([], ["--sacct", tmp_path / "sacct"])
+    )
+    assert "only the last `keep_minutes`" in first
+    assert "reaches back only as far as `keep_minutes`, to about 2026-03-31 09:00 UTC" in later
+
+
+def test_windows_that_are_joined_into_hours_are_still_judged_by_five_minutes(serve, server):
+    labels = {"hpc_job": "1", "modelName": "NVIDIA H100 80GB HBM3"}
+    light = [series(0, 300, 8, **labels), series(0, 300, 6000, "DCGM_FI_DEV_FB_USED", **labels)]
+    name, named, samples = series(0, 60, 0, gpu="1", hpc_job="2")
+    rare = name, named, {moment: 0 if T + 300 < moment <= T + 3300 else 2 for moment in samples}
+    load(serve([*light, rare]), server, start=T, end=T + 6 * 3600, keep_minutes="1m")
+    small, seldom = (server.get(f"/jobs/{job}", JobDetail) for job in "12")
+    assert (small.judged_step_s, [advice.kind for advice in small.advice]) == (300, ["smaller_gpu"])
+    assert not seldom.gpus[0].never_used
 
 
 def test_a_join_by_node_never_guesses_the_zone(serve, server, tmp_path, warpwatch):
