@@ -33,7 +33,7 @@ _SECTIONS = {
     "daemons": "How daemons take part in traces",
 }
 _INTRODUCTION = """\
-Send `Authorization: Bearer TOKEN`. What is unknown is `null`, never 0. A filter keeps an exact name, and an empty one
+Send `Authorization: Bearer TOKEN`. An unknown figure is `null`, never 0. A filter keeps an exact name, and an empty one
 keeps what has none. A refusal gives its `reason` and a `remedy`.
 
 The examples are a server's answers about a small simulated fleet, with each list of records cut to its first.

@@ -81,7 +81,7 @@ def comparison(
     since: Since = "all",
     until: Until = None,
 ) -> Response:
-    """Did the fix work? A workflow from `since` to `at`, beside the same from `at` to `until`."""
+    """A workflow before and after a change. The periods are `since` to `at`, and `after` to `until`."""
     with services.store.read() as connection:
         periods = read_period(connection, since, at), read_period(connection, after or at, until)
         return respond(compare(connection, replace(selection, workflow=name), *periods))

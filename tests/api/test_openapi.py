@@ -46,11 +46,9 @@ def test_every_field_and_parameter_is_described(document):
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(database, server, tmp_path):
     send(server, batch(use("0", sm_active=0.2, sm_occupancy=0.1)))
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-    options = (
-        "--checks not_a_server_error,response_schema_conformance --phases fuzzing --max-examples 8 --seed 1"
-    )
+    options = "--checks not_a_server_error,response_schema_conformance,status_code_conformance"
     (tmp_path / "schemathesis.toml").write_text("[parameters]\nwait_s = 0")  # or each long poll would wait
-    options += " --suppress-health-check all --no-color"
+    options += " --phases fuzzing --max-examples 8 --seed 1 --suppress-health-check all --no-color"
     authorization = ["--header", f"Authorization: Bearer {server.token}"]
     result = subprocess.run(
         [*command, *options.split(), *authorization],
