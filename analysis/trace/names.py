@@ -1,4 +1,4 @@
-"""Demangle kernels' names, and shorten them to labels."""
+"""Shorten kernels' names to labels."""
 
 import re
 import zlib
@@ -9,8 +9,6 @@ from functools import lru_cache
 from ...core.text import printable
 
 LONGEST_SHORT_NAME = 72
-LONGEST_MANGLED = 8192  # the demangler recurses without a limit
-LONGEST_DEMANGLED = 2**16
 _LONGEST_DIFFERENCE = 24
 
 _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\{[^{}]*\}")
@@ -24,22 +22,6 @@ _OPERATION = re.compile(
 )
 _WRAPPER = re.compile(r"^(?:gpu_kernel|[AB]Unary|Binary(?:Op)?Functor$|Reduce(?:Op)?$)|elementwise_kernel")
 _WORD = re.compile(r"[^\W_]+")
-
-
-def demangle(name: str) -> str:
-    """Turn a C++ symbol into its declaration. Any other name stays as it is.
-
-    Back-references can make a short symbol expand without bound, so the server's own process never calls this.
-    """
-    if not name.startswith("_Z") or len(name) > LONGEST_MANGLED:
-        return name
-    import pycxxfilt  # late, since most traces have no mangled name
-
-    try:
-        found = pycxxfilt.demangle(name.removesuffix(".kd")) or name  # ROCm's mark of a kernel descriptor
-    except ValueError:
-        return name
-    return found if len(found) <= LONGEST_DEMANGLED else name
 
 
 @lru_cache(maxsize=4096)

@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Struct
 
 from ...core.errors import BadInput
-from ...core.text import clean_name
+from ...core.text import clean_name, printable
 from . import host
 from .model import KERNEL, Column, Trace
 from .work.classes import COMMUNICATION, kernel_class
@@ -26,14 +26,17 @@ KINDS = ("operator", "annotation", "python", "runtime", "kernel", "memcpy", "mem
 MOST_LANES = 400  # for the GPUs, and again for the host
 MOST_INTERVALS = 20_000
 WIDEST = 4096
+LONGEST_NAME = 4096
 
 _MAGIC = b"warpwatch timeline 1\n"
 _LENGTH = struct.Struct("<Q")
-_TYPES = ("<f8", "<f8", "<f8", "<i4")  # starts, ends, the running total of amounts, labels
 
 
 class Lane(Struct):
-    """One row of the drawing. An interval with a count above 1 stands for events too small to draw apart."""
+    """One row of the drawing. An interval with a count above 1 stands for events too small to draw apart.
+
+    Intervals are in order of start. They can overlap, as a CUDA graph's kernels do.
+    """
 
     group: str  # "GPU 0", or a host thread
     name: str  # "stream 7", or "depth 0"
@@ -55,11 +58,12 @@ class Counter(Struct):
     value: list[float]  # the mean from start to end
 
 
-class Label(Struct):
+class Label(Struct, omit_defaults=True):
     """The name and kind of the events that share a label."""
 
     name: str
     kind: str  # one of KINDS
+    full_name: str | None = None  # if `name` is short for it
 
 
 class View(Struct):
@@ -82,6 +86,12 @@ class _Track(Struct):
     is_counter: bool
     rows: int
     offset: int
+    has_reach: bool = False  # the latest end so far, to search by where the ends are out of order
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """Of its columns: starts, ends, the running total of amounts, any reach, and labels."""
+        return ("<f8",) * (3 + self.has_reach) + ("<i4",)
 
 
 class _Header(Struct):
@@ -110,27 +120,29 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
     lanes, labels, hidden = _lay_out(trace)
     tracks, offset = [], 0
     for lane in lanes:
-        tracks.append(_Track(lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset))
-        offset += _padded(len(lane.start) * sum(np.dtype(kind).itemsize for kind in _TYPES))
+        has_reach = bool((lane.end[1:] < lane.end[:-1]).any())
+        track = _Track(lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset, has_reach)
+        tracks.append(track)
+        offset += _padded(track.rows * sum(np.dtype(kind).itemsize for kind in track.types))
     header = _Header(
         first_us=float(min([0, *(lane.start[0] for lane in lanes)])),
         last_us=float(max([trace.recording.window_us, *(lane.end.max() for lane in lanes)])),
         hidden_events=hidden,
         tracks=tracks,
-        labels=[msgspec.Raw(msgspec.msgpack.encode(Label(name, KINDS[kind]))) for name, kind in labels],
+        labels=[msgspec.Raw(msgspec.msgpack.encode(label)) for label in labels],
     )
     encoded, partial = msgspec.msgpack.encode(header), Path(f"{os.fspath(path)}.partial")
     with partial.open("wb") as file:
         file.write(_MAGIC + _LENGTH.pack(len(encoded)) + encoded)
-        for lane in lanes:
+        for lane, track in zip(lanes, tracks, strict=True):
             file.seek(_padded(file.tell()))
-            for column, kind in zip(_stored(lane), _TYPES, strict=True):
+            for column, kind in zip(_stored(lane, track), track.types, strict=True):
                 file.write(column.astype(kind).data)
     partial.replace(path)
 
 
-def _lay_out(trace: Trace) -> tuple[list[_LaneEvents], list[tuple[str, int]], int]:
-    """The lanes, the name and kind of each label, and the number of events left out."""
+def _lay_out(trace: Trace) -> tuple[list[_LaneEvents], list[Label], int]:
+    """The lanes, their labels, and the number of events left out."""
     lanes = [*_gpu_lanes(trace), *_host_lanes(trace)]
     total = len(trace.host.start) + sum(len(events.start) for events in trace.gpus.values())
     hidden = total - sum(len(lane.start) for lane in lanes)
@@ -150,11 +162,12 @@ def _lay_out(trace: Trace) -> tuple[list[_LaneEvents], list[tuple[str, int]], in
     return lanes, [_label(trace, key) for key in np.flatnonzero(used).tolist()], hidden
 
 
-def _label(trace: Trace, key: int) -> tuple[str, int]:
+def _label(trace: Trace, key: int) -> Label:
     name, kind = trace.names[key // len(KINDS)], key % len(KINDS)
-    if kind != KERNEL:
-        return clean_name(name), kind
-    return trace.labels[name], KINDS.index("communication") if kernel_class(name) == COMMUNICATION else kind
+    short = trace.labels[name] if kind == KERNEL else clean_name(name)
+    full = printable(name[:LONGEST_NAME]) + "…" * (len(name) > LONGEST_NAME)
+    communicates = kind == KERNEL and kernel_class(name) == COMMUNICATION
+    return Label(short, "communication" if communicates else KINDS[kind], None if full == short else full)
 
 
 def _split(*keys: Column) -> list[Column]:
@@ -195,10 +208,9 @@ def _padded(size: int) -> int:
     return -(-size // 8) * 8
 
 
-def _stored(lane: _LaneEvents) -> tuple[Column, ...]:
-    # Searching needs ends in order. Events of one lane overlap only by rounding, or by a launch's tail.
-    end = np.minimum(lane.end, np.append(lane.start[1:], np.inf))
-    return lane.start, end, np.cumsum((end - lane.start) * lane.value), lane.label
+def _stored(lane: _LaneEvents, track: _Track) -> tuple[Column, ...]:
+    reach = [np.maximum.accumulate(lane.end)] if track.has_reach else []
+    return lane.start, lane.end, np.cumsum((lane.end - lane.start) * lane.value), *reach, lane.label
 
 
 def query(
@@ -225,13 +237,14 @@ def query(
     for track, (starts, ends, totals, names) in zip(header.tracks, visible, strict=True):
         first = _groups(starts, ends, np.linspace(start, end, cells + 1))
         last = np.append(first[1:], len(starts))[: len(first)] - 1
-        times = starts[first].round(3).tolist(), ends[last].round(3).tolist()
+        since, until = starts[first], np.maximum.reduceat(ends, first)
+        times = since.round(3).tolist(), until.round(3).tolist()
         amount, lengths = totals[last + 1] - totals[first], ends - starts
         if track.is_counter:
             mean = amount / np.add.reduceat(lengths, first).clip(min=1e-9)
             view.counters.append(Counter(track.device or 0, track.name, *times, mean.round(4).tolist()))
             continue
-        busy = np.where(first == last, 1, amount / (ends[last] - starts[first]).clip(min=1e-9)).clip(0, 1)
+        busy = np.where(first == last, 1, amount / (until - since).clip(min=1e-9)).clip(0, 1)
         shown = [labels.setdefault(name, len(labels)) for name in names[_longest(lengths, first)].tolist()]
         counts = (last - first + 1).tolist()
         view.lanes.append(
@@ -256,13 +269,16 @@ def _open(path: str | os.PathLike[str]) -> tuple[_Header, memoryview]:
 
 def _visible(data: memoryview, track: _Track, start: float, end: float) -> tuple[Column, ...]:
     """A track's rows in view. The running totals begin one row earlier."""
-    starts, ends, totals, labels = (
+    starts, ends, totals, *reach, labels = (
         np.frombuffer(data, kind, track.rows, track.offset + 8 * track.rows * number)
-        for number, kind in enumerate(_TYPES)
+        for number, kind in enumerate(track.types)
     )
-    first, stop = int(ends.searchsorted(start)), int(starts.searchsorted(end, "right"))
+    first, stop = int((reach or [ends])[0].searchsorted(start)), int(starts.searchsorted(end, "right"))
     totals = totals[first - 1 : stop] if first else np.append(0, totals[:stop])
-    return starts[first:stop], ends[first:stop], totals, labels[first:stop]
+    rows = slice(first, stop)
+    if reach and not (shown := ends[rows] >= start).all():  # some lie within a long one, but before the view
+        rows, totals = first + np.flatnonzero(shown), np.append(0, np.diff(totals)[shown].cumsum())
+    return starts[rows], ends[rows], totals, labels[rows]
 
 
 def _cells_per_lane(events: list[int], width: int) -> int:

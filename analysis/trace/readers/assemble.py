@@ -22,9 +22,9 @@ from ..model import (
     Samples,
     Trace,
 )
-from ..names import demangle
 from . import geometry
 from .columns import EventColumns, GrowingColumns
+from .demangler import demangle
 
 Rows = dict[str, Column]
 
@@ -100,8 +100,8 @@ def _thread_name(columns: EventColumns, key: tuple) -> str:
 def _demangled(columns: EventColumns, name: Column) -> Column:
     """Renumber GPU events' names, so that a symbol and its declaration are one kernel."""
     names, numbers = list(columns.names), np.arange(len(columns.names), dtype=np.int32)
-    for number in np.flatnonzero(np.bincount(name)).tolist():
-        numbers[number] = columns.names[demangle(names[number])]
+    for symbol, declaration in demangle(names[n] for n in np.flatnonzero(np.bincount(name)).tolist()).items():
+        numbers[columns.names[symbol]] = columns.names[declaration]
     return numbers[name]
 
 

@@ -62,8 +62,8 @@ def check(activity: Activity) -> Finding | None:
     weights = np.zeros(len(late))
     weights[gaps] = late[gaps]
     source = activity.source_of_gaps(weights)
-    if "DataLoader" not in work.blame and _in_loader(activity, weights):
-        work = work._replace(blame="the DataLoader")
+    if LOADER_FRAME in work.blame or ("DataLoader" not in work.blame and _in_loader(activity, weights)):
+        work = work._replace(blame=loader.THE_LOADER)
     elif work.blame == UNTRACED and source:
         work = work._replace(blame=source)
     if _is_too_sparse(activity, work):

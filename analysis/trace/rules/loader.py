@@ -5,11 +5,12 @@ import numpy as np
 from ....core.report import Finding
 from ....core.text import clean_name
 from ..host import nearest, round_us
-from ..model import ANNOTATION, Trace
+from ..model import ANNOTATION, PYTHON, Trace
 from ..source import LOADER_FRAME, source_during, worker_threads, workers_source
 from ..wording import share, time
 
 LEAST_WAIT = 0.15
+THE_LOADER = "the DataLoader"
 
 FIX = (
     "Feed the GPU faster: raise the DataLoader's num_workers, set pin_memory=True and persistent_workers=True, "
@@ -51,9 +52,7 @@ def check(trace: Trace) -> Finding | None:
         pattern="cpu_bound",
         evidence=f"The job waited for its DataLoader for {time(waited)} ({share(waited, seen)} of the time).{more}",
         figures={"stalls": float(np.count_nonzero(length)), "stall_us": round_us(waited)},
-        blame=name
-        if "DataLoader" in (name := clean_name(trace.names[host.name[longest]]))
-        else "the DataLoader",
+        blame=THE_LOADER if host.kind[longest] == PYTHON else clean_name(trace.names[host.name[longest]]),
         source=slow or source_during(trace, host.thread[rows], host.start[rows].clip(min=0), length, length),
         start_us=round_us(max(0, host.start[longest])),
         end_us=round_us(min(window, host.end[longest])),

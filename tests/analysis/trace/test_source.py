@@ -56,6 +56,17 @@ def test_a_wait_for_the_loader_names_its_workers_function(report_of):
     assert finding.source == WORKER[1] and f"100% of their time in {WORKER[1]}" in finding.evidence
 
 
+def test_torchs_own_loader_frame_is_never_the_place_to_look(report_of):
+    trace = TraceBuilder()
+    for _ in range(4):
+        with trace.step(), trace.within("/job/train.py(1): main", "python_function"):
+            trace.host(LOADER, 8000, "python_function")
+            trace.run(GEMM, 2000)
+    [finding] = [each for each in report_of(trace).findings if each.pattern == "cpu_bound"]
+    assert (finding.blame, finding.source) == ("the DataLoader", "/job/train.py(1): main")
+    assert "dataloader.py" not in finding.evidence
+
+
 def test_stacks_alone_find_the_loader_and_leave_out_waiting_threads(report_of):
     trace = TraceBuilder(gpu=None)
     sample(trace, ["/job/train.py(1): main", LOADER, WAIT], 0, 800_000)
@@ -65,5 +76,5 @@ def test_stacks_alone_find_the_loader_and_leave_out_waiting_threads(report_of):
     sample(trace, WORKER, 500_000, 10**6, 200, 200)
     report = report_of(trace)
     [finding], waits = report.findings, [op for op in report.traces[0].top_operators if op.name == WAIT]
-    assert (finding.pattern, finding.source) == ("cpu_bound", WORKER[1])
+    assert (finding.pattern, finding.blame, finding.source) == ("cpu_bound", "the DataLoader", WORKER[1])
     assert (finding.max_saving_share, waits[0].self_us) == pytest.approx((0.8, 800_000), rel=1e-3)

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.traces import GEMM, TraceBuilder, training
@@ -54,6 +54,36 @@ def test_every_event_in_view_is_counted_once(dense, start, length, width):
     assert sum(lane.count) == sum(since <= start + length and until >= start for since, until in events)
     assert len(lane.count) <= 2 * width + 3
     assert all(end <= later for end, later in zip(lane.end_us, lane.start_us[1:], strict=False))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 200), st.integers(1, 80)), min_size=1, max_size=12),
+    st.integers(0, 280),
+    st.integers(1, 100),
+)
+@settings(max_examples=40)
+def test_events_that_overlap_keep_their_lengths(tmp_path_factory, events, start, length):
+    trace, events = TraceBuilder(), [(0, 1), *events]
+    for since, lasting in events:
+        trace.event("kernel", "k", since, lasting, 0, 7)
+    path = saved(trace, tmp_path_factory.mktemp("overlapping"))[1]
+    in_view = sorted((at, at + us) for at, us in events if at <= start + length and at + us >= start)
+    [lane], [merged] = (timeline.query(path, start, start + length, width).lanes for width in (1000, 1))
+    assert sorted(zip(lane.start_us, lane.end_us, strict=True)) == in_view
+    assert sum(merged.count) == len(in_view) and max([0, *merged.end_us]) == max([0, *lane.end_us])
+
+
+def test_a_short_label_comes_with_its_full_name(tmp_path):
+    trace, kernel, note = TraceBuilder(), "void shop::norm<64>(float*)", "n" * 300
+    trace.run(kernel, 10)
+    trace.host(note, 10)
+    labels = timeline.query(saved(trace, tmp_path)[1]).labels
+    assert {(label.name[:4], label.full_name) for label in labels} == {
+        ("norm", kernel),
+        ("nnnn", note),
+        ("aten", None),
+        ("cuda", None),
+    }
 
 
 def test_spans_are_bounded(dense, monkeypatch):

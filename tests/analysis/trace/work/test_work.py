@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy import base_repr
 
 from tests.support.traces import ALL_REDUCE, GEMM, MI300, TraceBuilder
 from warpwatch.analysis.trace import analyze
@@ -42,6 +43,20 @@ def test_names_are_demangled_and_told_apart(report_of):
         ("_Zbroken", "_Zbroken"),
         ("void shop::norm<64>(float*)", "norm [64]"),
         ("void shop::norm<256>(float*)", "norm [256]"),
+    ]
+
+
+def test_a_symbol_that_expands_without_end_stays_as_it_is(report_of):
+    def doubling(times):  # each parameter is a template of the one before it, twice
+        return "_Z1f1AIiiE" + "".join(f"S_IS{base_repr(n, 36)}_S{base_repr(n, 36)}_E" for n in range(times))
+
+    trace = TraceBuilder()
+    for length, name in enumerate((doubling(1), doubling(60), "_ZN4shop4normEv")):
+        trace.run(name, 100 - length)
+    assert [kernel.name for kernel in report_of(trace).devices[0].top_kernels] == [
+        "f(A<int, int>, A<A<int, int>, A<int, int>>)",
+        doubling(60),
+        "shop::norm()",
     ]
 
 
