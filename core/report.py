@@ -214,6 +214,8 @@ class Recording(Struct, kw_only=True):
     dropped_bytes: int = 0  # The size of what was left out
     top_operators: list[Operator] = []  # What the host ran, longest self time first
     host_collectives: list[Operator] = []  # Collectives that the CPU ran, as Gloo's are
+    outside_operators_us: float | None = None  # Without GPU work, the time in which no thread ran an operator
+    outside_source: str | None = None  # The user's function that ran most of that time, if there are stacks
 
 
 class Report(Struct, kw_only=True):

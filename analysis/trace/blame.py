@@ -7,8 +7,9 @@ import numpy as np
 
 from ...core.text import clean_name
 from . import intervals
-from .host import nearest, outwards, step_names, values_at
+from .host import nearest, outwards, round_us, step_names, values_at
 from .model import ANNOTATION, OPERATOR, PYTHON, RUNTIME, Column, Trace, once_per_trace
+from .source import source_during
 
 UNTRACED = "untraced host code"
 _PUBLIC_OPERATOR = re.compile("^aten::(?!_)")
@@ -92,6 +93,19 @@ def busiest_during(trace: Trace, thread: Column, start: Column, length: Column) 
     launchers = np.concatenate([values_at(outermost, gpu.operator, -1) for gpu in trace.gpus.values()])
     launches = (values_at(events.name, launchers, -1) == events.name[busiest]).any()
     return HostWork(describe(trace, busiest), time, bool(launches), times.sum())
+
+
+def outside_operators(trace: Trace) -> tuple[float | None, str | None]:
+    """Return the time in which no thread ran an operator, and the user's function that ran most of it."""
+    events, window = trace.host, trace.recording.window_us
+    rows = np.flatnonzero((events.kind != PYTHON) & ~step_names(trace)[events.name])
+    if not len(rows):
+        return None, None
+    rows = rows[np.argsort(events.start[rows])]
+    start = intervals.furthest_end(events.end[rows], 0).clip(max=window)
+    length = (np.append(events.start[rows], window).clip(max=window) - start).clip(min=0)
+    thread = np.full(len(start), np.bincount(events.thread[rows]).argmax())
+    return round_us(length.sum()), source_during(trace, thread, start, length, length)
 
 
 def _heaviest(trace: Trace, rows: Column, weights: Column) -> tuple[int, float]:

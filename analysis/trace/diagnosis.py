@@ -7,7 +7,7 @@ from ...core.report import Device, Finding, Report
 from ...core.text import clean_name
 from .account import account, class_totals
 from .activity import STALL_US, Activity
-from .blame import UNTRACED, blame_stall
+from .blame import UNTRACED, blame_stall, outside_operators
 from .host import operator_totals, round_us
 from .kernels import rank_kernels
 from .model import MEMCPY, MEMSET, PYTHON, SAMPLED, Trace
@@ -74,6 +74,7 @@ def diagnose(trace: Trace) -> Report:
     for gpu in report.devices:
         _add_steps(trace, gpu, steps)
     operators, marks = operator_totals(trace), step_marks(trace)
+    outside_us, outside_source = (None, None) if trace.gpus else outside_operators(trace)
     report.traces[0] = replace(
         trace.recording,
         steps=steps.count,
@@ -84,6 +85,8 @@ def diagnose(trace: Trace) -> Report:
         step_kinds=marks.kinds if marks else {},
         top_operators=operators[:MOST_OPERATORS],
         host_collectives=[operator for operator in operators if operator.name.startswith("gloo:")],
+        outside_operators_us=outside_us,
+        outside_source=outside_source,
     )
     report.findings = [finding for gpu in main_devices(report) for finding in findings.get(gpu.device, [])]
     if not report.devices and (waiting := loader.check(trace)):

@@ -38,45 +38,46 @@ class Lane(Struct):
     Intervals are in order of start. They can overlap, as a CUDA graph's kernels do.
     """
 
-    group: str  # "GPU 0", or a host thread
-    name: str  # "stream 7", or "depth 0"
-    device: int | None
-    start_us: list[float]
-    end_us: list[float]
-    label: list[int]  # into View.labels; a merged interval has its longest event's
-    count: list[int]
-    busy: list[float]  # the share of the interval that its events cover
+    group: str  # What it belongs to: `GPU 0`, or a host thread
+    name: str  # Such as `stream 7`, or `depth 0`
+    device: int | None  # The GPU's number in the trace (null for a host thread)
+    start_us: list[float]  # The start of each interval, in microseconds from the start of the recording
+    end_us: list[float]  # The end of each
+    label: list[int]  # For each, an index into the view's `labels`. A merged interval has its longest event's
+    count: list[int]  # How many events each stands for
+    busy: list[float]  # The share of each that its events cover (0 to 1)
 
 
 class Counter(Struct):
     """One counter track of one GPU, as columns."""
 
-    device: int
-    name: str
-    start_us: list[float]
-    end_us: list[float]
-    value: list[float]  # the mean from start to end
+    device: int  # As in Device
+    name: str  # The counter's name
+    start_us: list[float]  # As in Lane
+    end_us: list[float]  # As in Lane
+    value: list[float]  # The mean over each interval
 
 
 class Label(Struct, omit_defaults=True):
     """The name and kind of the events that share a label."""
 
-    name: str
-    kind: str  # one of KINDS
-    full_name: str | None = None  # if `name` is short for it
+    name: str  # The events' name, shortened
+    # `operator`, `annotation`, `python`, `runtime`, `kernel`, `memcpy`, `memset` or `communication`
+    kind: str
+    full_name: str | None = None  # Up to 4,096 characters of the whole name, if `name` is shorter
 
 
 class View(Struct):
     """Every lane and counter of the trace, in the same order whatever the stretch."""
 
-    start_us: float
-    end_us: float
-    first_us: float  # the whole trace's extent
-    last_us: float
-    lanes: list[Lane]
-    counters: list[Counter]
-    labels: list[Label]
-    hidden_events: int  # in lanes that the timeline has no room for
+    start_us: float  # The start of the stretch shown, in microseconds from the start of the recording
+    end_us: float  # Its end
+    first_us: float  # The start of the whole trace, likewise
+    last_us: float  # Its end
+    lanes: list[Lane]  # The rows of events
+    counters: list[Counter]  # The counter tracks
+    labels: list[Label]  # The names that the lanes refer to
+    hidden_events: int  # Events in lanes that the timeline has no room for
 
 
 class _Track(Struct):
@@ -121,7 +122,9 @@ def save(trace: Trace, path: str | os.PathLike[str]) -> None:
     tracks, offset = [], 0
     for lane in lanes:
         has_reach = bool((lane.end[1:] < lane.end[:-1]).any())
-        track = _Track(lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset, has_reach)
+        track = _Track(
+            lane.group, lane.name, lane.device, lane.is_counter, len(lane.start), offset, has_reach
+        )
         tracks.append(track)
         offset += _padded(track.rows * sum(np.dtype(kind).itemsize for kind in track.types))
     header = _Header(

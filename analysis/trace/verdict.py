@@ -60,6 +60,9 @@ def _without_gpu(trace: Recording) -> str:
         f" The host spends most in {op.name} ({time(op.self_us)}{f' on {op.threads} threads' * (op.threads > 1)})."
         for op in trace.top_operators[:1]
     )
+    if (outside := trace.outside_operators_us or 0) > sum(op.self_us for op in trace.top_operators[:1]):
+        where = f", most of all in {trace.outside_source}" if trace.outside_source else ""
+        busiest = f" The host spends {share(outside, trace.window_us)} of it outside any operator{where}."
     return f"{what} holds no GPU work in its {time(trace.window_us)}.{busiest}"
 
 

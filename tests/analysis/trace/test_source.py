@@ -67,6 +67,20 @@ def test_torchs_own_loader_frame_is_never_the_place_to_look(report_of):
     assert "dataloader.py" not in finding.evidence
 
 
+@pytest.mark.parametrize(
+    ("operator_us", "expected"),
+    [
+        (100, "99% of it outside any operator, most of all in /job/a.py(5): parse."),
+        (6000, "most in aten::mm (6 ms)."),
+    ],
+)
+def test_an_operator_is_not_blamed_for_time_in_plain_python(report_of, operator_us, expected):
+    trace = TraceBuilder(gpu=None)
+    trace.host("aten::mm", operator_us, "cpu_op")
+    sample(trace, ["/job/a.py(1): main", "/job/a.py(5): parse"], operator_us, 10_000 - operator_us)
+    assert report_of(trace).summary.endswith(f"The host spends {expected}")
+
+
 def test_stacks_alone_find_the_loader_and_leave_out_waiting_threads(report_of):
     trace = TraceBuilder(gpu=None)
     sample(trace, ["/job/train.py(1): main", LOADER, WAIT], 0, 800_000)
