@@ -8,6 +8,7 @@ from ..api.reports.kernels import rank_kernels
 from ..api.reports.names import list_names
 from ..api.reports.periods import read_period
 from ..api.services import TheServices
+from ..api.store.traces.kernels import kernel_id
 from ..core.wire.tracing import FleetKernel
 from .frame import MOST_CSV_ROWS, Format, csv_download, page_router, render
 
@@ -32,9 +33,11 @@ def kernels(
             return csv_download(
                 "kernels",
                 FleetKernel,
-                rank_kernels(connection, selection, period, MOST_CSV_ROWS).rows,
+                rank_kernels(connection, caller, selection, period, MOST_CSV_ROWS).rows,
                 "name",
             )
-        found, names = rank_kernels(connection, selection, period, limit, offset), list_names(connection)
+        found = rank_kernels(connection, caller, selection, period, limit, offset)
+        names = list_names(connection)
     values = {"since": since, "kernels": found, "names": names, "limit": limit, "offset": offset}
-    return render(request, "kernels", caller, origins=found.origins or names.origins, **values)
+    origins = found.origins or names.origins
+    return render(request, "kernels", caller, origins=origins, kernel_id=kernel_id, **values)

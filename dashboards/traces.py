@@ -10,10 +10,11 @@ from ..api.reports.traces import list_traces, read_trace
 from ..api.routes.traces import Id
 from ..api.services import TheServices
 from ..api.store.rollups.periods import Period
+from ..api.tracing.files import most_bytes
 from ..core.wire.tracing import TraceSummary
 from . import io_charts, perfetto
 from .frame import page_router, render
-from .trace_view import TraceView
+from .trace_view import Choice, TraceView, remedy_on_page
 
 router = page_router()
 
@@ -33,7 +34,8 @@ def traces(
             connection, caller, Period(), workflow=workflow, job=job, limit=limit, offset=offset
         )
     origins = {origin_of(row) for row in found.rows}
-    return render(request, "traces", caller, origins=origins, traces=found, limit=limit, offset=offset)
+    values = {"traces": found, "limit": limit, "offset": offset, "most_bytes": most_bytes(services.settings)}
+    return render(request, "traces", caller, origins=origins, **values)
 
 
 @router.get("/traces/{id}")
@@ -43,13 +45,17 @@ def trace(
     services: TheServices,
     id: Id,
     gpu: Annotated[int | None, Query(ge=0)] = None,
+    capture: int | None = None,
+    finding: int | None = None,
+    kernel: int | None = None,
 ) -> Response:
     with services.store.read() as connection:
         found = read_trace(connection, caller, id)
-    view = TraceView(found, found.report, gpu) if found.report else None
+    view = TraceView(found, found.report, Choice(gpu, capture, finding, kernel)) if found.report else None
     values = {
         "trace": found,
         "view": view,
+        "remedy_on_page": remedy_on_page,
         "io_charts": io_charts,
         "has_perfetto": perfetto.folder() is not None,
     }

@@ -1,23 +1,20 @@
 """Ranks kernels across the fleet: each one's share of a workflow's traces, times that workflow's GPU hours."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache
+
+import numpy as np
 
 from ...analysis.trace.names import labels
 from ...core.figures.metrics import US_PER_HOUR
+from ...core.wire.access import Caller
 from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
+from ..access import may_read_traces_of
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
-from ..store.traces.kernels import (
-    KernelName,
-    TracedTime,
-    heaviest_kernels,
-    read_kernel_names,
-    sum_kernels,
-    traced_times,
-)
-from ..store.traces.tables import KERNEL_MEANS
+from ..store.traces.kernel_sums import KernelSums, WeightedTrace, heaviest_kernels, sum_kernels
+from ..store.traces.kernels import KERNEL_MEANS, KernelName, TracedTime, read_kernel_names, traced_times
 from ..store.usage.labels import read_rules
 from ..store.usage.sums import Selection, grouped_sums
 
@@ -25,42 +22,38 @@ WORKFLOWS_SHOWN = 50
 
 
 def rank_kernels(
-    connection: Connection, selection: Selection, period: Period, limit: int = 50, offset: int = 0
+    connection: Connection,
+    caller: Caller,
+    selection: Selection,
+    period: Period,
+    limit: int = 50,
+    offset: int = 0,
 ) -> Kernels:
     """Rank the kernels of the period's traces. The selection picks the GPU hours, and with them the workflows."""
     hours, origins = _held_hours(connection, selection, period)
-    by_workflow = _traces_by_workflow(connection, selection, period, hours)
-    # Workflows count by their GPU hours, not by how often they were traced. Those without any come last.
-    scale = {workflow: hours.get(workflow) or 1e-9 for workflow in by_workflow}
-    # A workflow's traces count equally, however long each is.
-    weights = {
-        one.trace: scale[workflow] / one.gpu_ns / len(traced)
-        for workflow, traced in by_workflow.items()
-        for one in traced
-    }
-    renamed = {one.workflow: workflow for workflow, traced in by_workflow.items() for one in traced}
-    ranked = heaviest_kernels(connection, weights)
+    rename = cache(read_rules(connection).workflow)
+    traced = [one._replace(workflow=rename(one.workflow)) for one in traced_times(connection, period)]
+    weighting = _Weighting(caller, _speaking(traced, selection, hours), hours)
+    ranked = heaviest_kernels(connection, weighting.traces)
     page = ranked[offset : offset + limit]
-    shares, sums = (defaultdict(lambda: defaultdict(float)) for _ in range(2))
-    for found in sum_kernels(connection, weights, page):
-        workflow = renamed[found.workflow]
-        shares[found.kernel][workflow] += found.amounts["total_ns"] / scale[workflow]
-        for name, amount in found.amounts.items():
-            sums[found.kernel][name] += amount
-    names = _labelled(read_kernel_names(connection, page))
-    held, covered = sum(hours.values()), sum(hours.get(workflow, 0) for workflow in by_workflow)
+    sums, names = (
+        sum_kernels(connection, weighting.traces, page),
+        _labelled(read_kernel_names(connection, page)),
+    )
+    covered = float(weighting.hours.sum())
     return Kernels(
         **period.dates(),
-        gpu_hours=held,
+        gpu_hours=weighting.held,
         covered_gpu_hours=covered,
-        coverage=covered / held if held else None,
+        coverage=min(1, covered / weighting.held) if weighting.held else None,
         origins=sorted(origins),
-        traces=len(weights),
+        traces=len(weighting.traces),
+        traces_without_workflow=sum(not one.workflow for one in traced),
         total=len(ranked),
         rows=[
-            _row(names[kernel], shares[kernel], sums[kernel], hours, held)
+            weighting.row(names[kernel], sums[kernel])
             for kernel in page
-            if kernel in names
+            if kernel in names and kernel in sums
         ],
     )
 
@@ -78,18 +71,17 @@ def _held_hours(
     return dict(hours), origins
 
 
-def _traces_by_workflow(
-    connection: Connection, selection: Selection, period: Period, hours: dict[str, float]
-) -> dict[str, list[TracedTime]]:
-    """Return the traces that speak for each workflow. Those of a cold start do only where it has no other."""
-    rename, found = cache(read_rules(connection).workflow), defaultdict(list)
-    for traced in traced_times(connection, period):
-        workflow = rename(traced.workflow)
-        if workflow in hours or (workflow and selection in (Selection(), Selection(workflow=workflow))):
-            found[workflow].append(traced)
-    return {
-        workflow: [one for one in traced if not one.is_cold] or traced for workflow, traced in found.items()
-    }
+def _speaking(traced: list[TracedTime], selection: Selection, hours: dict[str, float]) -> list[TracedTime]:
+    """Keep the traces that speak for a selected workflow. Those of a cold start do only where it has no other."""
+    needs_no_hours = selection == Selection(workflow=selection.workflow)
+    warm = {one.workflow for one in traced if not one.is_cold}
+    return [
+        one
+        for one in traced
+        if one.workflow in hours
+        or (one.workflow and needs_no_hours and selection.workflow in (None, one.workflow))
+        if not (one.is_cold and one.workflow in warm)
+    ]
 
 
 def _labelled(names: dict[int, KernelName]) -> dict[int, KernelName]:
@@ -98,26 +90,50 @@ def _labelled(names: dict[int, KernelName]) -> dict[int, KernelName]:
     return {n: named._replace(short_name=short[named.name]) for n, named in names.items()}
 
 
-def _row(
-    named: KernelName, shares: dict[str, float], sums: dict[str, float], hours: dict[str, float], held: float
-) -> FleetKernel:
-    uses = [
-        KernelUse(name, round(share, 12), share * hours[name] if name in hours else None)
-        for name, share in shares.items()
-    ]
-    uses.sort(key=lambda use: (-(use.estimated_gpu_hours or 0), -use.share, use.workflow))
-    known = [use.estimated_gpu_hours for use in uses if use.estimated_gpu_hours is not None]
-    return FleetKernel(
-        name=named.name,
-        short_name=named.short_name,
-        communication=named.communication,
-        estimated_gpu_hours=sum(known) if known else None,
-        gpu_hours_share=sum(known) / held if known and held else None,
-        mean_us=sums["total_ns"] / (sums["runs"] or 1) / 1000,
-        **{
-            name: sums[f"{name}_sum"] / sums[f"{name}_ns"] if sums[f"{name}_ns"] else None
-            for name in KERNEL_MEANS
-        },
-        workflow_count=len(uses),
-        workflows=uses[:WORKFLOWS_SHOWN],
-    )
+class _Weighting:
+    """Weighs traces so that their kernels' times add up to GPU hours, and turns such sums into rows."""
+
+    def __init__(self, caller: Caller, traced: list[TracedTime], hours: dict[str, float]) -> None:
+        counts = Counter(one.workflow for one in traced)
+        self._workflows, self.held = sorted(counts), sum(hours.values())
+        self.hours = np.array([hours.get(workflow, 0) for workflow in self._workflows])
+        # Workflows count by their GPU hours, not by how often they were traced. Those without any come last.
+        self._scale = np.where(self.hours > 0, self.hours, 1e-9)
+        self._has_hours = np.array([workflow in hours for workflow in self._workflows])
+        group, scale = {workflow: n for n, workflow in enumerate(self._workflows)}, self._scale.tolist()
+        # A workflow's traces count equally, however long each is.
+        self.traces = [
+            WeightedTrace(
+                one.trace,
+                group[one.workflow],
+                scale[group[one.workflow]] / one.gpu_ns / counts[one.workflow],
+                may_read_traces_of(caller, one.user),
+            )
+            for one in traced
+        ]
+
+    def row(self, named: KernelName, found: KernelSums) -> FleetKernel:
+        sums, shares = found.amounts, found.group_ns / self._scale[found.groups]
+        hours, known = shares * self.hours[found.groups], self._has_hours[found.groups]
+        shares = shares.round(12)
+        order = np.lexsort((-shares, -hours))
+        total, example = float(hours.sum()) if known.any() else None, found.examples[order]
+        shown = (column[order[:WORKFLOWS_SHOWN]].tolist() for column in (found.groups, shares, hours, known))
+        return FleetKernel(
+            name=named.name,
+            short_name=named.short_name,
+            communication=named.communication,
+            estimated_gpu_hours=total,
+            gpu_hours_share=total / self.held if total is not None and self.held else None,
+            mean_us=sums["total_ns"] / (sums["runs"] or 1) / 1000,
+            **{
+                name: sums[f"{name}_sum"] / sums[f"{name}_ns"] if sums[f"{name}_ns"] else None
+                for name in KERNEL_MEANS
+            },
+            workflow_count=len(order),
+            workflows=[
+                KernelUse(self._workflows[group], share, estimate if is_known else None)
+                for group, share, estimate, is_known in zip(*shown, strict=True)
+            ],
+            trace=next((self.traces[index].id for index in example[example >= 0][:1]), None),
+        )

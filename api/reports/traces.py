@@ -93,7 +93,7 @@ def read_trace(connection: Connection, caller: Caller, trace_id: str, *, reports
     """Return one trace. Its reports are left out until it is done, so that waiting for it stays cheap."""
     trace, parts = find_trace(connection, trace_id), captures_by_trace(connection, [trace_id]).get(trace_id)
     if not (trace and parts):
-        raise NotFound(f"there is no trace {trace_id!r}", "`warpwatch traces` lists those that are kept")
+        raise NotFound(f"there is no trace {trace_id!r}", "it may have expired, or been deleted")
     if not may_read_traces_of(caller, trace.user):
         raise Forbidden(f"trace {trace_id} is of another user's job", "ask an admin for it")
     summary = _summary(trace, parts, read_rules(connection))
@@ -164,6 +164,7 @@ def _summary(trace: StoredTrace, parts: Sequence[StoredCapture], rules: Rules) -
         "job": trace.job or None,
         "user": trace.user or None,
         "cluster": trace.cluster or None,
+        "file_name": trace.file_name,
         "processes": sum(part.kind == "timeline" for part in parts),
         "bytes": sum(part.bytes or 0 for part in parts),
     }

@@ -14,7 +14,7 @@ router = new_router("traces")
 
 @router.get("/kernels", **documents(Kernels))
 def kernels(
-    _: Viewer,
+    caller: Viewer,
     services: TheServices,
     selection: Selected,
     since: Since = "7d",
@@ -25,5 +25,5 @@ def kernels(
     """Kernels by estimated GPU hours: their share of a workflow's traces, times that workflow's GPU hours."""
     with services.store.read() as connection:
         return respond(
-            rank_kernels(connection, selection, read_period(connection, since, until), limit, offset)
+            rank_kernels(connection, caller, selection, read_period(connection, since, until), limit, offset)
         )

@@ -19,7 +19,7 @@ Microseconds = Annotated[
 ]
 
 
-@router.get("/traces/{id}/captures/{number}/timeline", **documents(dict))
+@router.get("/traces/{id}/captures/{number}/timeline", **documents("warpwatch.analysis.trace.timeline:View"))
 def timeline(
     caller: User,
     services: TheServices,

@@ -6,7 +6,7 @@ from fastapi import Path, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from ...core.errors import BadInput
-from ...core.wire.tracing import Trace, TraceRequest, Traces
+from ...core.wire.tracing import Trace, TraceChange, TraceRequest, Traces
 from ..auth import User
 from ..http import (
     NAME_RULES,
@@ -56,7 +56,7 @@ async def upload_trace(
     services: TheServices,
     request: Request,
     workflow: Annotated[str, name_query("The workflow whose kernels it shows")] = "",
-    name: Annotated[str, name_query("What the report calls the file")] = "the upload",
+    name: Annotated[str, name_query("The file's name, for lists and the report")] = "",
 ) -> Response:
     """Store and analyse a PyTorch, JAX or Nsight SQLite trace. The body is the file, plain or gzipped."""
     if request.headers.get("content-type", "").startswith("multipart/"):
@@ -72,7 +72,7 @@ def traces(
     caller: User,
     services: TheServices,
     workflow: Annotated[str | None, name_query("Only this workflow")] = None,
-    job: Annotated[str | None, name_query("Only this job")] = None,
+    job: Annotated[str | None, name_query("Only this job, by id or array alias")] = None,
     user: Annotated[str | None, name_query("Only this user's jobs")] = None,
     since: Since = "all",
     until: Until = None,
@@ -93,10 +93,18 @@ async def trace(
     caller: User,
     services: TheServices,
     id: Id,
-    wait_s: Annotated[float, Query(description="Wait this long for the trace to end", ge=0, le=50)] = 0,
+    wait_s: Annotated[float, Query(description="Seconds to wait for the trace to end", ge=0, le=50)] = 0,
 ) -> Response:
     """A trace's state and, once it is done, its reports."""
     return respond(await services.tracing.wait_for(caller, id, wait_s))
+
+
+@router.patch("/traces/{id}", **documents(Trace, TraceChange))
+async def correct_trace(
+    caller: User, services: TheServices, id: Id, change: Annotated[TraceChange, json_body(TraceChange)]
+) -> Response:
+    """Correct the workflow of an uploaded trace."""
+    return respond(await services.tracing.correct(caller, id, change))
 
 
 @router.delete("/traces/{id}", **documents(Trace))

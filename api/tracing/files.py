@@ -41,9 +41,14 @@ def index_path(settings: Settings, key: CaptureKey) -> Path:
     return file_path(settings, key).with_suffix(".timeline")
 
 
+def most_bytes(settings: Settings) -> int:
+    """Return the size of the largest file that this server takes."""
+    return min(MAX_TRACE_BYTES, settings.traces_mib << 20)
+
+
 async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[bytes], declared: int) -> int:
     """Save a request's body as a capture's file, whole or not at all, and return its size."""
-    limit, path = min(MAX_TRACE_BYTES, settings.traces_mib << 20), file_path(settings, key)
+    limit, path = most_bytes(settings), file_path(settings, key)
     too_large = TooLarge(
         f"the trace is larger than the limit of {display.size(limit)}", "gzip it, or record less"
     )
@@ -59,9 +64,7 @@ async def receive_file(settings: Settings, key: CaptureKey, body: AsyncIterator[
                         raise too_large
                     await asyncio.to_thread(file.write, chunk)
             if not (size := draft.stat().st_size):
-                raise BadInput(
-                    "the request has no body", "send the trace file, as with `curl --data-binary @FILE`"
-                )
+                raise BadInput("the file is empty", "send it as the body, as with `curl --data-binary @FILE`")
             draft.chmod(0o644)  # for the unprivileged analysis; its folder keeps others out
             draft.replace(path)
     except OSError as error:

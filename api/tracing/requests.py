@@ -7,9 +7,10 @@ import msgspec
 
 from ...core.errors import BadInput, Conflict, Forbidden, NotFound, RateLimited
 from ...core.records import Owner
-from ...core.text import did_you_mean
+from ...core.text import clean_name, did_you_mean
 from ...core.wire.access import Caller
-from ...core.wire.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceOptions, TraceRequest
+from ...core.wire.tracing import MAX_RANKS, PROBE_HINT, Outcome, TraceChange, TraceOptions, TraceRequest
+from ..reports.traces import read_trace
 from ..store.db.database import Connection
 from ..store.traces.captures import (
     CaptureKey,
@@ -17,6 +18,7 @@ from ..store.traces.captures import (
     count_open_traces,
     create_trace,
     new_trace_id,
+    set_workflow,
     store_outcome,
 )
 from ..store.traces.targets import (
@@ -79,25 +81,45 @@ def queue_job(
     return trace_id
 
 
-def begin_upload(connection: Connection, caller: Caller, workflow: str) -> CaptureKey:
-    """Store the trace that an uploaded file will belong to.
+def begin_upload(connection: Connection, caller: Caller, workflow: str, file_name: str | None) -> CaptureKey:
+    """Store the trace that an uploaded file will belong to."""
+    owner = Owner(workflow=_own_workflow(connection, caller, workflow), user=caller.subject)
+    _check_room(connection, caller)
+    key, parts = CaptureKey(new_trace_id(), 0), [NewCapture("timeline")]
+    create_trace(
+        connection,
+        key.trace,
+        owner,
+        parts,
+        TraceOptions(),
+        requested_by=caller.name,
+        origin="upload",
+        file_name=file_name,
+    )
+    store_outcome(connection, key, Outcome(method="upload"))
+    return key
 
-    It counts toward a workflow's kernels, so a user may name only a workflow of their own.
-    """
+
+def correct_upload(connection: Connection, caller: Caller, trace_id: str, change: TraceChange) -> None:
+    """File an uploaded trace under another workflow, or under none."""
+    if read_trace(connection, caller, trace_id, reports=False).origin != "upload":
+        raise Conflict(
+            f"trace {trace_id} is not an upload, so it has its job's workflow", "a rule can rename that"
+        )
+    set_workflow(connection, trace_id, _own_workflow(connection, caller, change.workflow or ""))
+    log.info("%r filed trace %s under the workflow %r", caller.name, trace_id, change.workflow)
+
+
+def _own_workflow(connection: Connection, caller: Caller, typed: str) -> str:
+    """An upload counts toward a workflow's kernels, so a user may name only a workflow of their own."""
+    workflow = clean_name(typed.strip())
     if caller.role != "admin" and workflow:
         theirs = Selection(workflow=workflow, user=caller.subject)
         if workflow not in live_workflows(connection, caller.subject) and not has_run(connection, theirs):
             raise Forbidden(
-                f"{caller.subject!r} has never run the workflow {workflow!r}", "upload without naming it"
+                f"{caller.subject!r} has never run the workflow {workflow!r}", "name one of your own, or none"
             )
-    _check_room(connection, caller)
-    key, owner = CaptureKey(new_trace_id(), 0), Owner(workflow=workflow, user=caller.subject)
-    parts = [NewCapture("timeline")]
-    create_trace(
-        connection, key.trace, owner, parts, TraceOptions(), requested_by=caller.name, origin="upload"
-    )
-    store_outcome(connection, key, Outcome(method="upload"))
-    return key
+    return workflow
 
 
 def spread(processes: Sequence[Process], count: int) -> list[Process]:
@@ -137,9 +159,13 @@ def _by_name(connection: Connection, request: TraceRequest, only_user: str | Non
         raise Forbidden(
             f"{what} belongs to another user, and this token traces only the jobs of {only_user!r}"
         )
-    if not jobs and job_origins(connection, Selection(workflow=request.workflow, job=job_id)) == {
-        "simulated"
-    }:
+    origins = set() if jobs else job_origins(connection, Selection(workflow=request.workflow, job=job_id))
+    if origins and origins <= {"imported", "replayed"}:
+        raise NotFound(
+            f"{what} is known only from imported or replayed counters",
+            "a trace needs it running on a host with a daemon: see docs/install.md",
+        )
+    if origins == {"simulated"}:
         real = sorted(
             live_workflows(connection, only_user), key=lambda name: (not name.startswith("demo-"), name)
         )

@@ -10,7 +10,7 @@ from ...core.errors import Conflict, NotFound
 from ...core.settings import Settings
 from ...core.text import clean_name
 from ...core.wire.access import Caller
-from ...core.wire.tracing import Outcome, Trace, TraceRequest
+from ...core.wire.tracing import Outcome, Trace, TraceChange, TraceRequest
 from ..access import check_host
 from ..reports.traces import read_trace
 from ..store.db.async_store import AsyncStore
@@ -21,7 +21,7 @@ from ..store.traces.expiry import delete_traces
 from . import files
 from .analyser import Analyser
 from .dispatcher import LOOK_EVERY_S, Dispatcher
-from .requests import begin_upload, queue_trace
+from .requests import begin_upload, correct_upload, queue_trace
 
 log = logging.getLogger(__name__)
 
@@ -75,16 +75,22 @@ class TraceService:
         self, caller: Caller, workflow: str, name: str, body: AsyncIterator[bytes], declared: int
     ) -> Trace:
         """Store a trace that was made elsewhere, and start its analysis."""
-        key = await self._database.write(begin_upload, caller, clean_name(workflow))
+        name = clean_name(name)
+        key = await self._database.write(begin_upload, caller, workflow, name or None)
         self.analyser.expect(1)
         try:
-            await self._take(key, "timeline", clean_name(name), Outcome(), body, declared)
+            await self._take(key, "timeline", name or "the upload", Outcome(), body, declared)
         except Exception:
             await self._database.write(delete_traces, [key.trace])
             files.remove_files(self._settings, key.trace)
             raise
         log.info("%r uploaded trace %s", caller.name, key.trace)
         return await self._database.read(read_trace, caller, key.trace)
+
+    async def correct(self, caller: Caller, trace_id: str, change: TraceChange) -> Trace:
+        """Change what was said of an upload."""
+        await self._database.write(correct_upload, caller, trace_id, change)
+        return await self._database.read(read_trace, caller, trace_id)
 
     async def delete(self, caller: Caller, trace_id: str) -> Trace:
         """Remove a trace that has ended, with its files."""

@@ -14,8 +14,10 @@ def print_kernels(ranking: Kernels, offset: int) -> None:
     when = describe_period(ranking.since, ranking.until)
     if not ranking.total:
         say(
-            f"No trace {when} holds GPU kernels. Take one with `warpwatch trace`, or set WARPWATCH_TRACE_EVERY."
+            f"No trace of these workflows {when} holds GPU kernels. "
+            "Take one with `warpwatch trace`, or set WARPWATCH_TRACE_EVERY."
         )
+        _say_left_out(ranking)
         return
     say(
         f"Estimated from {ranking.traces:,} trace{'s' * (ranking.traces != 1)} {when}, of workflows that hold "
@@ -23,10 +25,19 @@ def print_kernels(ranking: Kernels, offset: int) -> None:
         f"{origin_note(ranking.origins)}."
     )
     say()
-    headers = ["KERNEL", ">~GPU h", ">SHARE", ">MEAN", ">~OCC", ">SM EFF", ">WARPS", "WORKFLOWS"]
+    headers = ["KERNEL", ">~GPU h", ">SHARE", ">MEAN", ">~OCC", ">SM EFF", ">WARPS", "TRACE", "WORKFLOWS"]
     names = fit_labels([kernel.short_name for kernel in ranking.rows], NAME_WIDTH)
     print_table(headers, map(_cells, ranking.rows, names))
     say_if_more(ranking.rows, offset, ranking.total)
+    _say_left_out(ranking)
+
+
+def _say_left_out(ranking: Kernels) -> None:
+    if left_out := ranking.traces_without_workflow:
+        say(
+            f"Left out for want of a workflow: {left_out:,} trace{'s' * (left_out != 1)}. "
+            "`warpwatch traces edit ID --workflow NAME` gives an upload one."
+        )
 
 
 def _cells(kernel: FleetKernel, name: str) -> list[str]:
@@ -40,5 +51,6 @@ def _cells(kernel: FleetKernel, name: str) -> list[str]:
         display.percent(kernel.occupancy),
         display.percent(kernel.measured_sm_efficiency),
         display.number(kernel.measured_active_warps),
+        kernel.trace or display.DASH,
         ", ".join(workflows) + (f" and {more} more" if more else ""),
     ]

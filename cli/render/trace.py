@@ -13,6 +13,7 @@ def print_trace(trace: Trace) -> None:
     places = ", ".join(filter(None, map(_place, trace.captures[:4]))) + (
         ", …" if len(trace.captures) > 4 else ""
     )
+    places = places or trace.file_name or ""
     say(f"Trace {trace.id}{f' of {trace.workflow}' if trace.workflow else ''}{job}{places and f': {places}'}")
     if not trace.ended:
         say(f"It is {trace.state}; `warpwatch traces show {trace.id}` waits for it.")
@@ -54,14 +55,24 @@ def print_traces(found: Traces, offset: int) -> None:
     if not found.rows:
         say("No trace matches. `warpwatch trace WORKFLOW` takes one.")
         return
-    headers = ["ID", "TIME (UTC)", "WORKFLOW", "JOB", "ASKED BY", ">PROCS", ">SIZE", "STATE", "RESULT"]
+    headers = [
+        "ID",
+        "TIME (UTC)",
+        "WORKFLOW",
+        "JOB OR FILE",
+        "ASKED BY",
+        ">PROCS",
+        ">SIZE",
+        "STATE",
+        "RESULT",
+    ]
     print_table(headers, map(_cells, found.rows))
     say_if_more(found.rows, offset, found.total)
 
 
 def _cells(row: TraceSummary) -> list[str]:
     asked_by = row.requested_by + " (simulated)" * (row.origin == "simulated")
-    names = (name or display.DASH for name in (row.workflow, row.job, asked_by))
+    names = (name or display.DASH for name in (row.workflow, row.job or row.file_name, asked_by))
     figures = (str(row.processes), display.size(row.bytes))
     return [
         row.id,

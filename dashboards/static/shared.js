@@ -31,11 +31,14 @@ export const hideTip = () => (tip.hidden = true);
 
 const FOR_TERMINALS = /curl |(^|[ `])--[a-z]/; // frame.py has the same
 
-/** A successful response, or an error in the words of the server. With a body, the request uses `method`. */
-export async function call(path, body, method = "POST") {
+/**
+ * A successful response, or an error in the words of the server.
+ * With a body, the request uses `method`. `send` stands in for `fetch`.
+ */
+export async function call(path, body, method = "POST", send = fetch) {
   const csrf = document.querySelector("meta[name=csrf]").content;
   const headers = { "X-CSRF-Token": csrf };
-  const response = await fetch(path, body && { method, headers, body }).catch(() => {
+  const response = await send(path, body && { method, headers, body }).catch(() => {
     throw new Error("the server does not answer: check that it is running");
   });
   if (response.ok) {

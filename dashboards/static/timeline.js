@@ -5,37 +5,38 @@ import { GUTTER, columnsOf, duration, layOut, paintLanes, paintRuler } from "./t
 
 const SETTLE_MS = 60;
 const SHORTEST_US = 1;
+const LONGEST_TIP = 600;
+const FINGER_PX = 8;
 
 const root = document.getElementById("timeline");
-const { sources, marks } = JSON.parse(root.dataset.timeline);
+const { address, marks, wanted } = JSON.parse(root.dataset.timeline);
 const [ruler, canvas] = root.querySelectorAll("canvas");
 const scroller = root.querySelector(".lanes");
-const chooser = root.querySelector("select");
+const picked = document.getElementById("picked");
 
-let source, whole, detail, layout, range; // `whole` and `detail` are views, as the API gives them
-let frame, settling, latest = 0;
+let whole, detail, layout, range; // `whole` and `detail` are views, as the API gives them
+let frame, settling, blamed, pressedAt, latest = 0;
 
 const plotWidth = () => Math.max(1, canvas.clientWidth - GUTTER);
 const length = () => range.end - range.start;
 const timeAt = (offsetX) => range.start + (length() * (offsetX - GUTTER)) / plotWidth();
 
 /** The view, or nothing if it failed or a later request has overtaken it. */
-async function load(index, stretch = {}) {
+async function load(stretch = {}) {
   const ticket = ++latest;
   const query = new URLSearchParams({ width: plotWidth(), ...stretch });
-  const view = await call(`${sources[index]}?${query}`).then((response) => response.json(), showProblem);
+  const view = await call(`${address}?${query}`).then((response) => response.json(), showProblem);
   return ticket === latest ? view : undefined;
 }
 
-async function open(index) {
-  clearTimeout(settling);
-  chooser.value = index;
-  const view = await load(index);
+async function open() {
+  const view = await load();
   if (!view) return;
-  [source, whole, detail, layout] = [index, view, view, layOut(view)];
+  [whole, detail, layout] = [view, view, layOut(view)];
   canvas.parentElement.style.height = `${layout.height}px`;
   canvas.style.height = `${scroller.clientHeight}px`;
   show(-Infinity, Infinity);
+  if (marks.some(({ number }) => number === wanted)) showFinding(wanted);
 }
 
 function show(start, span) {
@@ -50,11 +51,12 @@ function show(start, span) {
   settling = setTimeout(refine, SETTLE_MS);
 }
 
-async function refine() {
+async function refine(beforePainting) {
   const isWhole = length() >= whole.end_us - whole.start_us;
-  const view = isWhole ? (latest++, whole) : await load(source, { start_us: range.start, end_us: range.end });
+  const view = isWhole ? (latest++, whole) : await load({ start_us: range.start, end_us: range.end });
   if (!view) return;
   detail = view;
+  beforePainting?.();
   paint();
   root.dataset.drawn = "";
 }
@@ -71,10 +73,9 @@ function layers() {
 function paint() {
   frame = null;
   if (!range) return;
-  const own = marks.filter((mark) => mark.source === source);
   ruler.style.width = `${canvas.clientWidth}px`;
-  paintRuler(ruler, range, own);
-  paintLanes(canvas, range, layout.rows, scroller.scrollTop, layers(), own);
+  paintRuler(ruler, range, marks);
+  paintLanes(canvas, range, layout.rows, scroller.scrollTop, layers(), marks, blamed);
 }
 
 const repaint = () => (frame ??= requestAnimationFrame(paint));
@@ -85,18 +86,60 @@ function zoom(factor, at = range.start + length() / 2) {
   show(factor === Infinity ? 0 : at - ((at - range.start) * span) / length(), span);
 }
 
-function describe({ offsetX, offsetY }) {
+/** The lane in which what the finding blames takes longest, or else its GPU's busiest. */
+function blamedRow({ blame, device, start, end }) {
+  const isBlamed = detail.labels.map(({ name }) =>
+    blame === "the DataLoader" ? name.includes("dataloader.py(") : [" in ", " from "].some((joint) => (blame + joint).startsWith(name + joint)),
+  );
+  const scored = layout.rows.filter((row) => row.kind === "lane").map((row) => {
+    const lane = columnsOf(detail, row);
+    const within = lane.start_us.map((since, at) => Math.max(0, Math.min(end, lane.end_us[at]) - Math.max(start, since)));
+    const total = (counts) => within.reduce((sum, us, at) => sum + (counts(at) ? us : 0), 0);
+    const score = [total((at) => isBlamed[lane.label[at]]), lane.device === device, total(() => true)];
+    return { row, score };
+  });
+  const better = (a, b) => a.score.map((value, at) => b.score[at] - value).find(Boolean) ?? 0;
+  return scored.sort(better)[0]?.row;
+}
+
+async function showFinding(number) {
+  const mark = marks.find((each) => each.number === number);
+  const margin = (mark.end - mark.start) / 4;
+  show(mark.start - margin, mark.end - mark.start + 2 * margin);
+  clearTimeout(settling);
+  canvas.focus({ preventScroll: true });
+  await refine(() => {
+    blamed = blamedRow(mark);
+    if (!blamed) return;
+    // The GPU's lanes come first, and stay in view if there is room for both.
+    const below = blamed.top + blamed.height - scroller.clientHeight;
+    scroller.scrollTop = below > 0 ? below + scroller.clientHeight / 3 : 0;
+    root.scrollIntoView({ block: "nearest" });
+    const top = canvas.getBoundingClientRect().top + blamed.top - scroller.scrollTop;
+    if (top < innerHeight / 8 || top + blamed.height > innerHeight) scrollBy(0, top - innerHeight / 2);
+  });
+}
+
+/** What is under the pointer: a `name`, with `facts` if it is an event. */
+function describe({ offsetX, offsetY, pointerType }) {
   const row = layout.rows.findLast(({ top }) => top <= offsetY + scroller.scrollTop);
   if (!row || row.kind === "heading") return null;
-  if (offsetX < GUTTER) return row.name;
-  const [columns, time, slack] = [columnsOf(detail, row), timeAt(offsetX), length() / plotWidth()];
-  const at = columns.start_us.findLastIndex((start) => start <= time + slack);
-  if (at < 0 || columns.end_us[at] < time - slack) return null;
-  if (row.kind === "counter") return `${row.name}: ${columns.value[at]}`;
-  const { name, kind } = detail.labels[columns.label[at]];
+  if (offsetX < GUTTER) return { name: row.name };
+  const [columns, time] = [columnsOf(detail, row), timeAt(offsetX)];
+  const slack = ((pointerType === "touch" ? FINGER_PX : 1) * length()) / plotWidth();
+  const near = (us) => columns.start_us.findLastIndex((start, at) => start <= time + us && columns.end_us[at] >= time - us);
+  const at = near(0) < 0 ? near(slack) : near(0);
+  if (at < 0) return null;
+  if (row.kind === "counter") return { name: `${row.name}: ${columns.value[at]}` };
+  const { name, full_name, kind } = detail.labels[columns.label[at]];
   const when = `${duration(columns.end_us[at] - columns.start_us[at])}, from ${duration(columns.start_us[at], 6)}`;
   const count = columns.count[at];
-  return count > 1 ? `${count.toLocaleString()} events in ${when}\nThe longest: ${name}` : `${name}\n${kind}, ${when}`;
+  const facts = count > 1 ? `the longest of ${count.toLocaleString()} events, which together span ${when}` : `${kind}, ${when}`;
+  return { name: full_name ?? name, facts };
+}
+
+function tipOf({ name, facts }) {
+  return [name.length > LONGEST_TIP ? `${name.slice(0, LONGEST_TIP)}…` : name, facts].filter(Boolean).join("\n");
 }
 
 /** Input means nothing until the first view has arrived. */
@@ -104,11 +147,22 @@ function on(element, type, handle) {
   element.addEventListener(type, (event) => range && handle(event), { passive: false });
 }
 
-on(canvas, "pointerdown", ({ pointerId }) => canvas.setPointerCapture(pointerId));
+on(canvas, "pointerdown", ({ pointerId, clientX }) => {
+  canvas.setPointerCapture(pointerId);
+  pressedAt = clientX;
+});
+on(canvas, "click", (event) => {
+  const found = Math.abs(event.clientX - pressedAt) <= FINGER_PX && describe(event);
+  if (!found?.facts) return;
+  picked.querySelector("code").textContent = found.name;
+  picked.querySelector("small").textContent = found.facts;
+  picked.hidden = false;
+  if (event.pointerType === "touch") picked.scrollIntoView({ block: "nearest" }); // a finger has no tooltip
+});
 on(canvas, "pointermove", (event) => {
   if (event.buttons) pan((-event.movementX * length()) / plotWidth());
-  const text = !event.buttons && describe(event);
-  if (text) showTip(text, { left: event.clientX + 12, top: event.clientY, bottom: event.clientY + 8 });
+  const found = !event.buttons && describe(event);
+  if (found) showTip(tipOf(found), { left: event.clientX + 12, top: event.clientY, bottom: event.clientY + 8 });
   else hideTip();
 });
 on(canvas, "dblclick", ({ offsetX }) => zoom(0.25, timeAt(offsetX)));
@@ -127,17 +181,12 @@ on(canvas, "keydown", (event) => {
 });
 for (const button of root.querySelectorAll("[data-zoom]")) on(button, "click", () => zoom(Number(button.dataset.zoom)));
 for (const button of document.querySelectorAll("[data-finding]")) {
-  on(button, "click", async () => {
-    const mark = marks.find(({ number }) => number === Number(button.dataset.finding));
-    if (mark.source !== source) await open(mark.source);
-    const margin = (mark.end - mark.start) / 4;
-    show(mark.start - margin, mark.end - mark.start + 2 * margin);
-    root.scrollIntoView({ block: "nearest" });
-    canvas.focus({ preventScroll: true });
-  });
+  const { finding, elsewhere } = button.dataset;
+  on(button, "click", () => (elsewhere ? location.assign(elsewhere) : showFinding(Number(finding))));
 }
-chooser.addEventListener("change", () => open(Number(chooser.value)));
+// The whole page speaks of one process, so choosing another loads it anew.
+root.querySelector("select").addEventListener("change", ({ target }) => location.assign(target.value));
 scroller.addEventListener("scroll", repaint);
 new ResizeObserver(repaint).observe(scroller);
 onThemeChange(repaint);
-open(Number(chooser.value));
+open();

@@ -87,8 +87,8 @@ export function paintRuler(canvas, range, marks) {
   }
 }
 
-/** `layers` are views, each with the stretch of time that it is to fill. */
-export function paintLanes(canvas, range, rows, scrolled, layers, marks) {
+/** `layers` are views, each with the stretch of time that it is to fill. The row `blamed` is marked. */
+export function paintLanes(canvas, range, rows, scrolled, layers, marks, blamed) {
   const { context, width, height, x } = begin(canvas, range);
   context.translate(0, -scrolled);
   for (const row of rows.filter((row) => row.top + row.height > scrolled && row.top < scrolled + height)) {
@@ -100,7 +100,8 @@ export function paintLanes(canvas, range, rows, scrolled, layers, marks) {
       write(context, row.name, 4, middle, width);
       continue;
     }
-    fill(context, "--muted");
+    fill(context, row === blamed ? "--idle" : "--muted");
+    if (row === blamed) context.fillText("▶", 0, middle);
     write(context, row.name, 12, middle, GUTTER - 14);
     for (const layer of layers) paintSpans(context, row, layer, x);
   }

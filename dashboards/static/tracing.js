@@ -1,19 +1,19 @@
-// Starts a trace, or uploads one, and follows its progress.
+// Starts, uploads, corrects and deletes traces, and follows their progress.
 
 import { call, showProblem } from "./shared.js";
 
 const POLL_S = 0.4;
 const RETRY_MS = 2000;
 
-/** `send` gets the form's fields, and gives the response that holds the new trace. */
-function onSubmit(id, send) {
+/** `send` gets the form's fields and its data, and gives the response that holds the trace. */
+function onSubmit(id, send, next = (trace) => location.assign(`/traces/${trace.id}`)) {
   document.getElementById(id)?.addEventListener("submit", async (event) => {
     event.preventDefault();
     const button = event.target.querySelector("button");
     button.disabled = true;
+    showProblem(null);
     try {
-      const trace = await (await send(Object.fromEntries(new FormData(event.target)))).json();
-      location.assign(`/traces/${trace.id}`);
+      next(await (await send(Object.fromEntries(new FormData(event.target)), event.target.dataset)).json());
     } catch (error) {
       showProblem(error);
     }
@@ -26,8 +26,41 @@ onSubmit("trace", ({ target, length, io, stacks }) => {
   return call("/api/v1/traces", JSON.stringify(wanted));
 });
 
-onSubmit("upload", ({ file, workflow }) =>
-  call(`/api/v1/traces/upload?${new URLSearchParams({ workflow: workflow.trim(), name: file.name })}`, file),
+/** Like `fetch`, which cannot tell how much of the file has been sent. */
+function sendWithProgress(path, { method, headers, body: file }) {
+  const [label, request] = [document.getElementById("sending"), new XMLHttpRequest()];
+  const show = (share) => {
+    label.querySelector("progress").value = share;
+    label.querySelector("span").textContent = `Sending ${file.name}: ${Math.floor(100 * share)}%`;
+  };
+  show(0);
+  label.hidden = false;
+  request.open(method, path);
+  for (const header of Object.entries(headers)) request.setRequestHeader(...header);
+  request.upload.onprogress = ({ loaded, total }) => show(loaded / total);
+  request.onloadend = () => (label.hidden = request.status !== 202);
+  return new Promise((resolve, reject) => {
+    request.onload = () => resolve(new Response(request.response, { status: request.status }));
+    request.onerror = reject;
+    request.send(file);
+  });
+}
+
+onSubmit("upload", ({ file, workflow }, { mostBytes, limit }) => {
+  if (file.size > mostBytes) throw new Error(`the file is larger than the limit of ${limit}: gzip it, or record less`);
+  return call(`/api/v1/traces/upload?${new URLSearchParams({ workflow, name: file.name })}`, file, "POST", sendWithProgress);
+});
+
+onSubmit(
+  "correct",
+  (fields, { trace }) => call(`/api/v1/traces/${trace}`, JSON.stringify(fields), "PATCH"),
+  () => location.reload(),
+);
+
+onSubmit(
+  "delete",
+  (_, { trace }) => call(`/api/v1/traces/${trace}`, "{}", "DELETE"),
+  () => location.replace("/traces"),
 );
 
 function show(progress, trace) {

@@ -56,6 +56,7 @@ ALLOWED = {
     "GET /traces": USER,
     "POST /traces/upload": USER,
     "GET /traces/{id}": USER,
+    "PATCH /traces/{id}": USER,
     "DELETE /traces/{id}": USER,
     "GET /traces/{id}/captures/{number}/file": USER,
     "GET /traces/{id}/captures/{number}/timeline": USER,

@@ -42,7 +42,7 @@ FOR_USERS = """
     GET /api/v1/kernels, GET /api/v1/traces, POST /api/v1/traces, POST /api/v1/traces/upload,
     GET /api/v1/traces/{id}, DELETE /api/v1/traces/{id}, GET /api/v1/traces/{id}/captures/{number}/file,
     GET /api/v1/traces/{id}/captures/{number}/timeline, GET /api/v1/notices, GET /api/v1/exemptions,
-    POST /api/v1/exemptions, DELETE /api/v1/exemptions/{id},
+    POST /api/v1/exemptions, DELETE /api/v1/exemptions/{id}, PATCH /api/v1/traces/{id},
     GET /, GET /me, GET /workflow, GET /job, GET /waste, GET /report, GET /kernels, GET /traces, GET /traces/{id},
     GET /traces/{id}/perfetto, GET /notices, GET /docs, GET /{address}, GET /perfetto/, GET /perfetto/{name},
     GET /open/{version}/{name}, GET /static/{version}/{name},
@@ -138,6 +138,8 @@ def requests_for(route, names, ids):
         path = template.format(**dict(zip(keys, map(quote, values), strict=True)))
         if route == "POST /api/v1/traces":
             yield from ((path, {key: names[key]}) for key in ("workflow", "job"))
+        elif route == "PATCH /api/v1/traces/{id}":
+            yield path, {"workflow": names["workflow"]}
         elif route == "POST /api/v1/exemptions":
             yield from (
                 (path, {"reason": "r", "until": "1d", key: names[key]}) for key in ("workflow", "job")
@@ -169,7 +171,9 @@ def walk(client, names, ids):
     browser = Visitor(client.url)
     browser.submit("/signin", token=client.token)
     answers = {}
-    for route in sorted(every_route() & listed(FOR_USERS), key=lambda route: (route[:3] != "GET", route)):
+    for route in sorted(
+        every_route() & listed(FOR_USERS), key=lambda route: (route[:3] != "GET", route[:3] == "DEL", route)
+    ):
         method = route.split()[0]
         for number, (path, body) in enumerate(requests_for(route, names, ids)):
             visitor = browser if method == "GET" else visitor_of(client)

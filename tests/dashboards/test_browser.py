@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from tests.support.batches import batch, send, use
 from tests.support.pages import LAPTOP, PHONE, chromium, drawn, sign_in, visitor_of
-from tests.support.traces import training
+from tests.support.traces import TraceBuilder, training
 from tests.support.tracing import RUN, Job, PlayedDaemon, ended, target, upload
 from tests.support.waiting import wait_for
 from warpwatch.api.store.db.database import Store, database_url
@@ -21,7 +21,7 @@ from warpwatch.api.store.usage.labels import set_rules
 from warpwatch.cli.demo.history import load_history
 from warpwatch.cli.demo.traces import add_traces
 from warpwatch.core.settings import load_settings
-from warpwatch.core.wire.tracing import Traces
+from warpwatch.core.wire.tracing import Trace, Traces
 from warpwatch.dashboards import perfetto
 from warpwatch.workloads.fleet import Fleet, catalog
 from warpwatch.workloads.fleet.hardware import PRICES
@@ -112,6 +112,54 @@ def test_measured_counters_are_rows_of_the_timeline(page, server, tmp_path):
             canvas.hover(position={"x": x, "y": y})
             tips.add(page.locator("#tip").inner_text())
     assert {"SM efficiency: 0.75", "SM efficiency: 0.25"} <= tips
+
+
+def test_a_finding_brings_its_rank_and_its_lane_into_view(server, page, tmp_path):
+    daemon = PlayedDaemon(server, "node1", *(target(10 + rank, rank=rank) for rank in range(2)))
+    started = server.post("/traces", Trace, {"workflow": "train"})
+    for order in daemon.claim():
+        trace = training(loader_us=8000 * (order.pid - 10))
+        for stream in range(40):  # which push the host's lanes out of view
+            trace.event("gpu_memset", "Memset", 0, 1, 0, 100 + stream, device=0, stream=100 + stream)
+        daemon.deliver(order, trace.write(tmp_path / "t.json"))
+    sign_in(page, server)
+    page.goto(f"{server.url}/traces/{ended(server, started.id).id}")
+    page.get_by_label("Process").select_option(index=0)
+    expect(page.locator("#operators h2")).to_contain_text("rank 0")
+    drawn(page.locator("#timeline"))
+    page.get_by_role("button", name="Show on the timeline").first.click()
+    expect(page.locator("#operators h2")).to_contain_text("rank 1")
+    expect(page.locator("#timeline[data-drawn] output")).to_contain_text("12 ms from")
+    box, tips = page.locator(".lanes").bounding_box(), set()
+    for y in range(round(box["y"] + box["height"]) - 5, round(box["y"] + box["height"] / 2), -15):
+        page.mouse.move(box["x"] + box["width"] / 2, y)
+        tips.add(page.locator("#tip").inner_text().partition("#")[0])
+    assert "enumerate(DataLoader)" in tips
+
+
+def test_an_upload_is_sent_read_corrected_and_deleted(server, page, tmp_path):
+    trace, name = TraceBuilder(), f"void shop::norm<{', '.join(['float'] * 150)}>(float*)"
+    trace.event("kernel", name, 0, 19, 0, 7)
+    trace.event("kernel", "next", 6, 20, 0, 7)
+    sign_in(page, server)
+    page.goto(f"{server.url}/traces")
+    page.get_by_text("Upload a trace").click()
+    page.locator("[type=file]").set_input_files(trace.write(tmp_path / "mine.json"))
+    held = []
+    page.route("**/upload?*", lambda route: held.append(route))
+    page.get_by_role("button", name="Upload and diagnose").click()
+    expect(page.get_by_role("status")).to_contain_text("Sending mine.json")
+    wait_for(lambda: page.wait_for_timeout(10) or held)[0].continue_()
+    drawn(page.locator("#timeline")).locator(".lanes canvas").click(position={"x": 150, "y": 30})
+    expect(page.locator("#picked")).to_have_text(f"{name} kernel, 19 µs, from 0 µs")
+
+    page.get_by_text("Set workflow").click()
+    page.get_by_label("The workflow whose").fill(HOSTILE)
+    page.keyboard.press("Enter")
+    expect(page.locator("h1 a")).to_have_text(HOSTILE)
+    page.get_by_text("Delete", exact=True).click()
+    page.get_by_role("button", name="Delete the trace").click()
+    expect(page.locator("main")).to_contain_text("No traces yet")
 
 
 def test_a_simulated_fleet_by_mouse_and_keyboard(page, server):

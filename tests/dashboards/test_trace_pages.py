@@ -1,7 +1,7 @@
 import gzip
 
-from tests.support.block_traces import request, text_of
-from tests.support.pages import figures_of, visitor_of
+from tests.support import block_traces
+from tests.support.pages import figures_of, link, text_of, visitor_of
 from tests.support.traces import ALL_REDUCE, GEMM, TraceBuilder, training
 from tests.support.tracing import PlayedDaemon, ended, target, upload
 from warpwatch.core.wire.access import NewToken
@@ -15,7 +15,9 @@ def test_ranks_io_and_failed_parts(server, tmp_path):
     started = server.post("/traces", Trace, {"workflow": "train", "io": True})
     assert 'data-state="queued" aria-current' in admin.page(f"/traces/{started.id}")
     (events := tmp_path / "io").write_bytes(
-        gzip.compress(text_of(request(0, 0) + request(500, 4096)).encode())
+        gzip.compress(
+            block_traces.text_of(block_traces.request(0, 0) + block_traces.request(500, 4096)).encode()
+        )
     )
     for order in daemon.claim():
         if order.pid == 10:
@@ -28,7 +30,13 @@ def test_ranks_io_and_failed_parts(server, tmp_path):
     assert "1 of the trace's parts failed" in text and "The job ended. Trace another." in text
     assert "CPU-bound" in text and "Top kernels rank 2, node1, pid 12, GPU 0" in text
     assert "Top kernels rank 1, node1, pid 11, GPU 0" in admin.text(f"/traces/{started.id}", gpu=0)
-    assert "captures/1/timeline" in page and "captures/0/timeline" not in page
+    assert "captures/2/timeline" in page and "capture=2" in link(page, "Open in Perfetto")
+    for query in ({"capture": 1}, {"gpu": 0}):
+        chosen = admin.page(f"/traces/{started.id}", **query)
+        assert "captures/1/timeline" in chosen and "capture=1" in link(chosen, "Open in Perfetto")
+        assert "Top operators on the CPU rank 1," in text_of(chosen) and "Top kernels rank 1," in text_of(
+            chosen
+        )
     cells = [cell for row in figures_of(page)["LBA"]["data"][0]["z"] for cell in row if cell is not None]
     assert cells == [0, 0] and {"Bandwidth", "Queue", "Request"} < set(figures_of(page))
     assert "no timeline" in admin.page(f"/api/v1/traces/{started.id}/captures/0/timeline", 404)
@@ -49,6 +57,30 @@ def test_who_sees_a_trace(server, tmp_path, monkeypatch):
     monkeypatch.setattr(perfetto, "folder", lambda: None)
     assert "install the perfetto extra" in admin.text(f"/traces/{trace.id}")
     assert "perfetto extra" in admin.text(f"/traces/{trace.id}/perfetto", 503)
+
+
+def test_a_kernel_leads_to_a_trace_that_shows_it_wherever_it_ranks(server, tmp_path):
+    trace, admin = TraceBuilder(gpus=2), visitor_of(server)
+    for number in range(20):
+        trace.run(f"kernel{number}", 1000 - number, device=1)
+    trace.run("first", 100_000)
+    stored = upload(server, trace.write(tmp_path / "t.json"), name="<i>.json")
+    assert "for want of a workflow: 1 trace with" in admin.text("/kernels")
+    assert stored.id in admin.page(link(admin.page("/kernels"), "Open an upload"))
+    server.call("PATCH", f"/traces/{stored.id}", Trace, body={"workflow": "w"})
+    page = admin.page(link(admin.page("/kernels", offset=20), "In a trace"))
+    assert text_of(page.partition('id="kernel" aria-current="true">')[2]).startswith("kernel19 ")
+    assert "File <i>.json" in text_of(page) and "want of" not in admin.text("/kernels")
+
+
+def test_errors_name_no_option_of_the_command_line(server):
+    daemon, admin = PlayedDaemon(server, "node1", target(10), target(11)), visitor_of(server)
+    started = server.post("/traces", Trace, {"workflow": "train"})
+    for order, remedy in zip(daemon.claim(), ("use --duration", "add --force if the job may"), strict=True):
+        daemon.deliver(order, reason="it was refused", remedy=remedy)
+    text = admin.text(f"/traces/{ended(server, started.id).id}")
+    assert "It was refused. Trace it again for a short time" in text and "--" not in text
+    assert "may have expired" in admin.text("/traces/nothing", 404)
 
 
 def test_a_failed_trace_gives_its_reason(server, tmp_path):

@@ -69,6 +69,7 @@ def create_trace(
     requested_by: str,
     origin: str,
     lead_s: float = 0.0,
+    file_name: str | None = None,
 ) -> None:
     """Store a trace whose captures start `lead_s` from now.
 
@@ -82,6 +83,7 @@ def create_trace(
             start_ms=now_ms + round(lead_s * 1000),
             requested_by=requested_by,
             origin=origin,
+            file_name=file_name,
             options=msgspec.json.encode(options).decode(),
             **_owner_columns(owner),
         )
@@ -100,9 +102,14 @@ def _owner_columns(owner: Owner) -> dict[str, str]:
     return {
         "cluster": owner.cluster,
         "job": owner.alias or owner.job,
+        "job_id": owner.job,
         "workflow": owner.workflow,
         "user": owner.user,
     }
+
+
+def set_workflow(connection: sa.Connection, trace_id: str, workflow: str) -> None:
+    connection.execute(traces.update().where(traces.c.id == trace_id).values(workflow=workflow))
 
 
 def count_open_traces(connection: sa.Connection, requested_by: str) -> int:

@@ -5,7 +5,9 @@ import time
 import sqlalchemy as sa
 
 from .captures import is_open
-from .tables import captures, trace_kernels, trace_reports, traces
+from .tables import captures, kernel_amounts, trace_kernels, trace_reports, traces
+
+_PARTS = (trace_kernels, kernel_amounts, trace_reports, captures)
 
 
 def expire_traces(connection: sa.Connection, keep_s: float, most_bytes: int) -> list[str]:
@@ -30,7 +32,7 @@ def expire_traces(connection: sa.Connection, keep_s: float, most_bytes: int) -> 
 
 def delete_traces(connection: sa.Connection, ids: list[str]) -> None:
     for start in range(0, len(ids), 5000):
-        for column in (trace_kernels.c.trace, trace_reports.c.trace, captures.c.trace, traces.c.id):
+        for column in (*(table.c.trace for table in _PARTS), traces.c.id):
             connection.execute(column.table.delete().where(column.in_(ids[start : start + 5000])))
 
 

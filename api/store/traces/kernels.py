@@ -1,26 +1,31 @@
-"""Stores each capture's kernels, and sums them over traces."""
+"""Stores each capture's kernels as packed rows of integers, since a ranking sums a million of them."""
 
+import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from operator import add
 from typing import NamedTuple
 
-import msgspec
+import numpy as np
 import sqlalchemy as sa
 
 from ....core.report import Kernel, Report
 from ....core.text import printable
-from ..db.database import content_id, is_postgres, lock
+from ..db.database import content_id, lock
 from ..db.upsert import upsert
 from ..rollups.periods import Period
 from .captures import CaptureKey
 from .reading import in_period
-from .tables import KERNEL_MEANS, captures, kernel_names, trace_kernels, traces
+from .tables import captures, kernel_amounts, kernel_names, trace_kernels, traces
 
 MAX_NAME = 4096
 MAX_NS = 10**15  # keeps a made-up file from overflowing a sum
+KERNEL_MEANS = ("occupancy", "measured_sm_efficiency", "measured_active_warps")
+# Each mean is a sum weighted by time, with the time for which it is known.
+DETAILS = ("runs", *(f"{name}_{part}" for name in KERNEL_MEANS for part in ("sum", "ns")))
 _NAMES_LOCK = "kernel names"
-_AMOUNTS = [column for column in trace_kernels.c if not column.primary_key]
+_TRACES_AT_ONCE = 250
 
 
 class KernelName(NamedTuple):
@@ -29,12 +34,13 @@ class KernelName(NamedTuple):
     communication: bool
 
 
-class KernelSums(NamedTuple):
-    """One kernel in one workflow's traces."""
+class KernelRows(NamedTuple):
+    """Columns with a row for each kernel of each capture."""
 
-    kernel: int
-    workflow: str  # as reported, before the operator's rules
-    amounts: dict[str, float]  # `total_ns`, `runs`, and `NAME_sum` and `NAME_ns` for each of `KERNEL_MEANS`
+    trace: np.ndarray  # an index into the ids that were asked for
+    kernel: np.ndarray
+    total_ns: np.ndarray
+    details: np.ndarray  # a column for each of `DETAILS`, if they were asked for
 
 
 class TracedTime(NamedTuple):
@@ -42,6 +48,7 @@ class TracedTime(NamedTuple):
 
     trace: str
     workflow: str  # as reported
+    user: str
     gpu_ns: int
     is_cold: bool  # mostly a job's start
 
@@ -59,19 +66,35 @@ def traced_gpu_ns(report: Report) -> int:
     return _whole(sum(lengths_us) * 1000)
 
 
+def kernel_id(name: str) -> int:
+    """Return the id of a kernel, from its name in a report or as stored."""
+    return content_id(_storable(name))
+
+
+def _storable(name: str) -> str:
+    return printable(name[:MAX_NAME])
+
+
 def store_kernels(connection: sa.Connection, key: CaptureKey, kernels: Iterable[Kernel]) -> None:
     """Store a capture's kernels, adding up those of one name."""
-    names, sums = {}, defaultdict(lambda: [0.0] * len(_AMOUNTS))
+    names, sums = {}, defaultdict(lambda: [0.0] * (1 + len(DETAILS)))
     for kernel in kernels:
-        name, short_name = (printable(text[:MAX_NAME]) for text in (kernel.name, kernel.short_name))
-        kernel_id = content_id(name)
-        names[kernel_id] = (kernel_id, name, short_name, int(kernel.communication))
-        sums[kernel_id] = list(map(add, sums[kernel_id], _amounts(kernel)))
+        number = kernel_id(kernel.name)
+        names[number] = (
+            number,
+            _storable(kernel.name),
+            _storable(kernel.short_name),
+            int(kernel.communication),
+        )
+        sums[number] = list(map(add, sums[number], _amounts(kernel)))
+    if not sums:
+        return
     lock(connection, [_NAMES_LOCK], shared=True)
     upsert(connection, kernel_names, names.values())
-    upsert(
-        connection, trace_kernels, ((*key, kernel, *map(_whole, amounts)) for kernel, amounts in sums.items())
-    )
+    upsert(connection, trace_kernels, ((*key, number) for number in sums))
+    times = _packed((number, _whole(amounts[0])) for number, amounts in sums.items())
+    details = _packed(map(_whole, amounts[1:]) for amounts in sums.values())
+    connection.execute(kernel_amounts.insert().values(**key._asdict(), times=times, details=details))
 
 
 def _amounts(kernel: Kernel) -> list[float]:
@@ -88,6 +111,11 @@ def _whole(value: float) -> int:
     return round(min(max(value, 0), MAX_NS))
 
 
+def _packed(rows: Iterable[Iterable[int]]) -> bytes:
+    values = list(chain.from_iterable(rows))
+    return struct.pack(f"<{len(values)}q", *values)
+
+
 def forget_unused_kernels(connection: sa.Connection) -> None:
     """Delete the names of kernels that no stored trace has."""
     lock(connection, [_NAMES_LOCK])
@@ -96,58 +124,30 @@ def forget_unused_kernels(connection: sa.Connection) -> None:
 
 
 def traced_times(connection: sa.Connection, period: Period) -> list[TracedTime]:
-    """Return the traces of the period that hold GPU time."""
+    """Return the traces of the period that hold GPU time, oldest first."""
     cold = sa.func.count(sa.case((captures.c.verdict == "warm_up", 1))) > 0
-    query = sa.select(traces.c.id, traces.c.workflow, _total(captures.c.gpu_ns), cold)
-    query = query.join(captures, captures.c.trace == traces.c.id).where(
-        in_period(period), captures.c.gpu_ns > 0
-    )
-    return list(map(TracedTime._make, connection.execute(query.group_by(traces.c.id, traces.c.workflow))))
+    named, total = traces.c["id", "workflow", "user"], sa.cast(sa.func.sum(captures.c.gpu_ns), sa.BigInteger)
+    query = sa.select(*named, total, cold).join(captures, captures.c.trace == traces.c.id)
+    query = query.where(in_period(period), captures.c.gpu_ns > 0).group_by(traces.c.created_ms, *named)
+    return list(map(TracedTime._make, connection.execute(query.order_by(traces.c.created_ms, traces.c.id))))
 
 
-def _weights(connection: sa.Connection, by_trace: dict[str, float]) -> sa.TableValuedAlias:
-    """The database does the weighting, so that few rows come back."""
-    encoded = msgspec.json.encode(by_trace).decode()
-    if is_postgres(connection):
-        each = sa.func.json_each_text(sa.cast(sa.literal(encoded, sa.Text), sa.JSON))
-    else:
-        each = sa.func.json_each(encoded)
-    return each.table_valued("key", "value")
-
-
-def heaviest_kernels(connection: sa.Connection, weights: dict[str, float]) -> list[int]:
-    """Return the ids of kernels, ordered by their time multiplied by each trace's weight."""
-    weight = _weights(connection, weights)
-    hours = sa.func.sum(trace_kernels.c.total_ns * sa.cast(weight.c.value, sa.Double))
-    query = sa.select(trace_kernels.c.kernel).select_from(weight)
-    query = query.join(trace_kernels, trace_kernels.c.trace == weight.c.key)
-    return list(
-        connection.scalars(
-            query.group_by(trace_kernels.c.kernel).order_by(hours.desc(), trace_kernels.c.kernel)
-        )
-    )
-
-
-def sum_kernels(
-    connection: sa.Connection, weights: dict[str, float], ids: Collection[int]
-) -> list[KernelSums]:
-    """Sum these kernels' amounts, multiplied by each trace's weight, workflow by workflow."""
-    weight = _weights(connection, weights)
-    keys, names = (trace_kernels.c.kernel, traces.c.workflow), [column.name for column in _AMOUNTS]
-    sums = (sa.func.sum(column * sa.cast(weight.c.value, sa.Double)) for column in _AMOUNTS)
-    query = sa.select(*keys, *sums).select_from(weight).join(traces, traces.c.id == weight.c.key)
-    query = query.join(trace_kernels, trace_kernels.c.trace == traces.c.id)
-    query = query.where(trace_kernels.c.kernel.in_(ids)).group_by(*keys)
-    return [
-        KernelSums(kernel, workflow, dict(zip(names, amounts, strict=True)))
-        for kernel, workflow, *amounts in map(tuple, connection.execute(query).all())
-    ]
+def kernel_rows(
+    connection: sa.Connection, ids: Sequence[str], *, details: bool = False
+) -> Iterator[KernelRows]:
+    """Yield the kernels of these traces, a few traces at a time."""
+    index = {trace: number for number, trace in enumerate(ids)}
+    query = sa.select(*kernel_amounts.c["trace", "times"], kernel_amounts.c.details if details else sa.null())
+    for start in range(0, len(ids), _TRACES_AT_ONCE):
+        some = kernel_amounts.c.trace.in_(ids[start : start + _TRACES_AT_ONCE])
+        if rows := connection.execute(query.where(some)).all():
+            owners, times, more = zip(*rows, strict=True)
+            kernel, total_ns = np.frombuffer(b"".join(times), "<i8").reshape(-1, 2).T
+            trace = np.repeat([index[owner] for owner in owners], [len(packed) // 16 for packed in times])
+            rest = np.frombuffer(b"".join(filter(None, more)), "<i8").reshape(-1, len(DETAILS))
+            yield KernelRows(trace, kernel, total_ns, rest)
 
 
 def read_kernel_names(connection: sa.Connection, ids: Collection[int]) -> dict[int, KernelName]:
     rows = connection.execute(kernel_names.select().where(kernel_names.c.id.in_(ids)))
     return {row.id: KernelName(row.name, row.short_name, bool(row.communication)) for row in rows}
-
-
-def _total(column: sa.Column) -> sa.ColumnElement[int]:
-    return sa.cast(sa.func.sum(column), sa.BigInteger)

@@ -26,6 +26,7 @@ class StoredTrace(NamedTuple):
     workflow: str  # as reported, before the operator's rules
     user: str
     options: str  # `TraceOptions`, as JSON
+    file_name: str | None  # of an upload
 
 
 class StoredCapture(NamedTuple):
@@ -80,7 +81,7 @@ def newest_traces(
     """Return one page of the traces, newest first, and how many there are in all."""
     conditions = [in_period(wanted.period)]
     if wanted.job is not None:
-        conditions.append(named_job(wanted.job, traces.c.job, traces.c.job))
+        conditions.append(named_job(wanted.job, traces.c.job_id, traces.c.job))
     if wanted.user is not None:
         conditions.append(traces.c.user == wanted.user)
     if wanted.workflow is not None:

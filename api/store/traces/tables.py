@@ -33,15 +33,16 @@ captures = sa.Table(
     *texts("kind", "host", "state", "reason", "remedy", "verdict", "outcome", "report"),
     *integers("pid", "rank", "deadline", "bytes", "index_bytes", "cost_ms", "gpu_ns"),
 )
-KERNEL_MEANS = ("occupancy", "measured_sm_efficiency", "measured_active_warps")
-# Each mean is a sum weighted by time, with the time for which it is known.
-trace_kernels = sa.Table(
-    "trace_kernels",
+# Which names a capture uses.
+trace_kernels = sa.Table("trace_kernels", metadata, key("trace", sa.Text), key("number"), key("kernel"))
+# Rows of little-endian 64-bit integers, one for each kernel: its id and `total_ns`, and its `kernels.DETAILS`.
+kernel_amounts = sa.Table(
+    "kernel_amounts",
     metadata,
     key("trace", sa.Text),
     key("number"),
-    key("kernel"),
-    *integers("total_ns", "runs", *(f"{name}_{part}" for name in KERNEL_MEANS for part in ("sum", "ns"))),
+    sa.Column("times", sa.LargeBinary),
+    sa.Column("details", sa.LargeBinary),
 )
 kernel_names = sa.Table(
     "kernel_names", metadata, key("id"), *texts("name", "short_name"), *integers("communication")

@@ -1,6 +1,7 @@
-"""`warpwatch traces` lists, shows, downloads, uploads and deletes stored traces."""
+"""`warpwatch traces` lists, shows, downloads, uploads, corrects and deletes stored traces."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -12,11 +13,19 @@ from ....core import display
 from ....core.errors import BadInput, NotFound, TooLarge, Unavailable
 from ....core.process.client import API, Client
 from ....core.text import clean_name
-from ....core.wire.tracing import MAX_TRACE_BYTES, Capture, IoCapture, Trace, Traces, TraceSummary
+from ....core.wire.tracing import (
+    MAX_TRACE_BYTES,
+    Capture,
+    IoCapture,
+    Trace,
+    TraceChange,
+    Traces,
+    TraceSummary,
+)
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
 from ...connect import connect
-from ...render.terminal import print_csv, print_json, say
+from ...render.terminal import print_csv, print_json, progress, say
 from ...render.trace import print_traces
 from .following import report_trace, trace_path, wait_for
 
@@ -103,12 +112,38 @@ def upload(
             f"{file} is larger than {display.size(MAX_TRACE_BYTES)}", "gzip it, or use `warpwatch analyze`"
         )
     params = {"workflow": workflow, "name": clean_name(file.name)}
-    with connect() as client, file.open("rb") as content:
-        chunks = iter(lambda: content.read(1 << 20), b"")
+    with connect() as client:
         response = client.request(
-            "POST", "/traces/upload", params=params, content=chunks, content_type="application/octet-stream"
+            "POST",
+            "/traces/upload",
+            params=params,
+            content=_chunks(file),
+            content_type="application/octet-stream",
         )
         report_trace(wait_for(client, msgspec.json.decode(response.data, type=Trace)), as_json)
+
+
+def _chunks(file: Path) -> Iterator[bytes]:
+    size = file.stat().st_size
+    with file.open("rb") as content, progress(f"Uploading {clean_name(file.name)}") as advance:
+        while chunk := content.read(1 << 20):
+            yield chunk
+            advance(content.tell() / max(size, content.tell()))
+
+
+@app.command()
+def edit(
+    trace_id: Id,
+    workflow: Annotated[str, Option(help="The workflow whose kernels it shows, or '' for none.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Correct the workflow of an uploaded trace."""
+    with connect() as client:
+        trace = client.call("PATCH", trace_path(trace_id), Trace, body=TraceChange(clean_name(workflow)))
+    if as_json:
+        print_json(trace)
+    else:
+        say(f"Trace {trace.id} now belongs to {trace.workflow or 'no workflow'}.")
 
 
 @app.command()

@@ -10,16 +10,21 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 
 from tests.support.batches import batch, send, use
 from tests.support.traces import TraceBuilder, nsight_export, training
 from tests.support.tracing import PlayedDaemon, ended, target, upload
 from warpwatch.analysis.compressed import ExpandedFile
 from warpwatch.analysis.trace import analyze, timeline
+from warpwatch.api.store import migrations
+from warpwatch.api.store.db.database import database_url
+from warpwatch.api.store.db.engines import open_engine
 from warpwatch.api.store.traces.captures import CaptureKey
 from warpwatch.api.store.traces.combined import read_combined
 from warpwatch.api.tracing import files
-from warpwatch.core.errors import BadInput, Forbidden, NotFound, TooLarge
+from warpwatch.core.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from warpwatch.core.rules import Rename, Rules
 from warpwatch.core.settings import load_settings
 from warpwatch.core.wire.access import NewToken, TokenRequest
@@ -57,7 +62,7 @@ def test_bad_uploads(server, tmp_path, monkeypatch):
     (file := tmp_path / "notes.txt").write_text("not a trace")
     failed = upload(server, file, name="notes.txt")
     assert failed.state == "failed" and "notes.txt" in failed.reason and failed.remedy
-    with pytest.raises(BadInput, match="no body"):
+    with pytest.raises(BadInput, match="is empty"):
         server.request("POST", "/traces/upload")
     user = server.with_token(server.post("/tokens", NewToken, TokenRequest("user", subject="ann")).token)
     with pytest.raises(Forbidden, match="never run"):
@@ -67,6 +72,72 @@ def test_bad_uploads(server, tmp_path, monkeypatch):
         with pytest.raises(TooLarge):
             server.request("POST", "/traces/upload", content=content)
     assert server.get("/traces", Traces).total == len(list(load_settings().trace_path.iterdir())) == 1
+
+
+def test_an_uploads_workflow_is_corrected_by_whoever_may_name_it(server, database, warpwatch, tmp_path):
+    send(server, batch(use("w", 600, at=int(time.time()) // 3600 * 3600 - 86400, user="ann")))
+    ann, bob, viewer = (
+        server.with_token(server.post("/tokens", NewToken, TokenRequest(role, subject=name)).token)
+        for role, name in (("user", "ann"), ("user", "bob"), ("viewer", ""))
+    )
+    trace = upload(ann, write_kernels(tmp_path / "a.json", 10_000, gemm=8000), name="a b.json")
+    assert trace.file_name == server.get("/traces", Traces).rows[0].file_name == "a b.json"
+    assert "a b.json" in warpwatch("traces").stdout
+    assert "for want of a workflow: 1 trace." in warpwatch("kernels").stdout
+    for client, workflow in ((ann, "somebody-elses"), (bob, None)):
+        with pytest.raises(Forbidden):
+            client.call("PATCH", f"/traces/{trace.id}", Trace, body={"workflow": workflow})
+
+    assert ann.call("PATCH", f"/traces/{trace.id}", Trace, body={"workflow": " w "}).workflow == "w"
+    assert server.get("/traces", Traces, {"workflow": "w"}).total == 1
+    upload(server, tmp_path / "a.json", workflow="w")
+    rankings = [client.get("/kernels", Kernels) for client in (server, ann, bob, viewer)]
+    assert [(k.rows[0].estimated_gpu_hours, k.traces_without_workflow) for k in rankings] == [(8, 0)] * 4
+    newest = server.get("/traces", Traces).rows[0].id
+    assert [ranking.rows[0].trace for ranking in rankings] == [newest, trace.id, None, None]
+    assert "no workflow" in warpwatch("traces", "edit", trace.id, "--workflow", "").stdout
+    assert ann.get("/kernels", Kernels).traces_without_workflow == 1
+
+
+def test_a_recorded_trace_keeps_its_workflow_and_answers_to_its_jobs_id_and_alias(server):
+    PlayedDaemon(server, "node1", target(10, job="41", alias="40_1"), target(11, job="4"))
+    task, other = (server.post("/traces", Trace, {"job": job}).id for job in ("41", "4"))
+    for job, found in {"41": [task], "40_1": [task], "40": [task], "4": [other], "1": []}.items():
+        assert [row.id for row in server.get("/traces", Traces, {"job": job}).rows] == found
+    with pytest.raises(Conflict, match="not an upload"):
+        server.call("PATCH", f"/traces/{task}", Trace, body={"workflow": "other"})
+
+
+def test_traces_and_kernels_that_the_first_release_stored(database, request):
+    (settings := load_settings()).make_home()
+    engine, now_ms = open_engine(sa.make_url(database_url(settings))), int(time.time() - 60) * 1000
+    report = json.dumps({"traces": [{"file": "old.json"}]})
+    with engine.begin() as connection:
+        alembic = config.Config(attributes={"connection": connection})
+        alembic.set_main_option("script_location", migrations.__path__[0])
+        command.upgrade(alembic, "0003")
+        for values in (
+            f"traces VALUES ('a', 'admin', 'upload', '', '', 'w', '', '{{}}', {now_ms}, {now_ms})",
+            f"traces VALUES ('b', 'admin', 'request', 'c', '40_1', 'w', 'ann', '{{}}', {now_ms}, {now_ms})",
+            "captures (trace, number, kind, state, gpu_ns, report)"
+            f" VALUES ('a', 0, 'timeline', 'done', 8000, '{report}')",
+            "captures (trace, number, kind, state) VALUES ('b', 0, 'timeline', 'failed')",
+            "trace_kernels VALUES ('a', 0, 1, 2000, 4, 1000, 2000, 0, 0, 0, 0), ('a', 0, 2, 6000, 1, 0, 0, 0, 0, 0, 0)",
+            "kernel_names VALUES ('small', 'small', 1, 0), ('large', 'large', 2, 0)",
+            "labelsets VALUES (1, 'c', 'w', 'ann', '', '', '', '', '', 'live', 'w', '', 64, 0)",
+            "jobs (labels, job, first_seen, last_seen, name, alias, scheduler) VALUES (1, 1, 0, 0, '41', '40_1', '')",
+        ):
+            connection.exec_driver_sql(f"INSERT INTO {values}")
+    engine.dispose()
+    server = request.getfixturevalue("server")
+    assert [
+        (k.name, k.workflows[0].share, k.mean_us, k.occupancy) for k in server.get("/kernels", Kernels).rows
+    ] == [
+        ("large", 0.75, 6, None),
+        ("small", 0.25, pytest.approx(0.5), 0.5),
+    ]
+    assert [row.file_name for row in server.get("/traces", Traces).rows] == ["old.json", None]
+    assert [row.id for row in server.get("/traces", Traces, {"job": "41"}).rows] == ["b"]
 
 
 def test_the_analysis_runs_confined(tmp_path):

@@ -1,15 +1,20 @@
-"""The report of a trace's ranks together, its job's own id, and an upload's file name.
+"""The report of a trace's ranks together, its job's own id, an upload's file name, and packed kernels.
 
 The server's next sweep fills in the report for stored traces.
 """
 
 import json
+import struct
+from itertools import chain
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0009"
 down_revision = "0008"
+
+DETAILS = """runs occupancy_sum occupancy_ns measured_sm_efficiency_sum measured_sm_efficiency_ns
+    measured_active_warps_sum measured_active_warps_ns"""
 
 
 def upgrade() -> None:
@@ -35,6 +40,28 @@ def upgrade() -> None:
     for trace in connection.scalars(sa.text(uploads)).all():
         if report := connection.scalar(reports, {"id": trace}):
             _set(trace, "file_name", json.loads(report)["traces"][0]["file"])
+    _pack_kernels()
+
+
+def _pack_kernels() -> None:
+    keys = ("trace", "number")
+    packed = op.create_table(
+        "kernel_amounts",
+        sa.Column("trace", sa.Text, primary_key=True),
+        sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("times", sa.LargeBinary),
+        sa.Column("details", sa.LargeBinary),
+    )
+    connection, amounts = op.get_bind(), ("total_ns", *DETAILS.split())
+    old = sa.table("trace_kernels", *map(sa.column, (*keys, "kernel", *amounts)))
+    for key in connection.execute(sa.select(*old.c[keys]).distinct()).all():
+        rows = connection.execute(sa.select(*old.c["kernel", *amounts]).filter_by(**key._asdict())).all()
+        times, details = (list(chain(*(row[part] for row in rows))) for part in (slice(2), slice(2, None)))
+        blobs = (struct.pack(f"<{len(values)}q", *values) for values in (times, details))
+        connection.execute(packed.insert().values((*key, *blobs)))
+    with op.batch_alter_table("trace_kernels", table_kwargs={"sqlite_with_rowid": False}) as table:
+        for name in amounts:
+            table.drop_column(name)
 
 
 def _set(trace: str, column: str, value: str) -> None:
