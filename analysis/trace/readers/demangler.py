@@ -63,7 +63,7 @@ def _main() -> None:
     symbols = sys.stdin.buffer.read().decode().split("\n")
     for kind, most in _LIMITS.items():
         _, hard = resource.getrlimit(kind)
-        resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard),) * 2)
+        resource.setrlimit(kind, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
     for declaration in _declarations(symbols):
         sys.stdout.buffer.write(f"{declaration}\n".encode())
         sys.stdout.buffer.flush()
