@@ -199,6 +199,8 @@ def trace(call, path):
     call("GET /traces/{id}/captures/{number}/timeline", **capture, start_us=8000, end_us=12_000)
     assert call("GET /traces/{id}/captures/{number}/file", **capture) == file
     uploaded = ended(call.admin, call("POST /traces/upload", file, workflow="ranker", name=path.name)["id"])
+    call("PATCH /traces/{id}", {"workflow": None}, id=uploaded.id)
+    call.refused(409, "PATCH /traces/{id}", {"workflow": None}, id=id_)
     call("DELETE /traces/{id}", id=uploaded.id)
 
     others = [plain(target(pid, "ranker", str(pid), user)) for pid, user in ((1, "u1"), (2, "u2"))]
