@@ -10,7 +10,7 @@ from ..api.auth import Viewer
 from ..api.http import Limit, Offset, Selected, Since, Until
 from ..api.reports.names import list_names
 from ..api.reports.periods import read_period
-from ..api.reports.ranking import RankingOptions, rank, ranking_of, sum_groups
+from ..api.reports.ranking import RankingOptions, SummedGroups, rank
 from ..api.reports.recovery.waste import list_waste
 from ..api.routes.workflows import Ranked
 from ..api.services import TheServices
@@ -53,9 +53,9 @@ def fleet(
             whole = rank(connection, selection, period, replace(options, limit=MOST_CSV_ROWS, offset=0))
             return csv_download("ranking", RankedRow, whole.rows, "name")
         waste = list_waste(connection, selection, period, limit=WASTE_SHOWN)
-        summed = sum_groups(connection, selection, period, options.by)
-        ranking = ranking_of(summed, options)
-        largest = ranking_of(summed, RankingOptions(by=options.by, below=None, limit=MOST_POINTS))
+        summed = SummedGroups(connection, selection, period, options.by)
+        ranking = summed.ranking(options)
+        largest = summed.ranking(RankingOptions(by=options.by, below=None, limit=MOST_POINTS))
         names = list_names(connection)
         lists_all = options.by == "workflow" and selection == Selection() and largest.total <= MOST_POINTS
         running = live_workflows(connection) if lists_all and until is None else set()

@@ -12,7 +12,7 @@ from ..store.db.database import Connection
 from ..store.notices.recent_gpus import JobLabels, RecentGpu, labels_of_jobs, recent_gpus
 from ..store.rollups.periods import Period
 from ..store.usage.hosts import MISSED_FLUSHES, StoredHost, read_hosts
-from ..store.usage.states import JobNames
+from ..store.usage.jobs import JobNames
 
 FRESH_S = 10 * MINUTE
 GAPS_S = 10 * MINUTE  # of missing data that an idle spell may have, and that does not count towards it

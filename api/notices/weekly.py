@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
+import numpy as np
+
 from ...core import display
 from ...core.answers.changes import Change
 from ...core.answers.waste import Recoverable, WasteRow
@@ -11,7 +13,7 @@ from ...core.answers.waste_notes import change_sentence, hours_and_cost, recover
 from ...core.rules import Rules
 from ...core.settings import Settings
 from ...core.times import DAY, HOUR, MINUTE, WEEK, to_datetime
-from ..reports.recovery.accounts import Account, entries
+from ..reports.recovery.accounts import Account, Books
 from ..reports.recovery.changes import find_changes
 from ..reports.recovery.waste import list_waste
 from ..store.db.database import Connection
@@ -35,6 +37,18 @@ class _Owner:
         self.account = Account()
         self.teams = Counter[str]()
         self.workflows: set[str] = set()
+
+
+def _owners(books: Books) -> dict[OwnerKey, _Owner]:
+    owners: dict[OwnerKey, _Owner] = defaultdict(_Owner)
+    for (user, team), account in books.by_names("user", "team").items():
+        owner = owners[owner_of(user, team)]
+        owner.account += account
+        owner.teams[team] += account.gpu_us
+    counted = books.take(np.flatnonzero(books.reason == 0))
+    for workflow, user, team in counted.by_names("workflow", "user", "team"):
+        owners[owner_of(user, team)].workflows.add(workflow)
+    return owners
 
 
 def week_end(connection: Connection, now: int) -> int:
@@ -67,23 +81,15 @@ class Week:
         self._connection, self._settings, self._rules, self.end = connection, settings, rules, end
         self._period = on_boundaries(end - WEEK - end % HOUR, end, read_horizon(connection))
         self._days = display.days(*map(to_datetime, self._period))
-        self.fleet = Account()
-        self._owners: dict[OwnerKey, _Owner] = defaultdict(_Owner)
+        books = Books(connection, rules, Selection(), self._period)
+        simulated = books.rows.named("origin", ["simulated"])
+        self._simulated: set[str] = books.rows.take(np.flatnonzero(simulated)).names("workflow")
+        books = books.take(np.flatnonzero(books.held & ~simulated))
+        self.fleet = books.total()
+        self._owners = _owners(books)
         self._run_by: dict[str, set[OwnerKey]] = defaultdict(set)
-        self._simulated: set[str] = set()
-        for entry in entries(connection, rules, Selection(), self._period):
-            part = entry.part
-            if part.origin == "simulated":
-                self._simulated.add(part.workflow)
-            elif part.workflow:
-                key = owner_of(part.user, part.team)
-                owner = self._owners[key]
-                self._run_by[part.workflow].add(key)
-                self.fleet.add(entry)
-                owner.account.add(entry)
-                owner.teams[part.team] += part.gpu_us
-                if not entry.exemption:
-                    owner.workflows.add(part.workflow)
+        for workflow, user, team in books.by_names("workflow", "user", "team"):
+            self._run_by[workflow].add(owner_of(user, team))
 
     def digests(self, told: Mapping[str, Told]) -> Iterator[Draft]:
         """Draft a digest for each owner who has enough to recover, or who has fixed what a notice named."""

@@ -1,34 +1,45 @@
 """Lists the jobs of a period, largest first."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from ...core.answers.usage import Job, Jobs, figures
 from ...core.figures.metrics import Totals
 from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
 from ...core.wire.batch import Origin
+from ..store.columns.groups import Groups, first_in_order
+from ..store.columns.rows import Rows, read_rows
+from ..store.columns.totals import GroupTotals, one_by_one
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
 from ..store.traces.targets import LiveJob, live_jobs
 from ..store.usage.hosts import StoredHost, read_hosts
-from ..store.usage.jobs import JobPart, StoredJob, job_parts, largest_jobs, read_jobs
+from ..store.usage.jobs import StoredJob, read_jobs
 from ..store.usage.labels import job_id
 from ..store.usage.sums import Selection
 from .names import sole_name
 from .selections import require_known_if_named
 
 RUNNING_WITHIN_S = 2 * MINUTE
+_NAMED = ("cluster", "user", "team", "package", "host", "shared", "origin")
 
 
 def list_jobs(
     connection: Connection, selection: Selection, period: Period, limit: int = 50, offset: int = 0
 ) -> Jobs:
     """List a page of jobs by GPU time. A period with no end also has running jobs that have none yet."""
-    largest = largest_jobs(connection, selection, period, offset + limit)
-    page, total = _stored_jobs(connection, selection, period, largest.ids[offset:]), largest.total
+    rows = read_rows(connection, selection, [period], by_job=True)
+    groups = Groups.by(rows["job"])
+    ids = rows.codes.jobs.ids.take(groups.keys)
+    named = np.flatnonzero(ids)
+    largest = first_in_order(named, [groups.sum(rows["gpu_us"])], ids.item, offset + limit)
+    places, on_page = groups.picked(largest[offset:])
+    page, total = _stored_jobs(connection, rows.take(places), on_page), len(named)
     if period.end > time.time():
         # Jobs with no GPU time stored come last, so only the last page needs every running job.
         last_page = total < offset + limit
@@ -36,7 +47,7 @@ def list_jobs(
         running = {job_id(job.owner): job for job in live_jobs(connection, selection, names) if job.owner.job}
         _mark_running(page, running)
         if last_page:
-            stored = set(largest.ids)
+            stored = set(ids.tolist())
             unstored = [job for id_, job in running.items() if id_ not in stored]
             page += map(_job_without_gpu_time, unstored[max(0, offset - total) : offset + limit - total])
             total += len(unstored)
@@ -45,15 +56,22 @@ def list_jobs(
     return Jobs(**period.dates(), total=total, rows=page)
 
 
-def _stored_jobs(connection: Connection, selection: Selection, period: Period, ids: list[int]) -> list[Job]:
-    parts = job_parts(connection, selection, period, ids)
-    by_job: dict[int, list[JobPart]] = defaultdict(list)
-    for part in parts:
-        by_job[part.job].append(part)
-    stored = read_jobs(connection, parts)
-    recent = {job.id for job in stored.values() if job.last_seen > time.time() - RUNNING_WITHIN_S}
-    hosts = read_hosts(connection, {part.host for part in parts if part.job in recent}) if recent else {}
-    return [_job(stored[id_], by_job[id_], hosts) for id_ in ids if id_ in stored]
+def _stored_jobs(connection: Connection, rows: Rows, groups: Groups) -> list[Job]:
+    """Describe the job of each group."""
+    ids = rows.values("job", groups.examples)
+    stored = read_jobs(connection, rows.records(rows.group("labels", "job").examples, "labels", "job"))
+    named = dict(zip(_NAMED, rows.distinct(groups, *_NAMED), strict=True))
+    lately = [id_ in stored and stored[id_].last_seen > time.time() - RUNNING_WITHIN_S for id_ in ids]
+    recent = set().union(*compress(named["host"], lately))
+    hosts = read_hosts(connection, recent) if recent else {}
+    workflows, _ = rows.largest(groups, rows["gpu_us"], "workflow")
+    page = []
+    for place, own in enumerate(one_by_one(figures(GroupTotals.of(rows, groups)))):
+        if job := stored.get(ids[place]):
+            names = {label: sets[place] for label, sets in named.items()}
+            own_hosts = [hosts[host] for host in names["host"] if host in hosts]
+            page.append(_job(job, own, workflows[place][0], names, own_hosts))
+    return page
 
 
 def has_reported_past(host: StoredHost, moment: int) -> bool:
@@ -69,31 +87,26 @@ def is_running(origins: Collection[Origin], last_seen: int, hosts: Iterable[Stor
     return lately and not (ended and all(ended))
 
 
-def _job(stored: StoredJob, parts: list[JobPart], hosts: Mapping[str, StoredHost]) -> Job:
-    totals, by_workflow = Totals(), Counter[str]()
-    for part in parts:
-        by_workflow[part.workflow] += part.gpu_us
-        totals.add(part.gpu_us, part.sums, part.max_warps)
-    origins: list[Origin] = sorted({part.origin for part in parts})
+def _job(
+    stored: StoredJob, own: dict[str, Any], workflow: str, names: dict[str, set[Any]], hosts: list[StoredHost]
+) -> Job:
     return Job(
-        **figures(totals),
+        **own,
         job=stored.name,
         alias=stored.alias or None,
-        cluster=sole_name({part.cluster for part in parts}),
+        cluster=sole_name(names["cluster"]),
         scheduler=stored.scheduler or None,
-        workflow=max(sorted(by_workflow), key=by_workflow.__getitem__),
-        user=sole_name({part.user for part in parts}),
-        team=sole_name({part.team for part in parts}),
-        package=sole_name({part.package for part in parts} - {""}),
-        hosts=sorted({part.host for part in parts}),
+        workflow=workflow,
+        user=sole_name(names["user"]),
+        team=sole_name(names["team"]),
+        package=sole_name(names["package"] - {""}),
+        hosts=sorted(names["host"]),
         first_seen=to_datetime(stored.first_seen),
         last_seen=to_datetime(stored.last_seen),
-        running=is_running(
-            origins, stored.last_seen, (hosts[part.host] for part in parts if part.host in hosts)
-        ),
+        running=is_running(names["origin"], stored.last_seen, hosts),
         traceable=False,
-        shared=any(part.shared for part in parts),
-        origins=origins,
+        shared=any(names["shared"]),
+        origins=sorted(names["origin"]),
     )
 
 

@@ -1,28 +1,27 @@
 """Ranks the workflows, or other groups, whose warp fill is under a threshold, largest first."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from ...core.answers.usage import Grouping, RankedRow, Ranking, SortKey, Unjudged, figures
-from ...core.figures import metrics
-from ...core.figures.metrics import US_PER_HOUR, Totals
+from ...core.figures.metrics import GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, US_PER_HOUR
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict, judge
-from ...core.wire.batch import Origin
+from ..store.columns.fetching import Ints
+from ..store.columns.groups import first_in_order
+from ..store.columns.rows import read_rows
+from ..store.columns.totals import GroupTotals, one_by_one
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
-from ..store.usage.groups import GroupPart, group_parts
 from ..store.usage.sums import Selection
 from .names import sole_name
 
 FOOTER_ROWS = 3
-# The usual sort keys, without working out every figure of every group.
-_QUICK_FIGURES: dict[SortKey, Callable[[Totals], Any]] = {
-    "gpu_hours": lambda totals: totals.gpu_us,
-    "idle_gpu_hours": lambda totals: totals.idle_gpu_hours,
-}
+_SM_COUNTERS = 1 << SM_ACTIVE | 1 << SM_OCCUPANCY
 
 
 class RankingOptions(Struct, frozen=True, kw_only=True):
@@ -35,140 +34,117 @@ class RankingOptions(Struct, frozen=True, kw_only=True):
     offset: int = 0
 
 
-class _Group:
-    __slots__ = ("parts", "totals", "uncounted")
-
-    def __init__(self) -> None:
-        self.totals = Totals()
-        self.parts: list[GroupPart] = []
-        self.uncounted: list[GroupPart] = []  # those without SM counters
-
-    @property
-    def has_counters(self) -> bool:
-        return any(
-            self.totals.level(index) is not None for index in (metrics.SM_ACTIVE, metrics.SM_OCCUPANCY)
-        )
-
-    def is_below(self, threshold: float) -> bool:
-        bound = self.totals.warp_fill_bound
-        return bound is not None and bound < threshold
-
-
-class SummedGroups(NamedTuple):
-    """A period's sums under one grouping, from which any number of rankings can be made."""
-
-    period: Period
-    groups: dict[str, _Group]
-    held: Totals
-    all_us: int  # GPU time, held or not
-    origins: set[Origin]
-
-
 def rank(connection: Connection, selection: Selection, period: Period, options: RankingOptions) -> Ranking:
     """Rank the selection's groups over a period."""
-    return ranking_of(sum_groups(connection, selection, period, options.by), options)
+    return SummedGroups(connection, selection, period, options.by).ranking(options)
 
 
-def sum_groups(connection: Connection, selection: Selection, period: Period, by: Grouping) -> SummedGroups:
-    """Add up the GPU time that each group held in the period."""
-    groups: dict[str, _Group] = defaultdict(_Group)
-    held, all_us, origins = Totals(), 0, set()
-    for part in group_parts(connection, selection, period, by):
-        all_us += part.gpu_us
-        origins.add(part.origin)
-        if part.held:
-            group = groups[part.name]
-            group.totals.add(part.gpu_us, part.sums, part.max_warps)
-            group.parts.append(part)
-            if part.uncounted_model is not None:
-                group.uncounted.append(part)
-    for group in groups.values():
-        held.merge(group.totals)
-    return SummedGroups(period, groups, held, all_us, origins)
+class SummedGroups:
+    """The GPU time that each group held in a period, from which any number of rankings can be made."""
 
+    def __init__(self, connection: Connection, selection: Selection, period: Period, by: Grouping) -> None:
+        self._period, self._rows = period, read_rows(connection, selection, [period], by_job=by == "host")
+        groups = self._rows.group(by)
+        self._names, self._codes = self._rows.codes.vocabularies[by].names, groups.keys
+        self._groups = groups.only(self._rows.held)
+        self._totals = GroupTotals.of(self._rows, self._groups)
+        self._all_us = int(self._rows["gpu_us"].sum())  # held or not
+        self._bound: Any = self._totals.warp_fill_bound
 
-def ranking_of(summed: SummedGroups, options: RankingOptions) -> Ranking:
-    """Filter, order and page groups that are already summed."""
-    groups, held, all_us = summed.groups, summed.held, summed.all_us
-    low = {name for name, group in groups.items() if options.below is None or group.is_below(options.below)}
-    saturated = set()
-    if options.verdicts:
-        listed = [name for name in low if judge(groups[name].totals) in options.verdicts]
-    else:
-        saturated = {
-            name for name in low if options.below is not None and judge(groups[name].totals) == "saturated"
-        }
-        listed = list(low - saturated)
-    ordered = _ordered(listed, groups, options.sort, options.reverse)
-    page = ordered[options.offset : options.offset + options.limit]
-    idle_above = [name for name in groups.keys() - low if groups[name].totals.idle_gpu_hours]
-    unjudged = _unjudged(groups.values(), options.below or LOW_WARP_FILL)
-    return Ranking(
-        **summed.period.dates(),
-        by=options.by,
-        below=options.below,
-        gpu_hours=all_us / US_PER_HOUR,
-        held_gpu_hours=held.gpu_hours,
-        busy_gpu_hours=held.hours_at_peak(metrics.GPU_UTIL),
-        sm_active_gpu_hours=held.hours_at_peak(metrics.SM_ACTIVE),
-        warp_active_gpu_hours=held.hours_at_peak(metrics.SM_OCCUPANCY),
-        unjudged_gpu_hours=sum(entry.gpu_hours for entry in unjudged),
-        unjudged=unjudged,
-        origins=sorted(summed.origins),
-        total=len(listed),
-        rows=[_row(name, groups[name], all_us) for name in page],
-        idle_above_threshold=[
-            _row(name, groups[name], all_us)
-            for name in _ordered(idle_above, groups, "idle_gpu_hours")[:FOOTER_ROWS]
-        ],
-        saturated_total=len(saturated),
-        saturated_gpu_hours=sum(groups[name].totals.gpu_us for name in saturated) / US_PER_HOUR,
-        saturated=[
-            _row(name, groups[name], all_us)
-            for name in _ordered(list(saturated), groups, "gpu_hours")[:FOOTER_ROWS]
-        ],
-    )
+    @cached_property
+    def _verdicts(self) -> Any:
+        return judge(self._totals)
 
+    def ranking(self, options: RankingOptions) -> Ranking:
+        """Filter, order and page the groups."""
+        totals, below = self._totals, options.below
+        low = totals.gpu_us > 0 if below is None else self._bound < below
+        saturated = np.zeros_like(low)
+        if options.verdicts:
+            listed = low & np.isin(self._verdicts, options.verdicts)
+        else:
+            saturated = saturated if below is None else low & (self._verdicts == "saturated")
+            listed = low & ~saturated
+        idle: Any = totals.idle_gpu_hours
+        page, idle_above, largest_saturated = self._ranked_rows(
+            self._ordered(listed, options.sort, options.offset + options.limit, options.reverse)[
+                options.offset :
+            ],
+            self._ordered(~low & (idle > 0), "idle_gpu_hours", FOOTER_ROWS),
+            self._ordered(saturated, "gpu_hours", FOOTER_ROWS),
+        )
+        unjudged = self._unjudged(below or LOW_WARP_FILL)
+        return Ranking(
+            **self._period.dates(),
+            by=options.by,
+            below=below,
+            gpu_hours=self._all_us / US_PER_HOUR,
+            held_gpu_hours=int(totals.gpu_us.sum()) / US_PER_HOUR,
+            busy_gpu_hours=totals.all_hours_at_peak(GPU_UTIL),
+            sm_active_gpu_hours=totals.all_hours_at_peak(SM_ACTIVE),
+            warp_active_gpu_hours=totals.all_hours_at_peak(SM_OCCUPANCY),
+            unjudged_gpu_hours=sum(entry.gpu_hours for entry in unjudged),
+            unjudged=unjudged,
+            origins=self._rows.origins(),
+            total=int(np.count_nonzero(listed)),
+            rows=page,
+            idle_above_threshold=idle_above,
+            saturated_total=int(np.count_nonzero(saturated)),
+            saturated_gpu_hours=int(totals.gpu_us[saturated].sum()) / US_PER_HOUR,
+            saturated=largest_saturated,
+        )
 
-def _ordered(names: list[str], groups: dict[str, _Group], sort: SortKey, reverse: bool = False) -> list[str]:
-    """Sort by a figure, largest first, with unknown ones last either way. Ties go by name, so pages are stable."""
-    if sort == "name":
-        return sorted(names, reverse=reverse)
-    figure = _QUICK_FIGURES.get(sort, lambda totals: figures(totals)[sort])
-    values = {name: figure(groups[name].totals) for name in sorted(names)}
-    known = sorted(
-        (name for name in values if values[name] is not None), key=values.__getitem__, reverse=not reverse
-    )
-    return known + [name for name in values if values[name] is None]
+    def _name(self, number: int) -> str:
+        return self._names[self._codes.item(number)]
 
+    def _ordered(self, chosen: Ints, sort: SortKey, count: int, reverse: bool = False) -> list[int]:
+        """List the first groups by a figure, largest first, with unknown ones last either way."""
+        if sort == "name":
+            return first_in_order(np.flatnonzero(chosen), [], self._name, count, reverse=reverse)
+        is_usual = sort in ("gpu_hours", "idle_gpu_hours")  # and so not worth working out every figure for
+        values = getattr(self._totals, sort) if is_usual else figures(self._totals)[sort]
+        sizes = np.fmax(-values if reverse else values, -np.inf)
+        return first_in_order(np.flatnonzero(chosen), [sizes], self._name, count)
 
-def _unjudged(groups: Iterable[_Group], threshold: float) -> list[Unjudged]:
-    """Sum the held time without counters, except where utilisation alone proves a group low."""
-    times: Counter[tuple[str | None, str]] = Counter()
-    for group in groups:
-        if group.uncounted and (group.has_counters or not group.is_below(threshold)):
-            for part in group.uncounted:
-                times[part.uncounted_model, part.uncounted_cause or "no_counters"] += part.gpu_us
-    return [
-        Unjudged(model or None, cause, gpu_us / US_PER_HOUR) for (model, cause), gpu_us in times.most_common()
-    ]
+    def _unjudged(self, threshold: float) -> list[Unjudged]:
+        """Sum the held time without counters, except where utilisation alone proves a group low."""
+        places = np.flatnonzero(self._rows["measured"] & _SM_COUNTERS == 0)
+        if not len(places):
+            return []
+        in_doubt = np.append(self._totals.has_counters | ~(self._bound < threshold), False)
+        rows = self._rows.take(places[in_doubt.take(self._groups.of_rows.take(places))])
+        kinds, times = rows.group("model", "cause"), Counter[tuple[str, str]]()
+        models, causes = (rows.values(label, kinds.examples) for label in ("model", "cause"))
+        for model, cause, gpu_us in sorted(
+            zip(models, causes, kinds.sum(rows["gpu_us"]).tolist(), strict=True)
+        ):
+            times[model, cause or "no_counters"] += gpu_us
+        return [
+            Unjudged(model or None, cause, gpu_us / US_PER_HOUR)
+            for (model, cause), gpu_us in times.most_common()
+        ]
 
-
-def _row(name: str, group: _Group, all_us: int) -> RankedRow:
-    users, teams, sources, origins, shared = set(), set(), set(), set(), False
-    for part in group.parts:
-        users.update((part.first_user, part.last_user))
-        teams.update((part.first_team, part.last_team))
-        sources.update(part.sources)
-        origins.add(part.origin)
-        shared = shared or bool(part.shared)
-    return RankedRow(
-        **figures(group.totals),
-        name=name or None,
-        gpu_hours_share=group.totals.gpu_us / all_us,
-        user=sole_name(users),
-        team=sole_name(teams),
-        shared=shared,
-        sources=sorted(sources - {""}),
-        origins=sorted(origins),
-    )
+    def _ranked_rows(self, *lists: Sequence[int]) -> list[list[RankedRow]]:
+        """Describe several lists of groups, which share none, in one pass."""
+        numbers = np.array([number for each in lists for number in each], np.intp)
+        places, groups = self._groups.picked(numbers)
+        totals = self._totals.take(numbers)
+        labels = self._rows.take(places).distinct(groups, "user", "team", "shared", "source", "origin")
+        rows = (
+            RankedRow(
+                **own,
+                name=self._name(number) or None,
+                user=sole_name(users),
+                team=sole_name(teams),
+                shared=any(shared),
+                sources=sorted(sources - {""}),
+                origins=sorted(origins),
+            )
+            for number, own, users, teams, shared, sources, origins in zip(
+                numbers.tolist(),
+                one_by_one(figures(totals) | {"gpu_hours_share": totals.gpu_us / self._all_us}),
+                *labels,
+                strict=True,
+            )
+        )
+        return [[next(rows) for _ in each] for each in lists]

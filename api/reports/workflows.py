@@ -15,7 +15,7 @@ from ..store.usage.jobs import sightings
 from ..store.usage.labels import read_rules
 from ..store.usage.sums import Selection, totals_by
 from .job_load import find_starvation, input_output, mean_figures
-from .recovery.accounts import Account, entries
+from .recovery.accounts import Books
 from .recovery.advice import advise
 from .recovery.causes import explain
 from .recovery.changes import find_changes, saving_between
@@ -34,9 +34,8 @@ def describe_workflow(connection: Connection, selection: Selection, period: Peri
         whole.merge(totals)
     labels = _label_values(connection, selection, plan.covered)
     underfed = judge(whole) == "underfed"
-    rules, account = read_rules(connection), Account()
-    for entry in entries(connection, rules, selection, plan.covered):
-        account.add(entry)
+    rules = read_rules(connection)
+    account = Books(connection, rules, selection, plan.covered).total()
     finding = explain(connection, selection, plan.covered, account)
     seen = sightings(connection, selection, plan.covered, MOST_JOBS_ADVISED_ON + 1)
     gpus = (

@@ -153,7 +153,10 @@ def _scaled(amounts: Iterable[float], scale: float) -> Iterator[int]:
 
 
 class Totals:
-    """Sums over any set of rows, each with the time for which it was measured."""
+    """Sums over any set of rows, each with the time for which it was measured.
+
+    Figures choose only through `ratio` and `first`, so that a subclass can work them out for arrays of groups.
+    """
 
     __slots__ = (
         "_judged",
@@ -204,31 +207,46 @@ class Totals:
     def judged(self) -> Judged:
         return Judged._make(self._judged)
 
+    @staticmethod
+    def ratio(amount: Any, whole: Any) -> Any:
+        """Divide, or give no figure if the whole is 0."""
+        return amount / whole if whole else None
+
+    @staticmethod
+    def first(*choices: tuple[Any, Any], otherwise: Any = None) -> Any:
+        """Give the value of the first (test, value) whose test holds."""
+        for test, value in choices:
+            if test:
+                return value
+        return otherwise
+
     @property
     def flop_util(self) -> float | None:
         judged = self.judged
-        return judged.flop_us / judged.flop_known_us if judged.flop_known_us else None
+        return self.ratio(judged.flop_us, judged.flop_known_us)
 
     def mean(self, index: int) -> float | None:
+        return self.ratio(self.sums[index] / METRICS[index].scale, self.measured_us[index])
+
+    def _covers(self, index: int) -> bool:
         measured_us = self.measured_us[index]
-        return self.sums[index] / METRICS[index].scale / measured_us if measured_us else None
+        return (measured_us != 0) & (measured_us >= LEAST_COVERAGE * self.gpu_us)
 
     def level(self, index: int) -> float | None:
         """Give a fraction's mean for a threshold, or None if too little of the time has it.
 
-        The rounding of sums must not put a steady 0.5 under 0.5.
+        It has six places, since the rounding of sums must not put a steady 0.5 under 0.5.
         """
-        measured_us = self.measured_us[index]
-        enough = measured_us and measured_us >= LEAST_COVERAGE * self.gpu_us
-        return round(self.sums[index] / measured_us, 6) if enough else None
+        millionths = self.ratio(self.sums[index] * 1e6, self.measured_us[index] * self._covers(index))
+        return None if millionths is None else self._rounded(millionths) / 1e6
+
+    @staticmethod
+    def _rounded(value: Any) -> Any:
+        return round(value)
 
     def integral(self, index: int) -> float | None:
         """Value × GPU-seconds, over the time it was measured: MiB for a rate, joules for power."""
         return self.sums[index] / METRICS[index].scale / 1e6 if self.measured_us[index] else None
-
-    def hours_at_peak(self, index: int) -> float | None:
-        """The GPU hours that a fraction amounts to."""
-        return self.sums[index] / US_PER_HOUR if self.measured_us[index] else None
 
     @property
     def gpu_hours(self) -> float:
@@ -237,27 +255,33 @@ class Totals:
     @property
     def idle_gpu_hours(self) -> float | None:
         measured_us = self.measured_us[SM_ACTIVE]
-        return (measured_us - self.sums[SM_ACTIVE]) / US_PER_HOUR if measured_us else None
+        return self.first((measured_us != 0, (measured_us - self.sums[SM_ACTIVE]) / US_PER_HOUR))
 
     @property
     def active_warps(self) -> float | None:
-        measured_us = self.measured_us[SM_OCCUPANCY]
-        return self.warps / measured_us if measured_us else None
+        return self.ratio(self.warps, self.measured_us[SM_OCCUPANCY])
 
     @property
     def achieved_occupancy(self) -> float | None:
         # Counters that are rounded apart can put occupancy a little above activity.
-        return min(1.0, self.paired_occupancy / self.paired_active) if self.paired_active else None
+        occupancy, active = self.paired_occupancy, self.paired_active
+        return self.ratio(self.first((occupancy < active, occupancy), otherwise=active), active)
 
     @property
     def coverage(self) -> float | None:
-        counted_us = max(self.measured_us[SM_ACTIVE], self.measured_us[SM_OCCUPANCY])
-        return counted_us / self.gpu_us if self.gpu_us else None
+        active_us, occupancy_us = self.measured_us[SM_ACTIVE], self.measured_us[SM_OCCUPANCY]
+        return self.ratio(
+            self.first((active_us > occupancy_us, active_us), otherwise=occupancy_us), self.gpu_us
+        )
+
+    @property
+    def has_counters(self) -> bool:
+        """Whether enough of the time has SM counters to go by."""
+        return self._covers(SM_ACTIVE) | self._covers(SM_OCCUPANCY)
 
     @property
     def warp_fill_bound(self) -> float | None:
         """Warp fill, or else the tightest known figure that it cannot exceed."""
-        for index in (SM_OCCUPANCY, SM_ACTIVE, GPU_UTIL):
-            if (level := self.level(index)) is not None:
-                return level
-        return None
+        return self.first(
+            *((self._covers(each), self.level(each)) for each in (SM_OCCUPANCY, SM_ACTIVE, GPU_UTIL))
+        )

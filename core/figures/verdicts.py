@@ -1,5 +1,6 @@
 """Judges a workflow by its figures. docs/metrics.md explains the thresholds."""
 
+import math
 from typing import Literal
 
 from .metrics import DRAM_ACTIVE, GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, Totals
@@ -16,36 +17,41 @@ WHOLLY_UNUSED_SHARE = 0.9
 
 
 def judge(totals: Totals) -> Verdict:
-    """Return the verdict on summed GPU time."""
-    judged, bound = totals.judged, totals.warp_fill_bound
-    gpu_util, sm_efficiency = totals.level(GPU_UTIL), totals.level(SM_ACTIVE)
+    """Return the verdict on summed GPU time. The tests use `&` and `|`, so that they work on arrays too."""
+    levels = map(totals.level, (GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, TENSOR_ACTIVE, DRAM_ACTIVE))
+    # An unknown level is neither under a threshold nor over it.
+    gpu_util, sm_efficiency, occupancy, tensor, dram, bound = (
+        math.nan if level is None else level for level in (*levels, totals.warp_fill_bound)
+    )
+    judged, gpu_us = totals.judged, totals.gpu_us
     # Readings of zero that were judged to be false say nothing.
-    trusted = judged.known_us >= STOPPED_SHARE * totals.gpu_us or not totals.judged_minutes
-    if (
-        trusted
-        and max(gpu_util or 0, sm_efficiency or 0, bound or 0) < IDLE
-        and (gpu_util, sm_efficiency) != (None, None)
-    ):
-        return "idle"
-    if judged.unused_us + judged.hung_us >= STOPPED_SHARE * totals.gpu_us > 0:
-        if is_mainly_hung(judged.hung_us, judged.unused_us):
-            return "hung"
-        return "idle" if judged.unused_us >= WHOLLY_UNUSED_SHARE * totals.gpu_us else "partly_idle"
-    if (totals.level(TENSOR_ACTIVE) or 0) >= TENSOR_SATURATED or (
-        totals.level(DRAM_ACTIVE) or 0
-    ) >= DRAM_SATURATED:
-        return "saturated"
-    if bound is None or (not trusted and (gpu_util, sm_efficiency) != (None, None)):
-        return "unmeasured"
-    if sm_efficiency is not None and sm_efficiency < EFFICIENT:
-        return "underfed"
-    if totals.level(SM_OCCUPANCY) is not None:
-        return "low_occupancy" if bound < LOW_WARP_FILL else "healthy"
-    if sm_efficiency is not None:
-        return "healthy"
-    return "underfed" if bound < LOW_WARP_FILL else "unmeasured"
+    trusted = (judged.known_us >= STOPPED_SHARE * gpu_us) | (totals.judged_minutes == 0)
+    has_activity = _known(gpu_util) | _known(sm_efficiency)
+    is_active = (gpu_util >= IDLE) | (sm_efficiency >= IDLE) | (bound >= IDLE)
+    stopped = (judged.unused_us + judged.hung_us >= STOPPED_SHARE * gpu_us) & (gpu_us > 0)
+    return totals.first(
+        (trusted & has_activity & _no(is_active), "idle"),
+        (stopped & is_mainly_hung(judged.hung_us, judged.unused_us), "hung"),
+        (stopped & (judged.unused_us >= WHOLLY_UNUSED_SHARE * gpu_us), "idle"),
+        (stopped, "partly_idle"),
+        ((tensor >= TENSOR_SATURATED) | (dram >= DRAM_SATURATED), "saturated"),
+        (_no(trusted) & has_activity, "unmeasured"),
+        (sm_efficiency < EFFICIENT, "underfed"),
+        (occupancy < LOW_WARP_FILL, "low_occupancy"),
+        (_known(occupancy) | _known(sm_efficiency), "healthy"),
+        (bound < LOW_WARP_FILL, "underfed"),
+        otherwise="unmeasured",
+    )
+
+
+def _known(level: float) -> bool:
+    return level == level
+
+
+def _no(test: bool) -> bool:
+    return test ^ True
 
 
 def is_mainly_hung(hung_us: int, unused_us: int) -> bool:
     """The ranks that a hung job waits for read as unused, and may be as many as the hung ones."""
-    return hung_us > 0 and 2 * hung_us >= unused_us
+    return (hung_us > 0) & (2 * hung_us >= unused_us)

@@ -1,31 +1,30 @@
 """Prices a period's GPU time, and sorts it into held, exempt and unallocated. Every figure of waste starts here."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, starmap
+from operator import add
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from ....core.figures.metrics import US_PER_HOUR
-from ....core.figures.prices import Exemption, price_per_hour
+from ....core.figures.prices import Exemption, Price, price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
 from ....core.times import MINUTE, parse_iso
+from ...store.columns.fetching import Ints
+from ...store.columns.groups import Groups
+from ...store.columns.rows import Rows, read_rows
+from ...store.db.budget import current_budget
 from ...store.db.database import Connection
 from ...store.notices.exemptions import read_exemptions
 from ...store.rollups.periods import Period
-from ...store.usage.states import JobNames, StatePart, jobs_named, state_parts
+from ...store.usage.jobs import JobNames, jobs_named
 from ...store.usage.sums import Selection, within_data
-
-_AMOUNTS = ("gpu_us", "working_us", "unused_us", "hung_us", "underfed_us", "spare_us")
-
-
-class Entry(NamedTuple):
-    """Some GPU time with its price. Time that nobody is known to hold has an empty workflow."""
-
-    part: StatePart
-    per_hour: float | None
-    exemption: Exemption | None
 
 
 class _Names(Protocol):
@@ -39,6 +38,13 @@ class _Names(Protocol):
     def cluster(self) -> str: ...
 
 
+class _Owner(NamedTuple):
+    workflow: str
+    user: str
+    team: str
+    cluster: str
+
+
 class Exemptions:
     """The rules' exemptions and the owners' own, so far as they reach into a period."""
 
@@ -49,6 +55,11 @@ class Exemptions:
                 fields = ("reason", "until", "workflow", "user", "job", "cluster")
                 begun.append((start, Exemption(**{name: getattr(own, name) for name in fields})))
         self.jobs = {each.job for _, each in begun if each.job}
+        # By label, names of which all time that is exempt, whatever its job, has one.
+        self.telling_names: dict[str, set[str]] = defaultdict(set)
+        for each in (each for _, each in begun if not each.job):
+            label = next(label for label in _Owner._fields if getattr(each, label) is not None)
+            self.telling_names[label].add(getattr(each, label))
         self.days = {day for start, each in begun for day in (start, each.end)}
         self._by_user: dict[str | None, list[tuple[int, int, Exemption]]] = defaultdict(list)
         for start, each in begun:
@@ -67,43 +78,25 @@ class Exemptions:
         return None
 
 
-class Account:
-    """Adds up entries."""
+class Account(Struct, gc=False):
+    """Some GPU time. What is exempt counts as held, with its states, and none of it as recoverable."""
 
-    __slots__ = (
-        *_AMOUNTS,
-        "cost_us",
-        "judged_minutes",
-        "priced_us",
-        "recoverable_cost_us",
-        "recoverable_us",
-        "unpriced_recoverable_us",
-    )
+    gpu_us: int = 0
+    working_us: int = 0
+    unused_us: int = 0
+    hung_us: int = 0
+    underfed_us: int = 0
+    spare_us: int = 0
+    recoverable_us: int = 0
+    priced_us: int = 0
+    unpriced_recoverable_us: int = 0
+    cost_us: float = 0.0  # price × GPU-microseconds
+    recoverable_cost_us: float = 0.0
+    judged_minutes: int = 0
 
-    def __init__(self) -> None:
-        self.gpu_us = self.working_us = self.unused_us = self.hung_us = self.underfed_us = self.spare_us = 0
-        self.priced_us = self.recoverable_us = self.unpriced_recoverable_us = self.judged_minutes = 0
-        self.cost_us = self.recoverable_cost_us = 0.0  # price × GPU-microseconds
-
-    def add(self, entry: Entry) -> None:
-        """Add an entry. An exempt one counts as held, with its states, and none of it as recoverable."""
-        part, per_hour, exemption = entry
-        self.gpu_us += part.gpu_us
-        self.working_us += part.working_us
-        self.unused_us += part.unused_us
-        self.hung_us += part.hung_us
-        self.underfed_us += part.underfed_us
-        self.judged_minutes = max(self.judged_minutes, part.judged_minutes or 0)
-        recoverable_us = 0
-        if not exemption:
-            self.spare_us += part.spare_us
-            self.recoverable_us += (recoverable_us := part.unused_us + part.hung_us + part.spare_us)
-        if per_hour is None:
-            self.unpriced_recoverable_us += recoverable_us
-        else:
-            self.priced_us += part.gpu_us
-            self.cost_us += per_hour * part.gpu_us
-            self.recoverable_cost_us += per_hour * recoverable_us
+    def __add__(self, other: "Account") -> "Account":
+        *sums, _ = map(add, astuple(self), astuple(other))
+        return Account(*sums, judged_minutes=max(self.judged_minutes, other.judged_minutes))
 
     @property
     def gpu_hours(self) -> float:
@@ -142,34 +135,131 @@ class Account:
         }
 
 
-def entries(
-    connection: Connection,
-    rules: Rules,
-    selection: Selection,
-    period: Period,
-    keys: Sequence[str] = (),
-    *,
-    step: int | None = None,
-) -> Iterator[Entry]:
-    """Yield all of a period's time, split by `keys` too, whose values are each part's `extra`."""
-    exemptions = Exemptions(connection, rules, period, selection.user)
-    exempt_jobs = jobs_named(connection, exemptions.jobs)
-    for piece in _pieces(connection, {each.start for each in rules.price} | exemptions.days, period):
-        price = cache(lambda model, cluster, at=piece.start: price_per_hour(rules.price, model, cluster, at))
-        parts = state_parts(connection, selection, piece, keys, step=step)
-        of_jobs = (
-            state_parts(connection, selection, piece, [*keys, "job"], step=step, job_ids=sorted(exempt_jobs))
-            if exempt_jobs
-            else []
+class Accounts(dict[str, Ints]):
+    """Each field of `Account`, as an array over groups."""
+
+    def listed(self, numbers: Sequence[int] | Ints | slice = slice(None)) -> list[Account]:
+        columns = (self[name][numbers].tolist() for name in Account.__struct_fields__)
+        return list(starmap(Account, zip(*columns, strict=True)))
+
+    def whole(self) -> Account:
+        sums = {name: column.sum().item() for name, column in self.items()}
+        return Account(**sums | {"judged_minutes": self["judged_minutes"].max(initial=0).item()})
+
+
+class Books:
+    """All of a period's time, row by row, with its prices and exemptions.
+
+    `cuts` are further moments that no row reaches over. The other options are those of `read_rows`.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        rules: Rules,
+        selection: Selection,
+        period: Period,
+        *,
+        by_job: bool = False,
+        step: int | None = None,
+        cuts: Iterable[int] = (),
+    ) -> None:
+        exemptions = Exemptions(connection, rules, period, selection.user)
+        jobs, label_sets = jobs_named(connection, exemptions.jobs)
+        pieces = _pieces(connection, {*cuts, *(each.start for each in rules.price), *exemptions.days}, period)
+        self.rows = rows = read_rows(
+            connection, selection, pieces, by_job=by_job, step=step, jobs_apart_in=label_sets
         )
-        for part, job in _with_jobs_apart(parts, of_jobs, exempt_jobs):
-            per_hour = price(part.model, part.cluster)
-            if part.workflow == UNATTRIBUTED.workflow and part.unused_us:
-                idle = dict.fromkeys(_AMOUNTS, 0) | {"gpu_us": part.unused_us, "unused_us": part.unused_us}
-                yield Entry(part._replace(workflow="", **idle), per_hour, None)
-                part = part._replace(gpu_us=part.gpu_us - part.unused_us, unused_us=0)
-            if part.gpu_us:
-                yield Entry(part, per_hour, exemptions.covering(part, job, piece.start))
+        starts = np.array([piece.start for piece in pieces])
+        piece = (
+            starts[1:].searchsorted(rows["t"], "right") if len(pieces) > 1 else np.broadcast_to(0, len(rows))
+        )
+        self._per_hour = _prices(rows, rules.price, starts, piece) if rules.price else None
+        # Each row has 0, or if it is exempt the place of its reason.
+        self.reasons, self.reason = _exempt(rows, exemptions, jobs, starts, piece)
+        # Idle time that nobody is known to hold is unallocated.
+        self.unused_us, self.gpu_us = rows["unused_us"], rows["gpu_us"] * rows.held
+        if (unknown := rows.named("workflow", [UNATTRIBUTED.workflow])).any():
+            self.gpu_us -= self.unused_us * unknown
+            self.unused_us = self.unused_us * ~unknown
+
+    @property
+    def held(self) -> Ints:
+        """Flags for the rows that have held time."""
+        return self.gpu_us > 0
+
+    def take(self, places: Ints) -> "Books":
+        """Pick rows by their places, which rise."""
+        part = copy.copy(self)
+        for name in ("rows", "_per_hour", "reason", "unused_us", "gpu_us"):
+            if (whole := getattr(self, name)) is not None:
+                setattr(part, name, whole.take(places))
+        return part
+
+    def without_exemptions(self) -> "Books":
+        other = copy.copy(self)
+        other.reasons, other.reason = [""], np.zeros_like(self.reason)
+        return other
+
+    def total(self) -> Account:
+        """Add up all held time."""
+        return self.accounts(self._all()).whole()
+
+    def accounts(self, groups: Groups) -> Accounts:
+        """Add up each group's held time."""
+        groups, rows = groups.only(self.held), self.rows
+        hung_us, spare_us = rows["hung_us"], rows["spare_us"]
+        recoverable_us = self.unused_us + hung_us + spare_us
+        if len(self.reasons) > 1:
+            counts = self.reason == 0
+            spare_us, recoverable_us = spare_us * counts, recoverable_us * counts
+        sums = Accounts(
+            gpu_us=groups.sum(self.gpu_us),
+            working_us=groups.sum(rows["working_us"]),
+            unused_us=groups.sum(self.unused_us),
+            hung_us=groups.sum(hung_us),
+            underfed_us=groups.sum(rows["underfed_us"]),
+            spare_us=groups.sum(spare_us),
+            recoverable_us=groups.sum(recoverable_us),
+            judged_minutes=groups.max(rows["judged_minutes"]),
+        )
+        unpriced_us, sums["cost_us"] = self._priced(groups, self.gpu_us, sums["gpu_us"])
+        sums["priced_us"] = sums["gpu_us"] - unpriced_us
+        sums["unpriced_recoverable_us"], sums["recoverable_cost_us"] = self._priced(
+            groups, recoverable_us, sums["recoverable_us"]
+        )
+        return sums
+
+    def by_names(self, *names: str) -> dict[tuple, Account]:
+        """Add up the held time that is alike in these labels and keys, by their values."""
+        groups = self.rows.group(*names)
+        accounts = self.accounts(groups)
+        numbers = np.flatnonzero(accounts["gpu_us"])
+        if budget := current_budget():
+            budget.check_rows(len(numbers))
+        found = self.rows.records(groups.examples.take(numbers), *names)
+        return dict(zip(found, accounts.listed(numbers), strict=True))
+
+    def unallocated(self, groups: Groups | None = None) -> list[Account]:
+        """Add up the time that nobody is known to hold, of each group or of all rows as one."""
+        all_us = self.rows["gpu_us"]
+        places = np.flatnonzero(all_us != self.gpu_us)
+        part, free_us = self.take(places), all_us.take(places) - self.gpu_us.take(places)
+        groups = Groups(groups.of_rows.take(places), groups.count) if groups else part._all()
+        sums = groups.sum(free_us)
+        figures = zip(*(each.tolist() for each in (sums, *part._priced(groups, free_us, sums))), strict=True)
+        return [Account(gpu_us=us, priced_us=us - unpriced, cost_us=cost) for us, unpriced, cost in figures]
+
+    def _all(self) -> Groups:
+        return Groups(np.zeros(len(self.rows), np.intp), 1)
+
+    def _priced(self, groups: Groups, us: Ints, sums: Ints) -> tuple[Ints, Ints]:
+        """Give each group's part of some time that has no price, and the cost of the rest."""
+        if self._per_hour is None:
+            return sums, np.zeros(groups.count)
+        costs, unpriced = self._per_hour * us, np.flatnonzero(np.isnan(self._per_hour))
+        costs[unpriced] = 0
+        return groups.sum(us.take(unpriced), unpriced), groups.sum(costs)
 
 
 def _pieces(connection: Connection, days: set[int], period: Period) -> list[Period]:
@@ -182,22 +272,30 @@ def _pieces(connection: Connection, days: set[int], period: Period) -> list[Peri
     ]
 
 
-def _with_jobs_apart(
-    parts: list[StatePart], of_jobs: list[StatePart], names: dict[int, JobNames]
-) -> list[tuple[StatePart, JobNames | None]]:
-    """Take some jobs' parts, whose last extra key is the job, out of the parts that hold them."""
-    if not of_jobs:
-        return [(part, None) for part in parts]
+def _prices(rows: Rows, prices: Sequence[Price], starts: Ints, piece: Ints) -> Ints:
+    """Give each row's price for an hour, or NaN."""
+    kinds = rows.group("model", "cluster")
+    named = rows.records(kinds.examples, "model", "cluster")
+    table = [[price_per_hour(prices, *each, start) for each in named] for start in starts.tolist()]
+    return np.array(table, float).take(piece * kinds.count + kinds.of_rows)
 
-    def key(part: StatePart) -> tuple:
-        return part.workflow, part.user, part.team, part.model, part.cluster, part.origin, part.extra
 
-    rest, apart = {key(part): part for part in parts}, []
-    for of_job in of_jobs:
-        part = of_job._replace(extra=of_job.extra[:-1])
-        apart.append((part, names[of_job.extra[-1]]))
-        if whole := rest.get(key(part)):
-            # A batch that lands between the two queries must not make anything negative.
-            left = {name: max(0, getattr(whole, name) - getattr(part, name)) for name in _AMOUNTS}
-            rest[key(part)] = whole._replace(**left)
-    return [*((part, None) for part in rest.values()), *apart]
+def _exempt(
+    rows: Rows, exemptions: Exemptions, jobs: dict[int, JobNames], starts: Ints, piece: Ints
+) -> tuple[list[str], Ints]:
+    """List the reasons for which rows are exempt, after an empty one, and give each row's place in that list."""
+    numbers, reason = {"": 0}, np.zeros(len(rows), np.int32)
+    flags = [rows.named(label, names) for label, names in exemptions.telling_names.items()]
+    if flags or jobs:
+        places = np.flatnonzero(np.logical_or.reduce([*flags, rows.of_jobs(jobs)] if jobs else flags))
+        rows, piece = rows.take(places), piece.take(places)
+        alike = Groups.by(rows.group(*_Owner._fields).of_rows, rows["job"] * rows.of_jobs(jobs), piece)
+        found = map(
+            exemptions.covering,
+            starmap(_Owner, rows.records(alike.examples, *_Owner._fields)),
+            map(jobs.get, rows.values("job", alike.examples)),
+            starts.take(piece.take(alike.examples)).tolist(),
+        )
+        own = [numbers.setdefault(each.reason if each else "", len(numbers)) for each in found]
+        reason[places] = np.array(own, np.int32).take(alike.of_rows)
+    return list(numbers), reason

@@ -18,7 +18,7 @@ from ...store.usage.judging import unjudged_before
 from ...store.usage.labels import read_rules
 from ...store.usage.sums import Among, Selection, within_data
 from ..selections import require_known
-from .accounts import Account, entries
+from .accounts import Account, Books
 from .changes import find_changes
 from .quiet_hours import find_quiet_hours
 
@@ -66,9 +66,7 @@ def explain(connection: Connection, selection: Selection, period: Period, accoun
 
 def _wasteful(connection: Connection, selection: Selection, period: Period) -> set[tuple[str, str]]:
     """Give each workflow and user that has more than a sliver to recover."""
-    accounts: dict[tuple[str, str], Account] = defaultdict(Account)
-    for entry in entries(connection, read_rules(connection), selection, period):
-        accounts[entry.part.workflow, entry.part.user].add(entry)
+    accounts = Books(connection, read_rules(connection), selection, period).by_names("workflow", "user")
     return {owner for owner, account in accounts.items() if not is_sliver(account)}
 
 

@@ -17,7 +17,7 @@ from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.sums import Among, Selection, grouped_sums
 from ..names import sole_name
-from .accounts import Account, Exemptions, entries
+from .accounts import Books, Exemptions
 
 LOOK_AROUND_S = 3 * WEEK
 MOST_DAYS = 180
@@ -181,10 +181,10 @@ def saving_between(
     if length < DAY and same_hours >= max(before.start, ran.start):
         start = same_hours
     periods = [on_boundaries(first, first + length, horizon) for first in (start, after.start)]
-    old, new = Account(), Account()
-    for account, period in zip((old, new), periods, strict=True):
-        for entry in entries(connection, rules, selection, period):
-            account.add(entry._replace(exemption=None))  # an exemption that begins or ends saves nothing
+    # An exemption that begins or ends saves nothing.
+    old, new = (
+        Books(connection, rules, selection, period).without_exemptions().total() for period in periods
+    )
     if not (old.gpu_us and new.gpu_us):
         return None
     earlier, later = (

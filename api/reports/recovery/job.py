@@ -34,7 +34,7 @@ from ..jobs import has_reported_past, is_running
 from ..names import sole_name
 from ..selections import require_known
 from ..traces import list_traces, read_trace
-from .accounts import Account, entries
+from .accounts import Books
 from .advice import advise
 from .causes import is_sliver, main_cause, with_quiet_hours
 
@@ -47,12 +47,9 @@ def describe_job(connection: Connection, caller: Caller, selection: Selection) -
     first, last = min(each.first_seen for each in seen), max(each.last_seen for each in seen)
     life = Period(first - first % DAY, last + -last % DAY)  # day rows are the fewest, and never expire
     rules = read_rules(connection)
-    account, exempt, teams, origins = Account(), None, set(), set()
-    for entry in entries(connection, rules, selection, life):
-        account.add(entry)
-        exempt = exempt or (entry.exemption and entry.exemption.reason)
-        teams.add(entry.part.team)
-        origins.add(entry.part.origin)
+    books = Books(connection, rules, selection, life)
+    account, origins, teams = books.total(), set(books.rows.origins()), books.rows.names("team")
+    exempt = books.reasons[books.reason.max(initial=0)] or None
     by_workflow = totals_by(connection, selection, life, ["workflow"], width=len(NAMES))
     totals = Totals(len(NAMES))
     for each in by_workflow.values():

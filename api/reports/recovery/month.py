@@ -2,24 +2,24 @@
 
 import re
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 from dateutil.relativedelta import relativedelta
 
 from ....core.answers.month import Month, MonthGrouping, MonthRow, Week
 from ....core.errors import BadInput
 from ....core.intervals import cut
-from ....core.rules import Rules
 from ....core.times import DAY, MINUTE, WEEK, to_datetime
-from ....core.wire.batch import Origin
+from ...store.columns.groups import Groups, first_in_order
+from ...store.columns.rows import read_rows
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.labels import read_rules
 from ...store.usage.sums import Selection, stored_days
-from .accounts import Account, entries
+from .accounts import Account, Books
 from .changes import find_changes
 from .waste import list_waste
 
@@ -28,32 +28,12 @@ WORKFLOWS_WATCHED = 200  # for changes: the largest of this month and the one be
 _MONDAY = 4 * DAY  # after the first of January 1970
 
 
-class _Books:
-    """Some periods' time, by the names of one grouping."""
+class _Side:
+    """The month, or the one before it, by the names of one grouping."""
 
-    def __init__(self) -> None:
-        self.held, self.unallocated = Account(), Account()
-        self.rows: dict[str, Account] = defaultdict(Account)
-        self.workflows: Counter[str] = Counter()
-        self.origins: set[Origin] = set()
-
-    def read(
-        self, connection: Connection, rules: Rules, selection: Selection, period: Period, by: MonthGrouping
-    ) -> Week:
-        """Add a period, and return its own totals."""
-        held, unallocated = Account(), Account()
-        for entry in entries(connection, rules, selection, period, [by] if by in ("host", "package") else []):
-            part = entry.part
-            self.origins.add(part.origin)
-            if part.workflow:
-                self.workflows[part.workflow] += part.gpu_us
-                accounts = held, self.held, self.rows[part.extra[0] if part.extra else getattr(part, by)]
-            else:
-                accounts = unallocated, self.unallocated
-            for account in accounts:
-                account.add(entry)
-        since, until = map(to_datetime, period)
-        return Week(**held.figures(), since=since, until=until, unallocated_gpu_hours=unallocated.gpu_hours)
+    def __init__(self, books: Books, by: MonthGrouping) -> None:
+        self.rows = {name: account for (name,), account in books.by_names(by).items()}
+        self.held, [self.unallocated], self.origins = books.total(), books.unallocated(), books.rows.origins()
 
     def figures_of(self, account: Account | None) -> dict[str, Any]:
         """Holding nothing costs nothing, where there are prices."""
@@ -78,23 +58,28 @@ def draw_up_month(
     period = Period(start, min(end, now))
     before = Period(earlier, start if end <= now else min(start, earlier + now - start))
     before = on_boundaries(*before, read_horizon(connection))
-    rules, books, previous = read_rules(connection), _Books(), _Books()
-    weeks = [books.read(connection, rules, selection, week, by) for week in _weeks(period)]
-    previous.read(connection, rules, selection, before, by)
+    rules, weeks = read_rules(connection), list(_weeks(period))
+    starts, by_job = [week.start for week in weeks], by == "host"
+    books = Books(connection, rules, selection, period, by_job=by_job, cuts=starts)
+    current, previous = (
+        _Side(books, by),
+        _Side(Books(connection, rules, selection, before, by_job=by_job), by),
+    )
+    by_week = Groups(np.searchsorted(starts[1:], books.rows["t"], "right"), len(weeks))
     waste = list_waste(connection, selection, period, limit=LARGEST_SHOWN)
     rows = [
         MonthRow(
-            **books.figures_of(books.rows.get(name)),
+            **current.figures_of(current.rows.get(name)),
             **previous.as_previous(previous.rows.get(name)),
             name=name or None,
         )
-        for name in sorted({*books.rows, *previous.rows})
+        for name in sorted({*current.rows, *previous.rows})
     ]
-    by_cost = books.held.priced_us == books.held.gpu_us
+    by_cost = current.held.priced_us == current.held.gpu_us
     rows.sort(key=lambda row: ((row.cost or 0) * by_cost, row.gpu_hours), reverse=True)
-    watched = [name for name, _ in (books.workflows + previous.workflows).most_common(WORKFLOWS_WATCHED)]
+    watched = _largest_workflows(connection, selection, [before, period])
     return Month(
-        **books.held.figures(),
+        **current.held.figures(),
         **previous.as_previous(previous.held),
         month=f"{first:%Y-%m}",
         since=first,
@@ -103,17 +88,37 @@ def draw_up_month(
         previous_until=to_datetime(before.end),
         by=by,
         currency=rules.currency,
-        unallocated_gpu_hours=books.unallocated.gpu_hours,
-        unallocated_cost=books.unallocated.cost,
+        unallocated_gpu_hours=current.unallocated.gpu_hours,
+        unallocated_cost=current.unallocated.cost,
         exempt_gpu_hours=waste.exempt_gpu_hours,
         exempt_cost=waste.exempt_cost,
         judging_before=waste.judging_before,
-        origins=sorted(books.origins),
+        origins=current.origins,
         rows=rows,
-        weeks=weeks,
+        weeks=[
+            Week(
+                **held.figures(),
+                since=to_datetime(week.start),
+                until=to_datetime(week.end),
+                unallocated_gpu_hours=unallocated.gpu_hours,
+            )
+            for week, held, unallocated in zip(
+                weeks, books.accounts(by_week).listed(), books.unallocated(by_week), strict=True
+            )
+        ],
         largest=waste.rows,
         changes=find_changes(connection, rules, selection, period, watched),
     )
+
+
+def _largest_workflows(connection: Connection, selection: Selection, periods: Sequence[Period]) -> list[str]:
+    rows = read_rows(connection, selection, periods)
+    groups = rows.group("workflow")
+    name = rows.reader("workflow", groups.examples)
+    largest = first_in_order(
+        np.flatnonzero(groups.keys), [groups.sum(rows["gpu_us"])], name, WORKFLOWS_WATCHED
+    )
+    return list(map(name, largest))
 
 
 def _weeks(period: Period) -> Iterable[Period]:

@@ -13,7 +13,7 @@ from ...store.db.database import Connection
 from ...store.rollups.definition import FIVE_MINUTES
 from ...store.rollups.periods import Period, read_horizon
 from ...store.usage.sums import Selection, totals_by
-from .accounts import Account, entries
+from .accounts import Account, Books
 
 LEAST_DAYS = 3
 MOST_DAYS = 28
@@ -40,9 +40,8 @@ def find_quiet_hours(
     recent = Period(start + -start % HOUR, period.end - period.end % HOUR)
     if recent.end - recent.start < LEAST_DAYS * DAY - HOUR:
         return None
-    hours: dict[int, Account] = defaultdict(Account)
-    for entry in entries(connection, rules, selection, recent, ["t"], step=HOUR):
-        hours[entry.part.extra[0]].add(entry)
+    books = Books(connection, rules, selection, recent, step=HOUR)
+    hours = {t: account for (t,), account in books.by_names("t").items()}
     by_hour: dict[int, list[Account]] = defaultdict(list)
     for t, account in hours.items():
         by_hour[t % DAY // HOUR].append(account)

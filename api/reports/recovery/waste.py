@@ -1,24 +1,26 @@
 """Lists what can be recovered, largest first, each with its cause and what to do."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from operator import attrgetter
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from ....core.answers.waste import ExemptRow, Waste, WasteGrouping, WasteRow
 from ....core.times import to_datetime
-from ....core.wire.batch import Origin
+from ...store.columns.groups import Groups, first_in_order
+from ...store.columns.rows import Rows
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period
 from ...store.usage.job_gpus import JobGpu, most_unused_jobs
+from ...store.usage.jobs import read_jobs
 from ...store.usage.judging import unjudged_before
 from ...store.usage.labels import read_rules
-from ...store.usage.states import StatePart, names_of_jobs
 from ...store.usage.sums import Selection
 from ..names import sole_name
 from ..selections import require_known_if_named
-from .accounts import Account, Entry, entries
+from .accounts import Account, Books
 from .causes import (
     JOBS_LOOKED_AT,
     held_in,
@@ -29,23 +31,15 @@ from .causes import (
     with_quiet_hours,
 )
 
-_EXTRA_KEYS = ("job", "host", "package")  # groupings that a part does not have by itself
+_SOLE = ("workflow", "user", "team", "cluster")
 
 
-class _Row:
-    __slots__ = ("account", "key", "parts")
-
-    def __init__(self, key: tuple) -> None:
-        self.key, self.account = key, Account()
-        self.parts: list[StatePart] = []
-
-    def largest_owner(self) -> tuple[str, str]:
-        """Give the workflow and user with the most time in the state that this row mainly loses."""
-        states = ("unused_us",) if is_mainly_unused(self.account) else ("hung_us", "spare_us")
-        lost: dict[tuple[str, str], int] = defaultdict(int)
-        for part in self.parts:
-            lost[part.workflow, part.user] += sum(getattr(part, state) for state in states)
-        return max(sorted(lost), key=lost.__getitem__)
+class _Row(NamedTuple):
+    key: tuple
+    account: Account
+    owner: tuple[str, str]  # the workflow and user with the most time in the state that this row mainly loses
+    unused_share: float  # of that owner's time in this row
+    names: dict[str, set]
 
 
 def list_waste(
@@ -58,29 +52,24 @@ def list_waste(
 ) -> Waste:
     """Work out a period's recoverable hours and their cost. By workflow, each user's is a row of its own."""
     rules = read_rules(connection)
-    held, unallocated, exempt = Account(), Account(), Account()
-    by_reason: dict[str, Account] = defaultdict(Account)
-    rows: dict[tuple, _Row] = {}
-    origins: set[Origin] = set()
-    for entry in entries(connection, rules, selection, period, [by] if by in _EXTRA_KEYS else []):
-        part = entry.part
-        origins.add(part.origin)
-        (held if part.workflow else unallocated).add(entry)
-        if entry.exemption:
-            for account in (exempt, by_reason[entry.exemption.reason]):
-                account.add(Entry(part, entry.per_hour, None))
-        elif part.workflow:
-            key = _key(part, by)
-            row = rows.get(key) or rows.setdefault(key, _Row(key))
-            row.account.add(entry)
-            row.parts.append(part)
-    if not origins:
+    books = Books(connection, rules, selection, period, by_job=by in ("job", "host"))
+    if not len(books.rows):
         require_known_if_named(connection, selection)
+    groups, counted = _grouped(books.rows, by), books.reason == 0
+    # Exempt time is one more group, which has nothing to recover.
+    accounts = books.accounts(Groups(groups.only(counted).of_rows, groups.count + 1))
+    held, [unallocated] = accounts.whole(), books.unallocated()
     by_cost = bool(held.priced_us) and not held.unpriced_recoverable_us
-    size = attrgetter(*("recoverable_cost_us",) * by_cost, "recoverable_us")
-    listed = sorted((row for row in rows.values() if row.account.recoverable_us), key=attrgetter("key"))
-    listed.sort(key=lambda row: size(row.account), reverse=True)
-    judging = unjudged_before(connection)
+    # Rounding lets equal costs tie, however their parts were added up.
+    sizes = [accounts["recoverable_cost_us"].round()] * by_cost + [accounts["recoverable_us"]]
+    listed = np.flatnonzero(accounts["recoverable_us"])
+    key_of = _keys(books.rows, groups, by)
+    numbers = first_in_order(listed, sizes, key_of, offset + limit)[offset:]
+    places, on_page = groups.only(counted & books.held).picked(numbers)
+    page = _described(books.take(places), on_page, list(map(key_of, numbers)), accounts.listed(numbers))
+    exempted = books.take(np.flatnonzero(~counted))
+    by_reason = exempted.without_exemptions().accounts(Groups(exempted.reason, len(books.reasons)))
+    exempt, judging = by_reason.whole(), unjudged_before(connection)
     return Waste(
         **held.figures(),
         **period.dates(),
@@ -91,48 +80,72 @@ def list_waste(
         unallocated_cost=unallocated.cost,
         exempt_gpu_hours=exempt.recoverable_gpu_hours,
         exempt_cost=exempt.recoverable_cost,
-        exempt=[ExemptRow(**by_reason[reason].figures(), reason=reason) for reason in sorted(by_reason)],
+        exempt=[
+            ExemptRow(**account.figures(), reason=reason)
+            for reason, account in sorted(zip(books.reasons, by_reason.listed(), strict=True))
+            if account.gpu_us
+        ],
         judging_before=to_datetime(judging) if judging > period.start else None,
-        origins=sorted(origins),
+        origins=books.rows.origins(),
         total=len(listed),
-        rows=_explained(connection, selection, period, by, listed[offset : offset + limit]),
+        rows=_explained(connection, selection, period, by, page) if page else [],
     )
 
 
-def _key(part: StatePart, by: WasteGrouping) -> tuple:
-    if by == "workflow":
-        return part.workflow, part.user
-    if by == "job":  # work with no job id stays apart by its owner
-        return (*part.extra, "", "") if part.extra[0] else (0, part.workflow, part.user)
-    return part.extra or (getattr(part, by),)
+def _grouped(rows: Rows, by: WasteGrouping) -> Groups:
+    if by != "job":
+        return rows.group("workflow", "user") if by == "workflow" else rows.group(by)
+    # Work with no job id stays apart by its owner.
+    codes = np.array(rows["job"])
+    jobless = np.flatnonzero(codes == 0)
+    codes[jobless] = codes.max(initial=0) + 1 + rows.take(jobless).group("workflow", "user").of_rows
+    return Groups.by(codes)
+
+
+def _keys(rows: Rows, groups: Groups, by: WasteGrouping) -> Callable[[int], tuple]:
+    """Make a function that gives the values which tell a group from all others."""
+    names = {"workflow": ("workflow", "user"), "job": ("job", "workflow", "user")}.get(by, (by,))
+    readers = [rows.reader(name, groups.examples) for name in names]
+    return lambda number: tuple([read(number) for read in readers])
+
+
+def _described(books: Books, groups: Groups, keys: list[tuple], accounts: list[Account]) -> list[_Row]:
+    """Work out what a page says of each group, from the rows of just those groups."""
+    rows = books.rows
+    mainly_unused = np.array([is_mainly_unused(account) for account in accounts], bool).take(groups.of_rows)
+    lost_us = np.where(mainly_unused, books.unused_us, rows["hung_us"] + rows["spare_us"])
+    owners, theirs = rows.largest(groups, lost_us, "workflow", "user")
+    shares = (theirs.sum(books.unused_us) / theirs.sum(books.gpu_us)).tolist()
+    labels = (*_SOLE, "origin", "labels")
+    names = (
+        dict(zip(labels, sets, strict=True)) for sets in zip(*rows.distinct(groups, *labels), strict=True)
+    )
+    return list(map(_Row, keys, accounts, owners, shares, names))
 
 
 def _explained(
     connection: Connection, selection: Selection, period: Period, by: WasteGrouping, page: list[_Row]
 ) -> list[WasteRow]:
-    owners = [row.largest_owner() for row in page]
-    unused = {owner[0] for row, owner in zip(page, owners, strict=True) if is_mainly_unused(row.account)}
+    unused = {row.owner[0] for row in page if is_mainly_unused(row.account)}
     ids = {row.key[0] for row in page} if by == "job" else None
     keys = most_unused_jobs(connection, selection, period, unused, max(JOBS_LOOKED_AT, len(ids or ())), ids)
     gpus: dict[tuple[str, str], list[JobGpu]] = defaultdict(list)
     for gpu in held_in(connection, period, keys):
         gpus[gpu.workflow, gpu.user].append(gpu)
-    jobs = names_of_jobs(connection, {workflow for workflow, _ in owners}, ids) if ids else {}
+    of_jobs = {(labels, row.key[0]) for row in page if ids and row.key[0] for labels in row.names["labels"]}
+    jobs = read_jobs(connection, of_jobs) if of_jobs else {}
     acted_on = {row.key for row in page if by == "workflow" and not is_sliver(row.account)}
     fixes = lasting_fixes(connection, selection, period, acted_on)
     answers = []
-    for row, owner in zip(page, owners, strict=True):
-        name = row.key[0]
-        own = [part for part in row.parts if (part.workflow, part.user) == owner]
-        unused_share = sum(part.unused_us for part in own) / sum(part.gpu_us for part in own)
+    for (name, *_), account, owner, unused_share, names in page:
         finding = main_cause(
-            row.account, [gpu for gpu in gpus[owner] if by != "job" or gpu.job == name], unused_share
+            account, [gpu for gpu in gpus[owner] if by != "job" or gpu.job == name], unused_share
         )
         narrowed = replace(selection, workflow=owner[0], user=owner[1])
         if by == "job":
             narrowed = replace(narrowed, job=jobs[name].name if name in jobs else selection.job)
             name = jobs[name].alias or jobs[name].name if name in jobs else ""
-        if by in ("workflow", "job") and is_sliver(row.account):
+        if by in ("workflow", "job") and is_sliver(account):
             cause = action = None
         else:
             cause, action = fixes.get(owner) or with_quiet_hours(connection, narrowed, period, finding)
@@ -140,19 +153,12 @@ def _explained(
                 action = f"Start with {owner[0]}: {action[0].lower()}{action[1:]}"
         answers.append(
             WasteRow(
-                **row.account.figures(),
+                **account.figures(),
+                **{label: sole_name(names[label]) for label in _SOLE},
                 name=name or None,
-                workflow=_sole(row.parts, "workflow"),
-                user=_sole(row.parts, "user"),
-                team=_sole(row.parts, "team"),
-                cluster=_sole(row.parts, "cluster"),
                 cause=cause,
                 action=action,
-                origins=sorted({part.origin for part in row.parts}),
+                origins=sorted(names["origin"]),
             )
         )
     return answers
-
-
-def _sole(parts: Iterable[StatePart], label: str) -> str | None:
-    return sole_name({getattr(part, label) for part in parts})

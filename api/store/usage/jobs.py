@@ -1,41 +1,19 @@
 """Reads which jobs ran, when, and how much GPU time they held."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from ....core.wire.batch import Origin
 from ..rollups.periods import Period
-from .sums import Selection, grouped_sums, select_jobs, usage_rows
+from .sums import Selection, named_job, select_jobs
 from .tables import jobs, labelsets
 
 
-class LargestJobs(NamedTuple):
-    ids: list[int]
-    total: int  # of all the jobs that held GPUs, listed or not
-
-
-class JobPart(Struct, gc=False):
-    """The part of a job's GPU time that has one host, one label set and the same known metrics."""
-
-    job: int
-    labels: int
-    host: str
-    workflow: str
-    cluster: str
-    user: str
-    team: str
-    package: str
-    origin: Origin
-    shared: int
-    gpu_us: int
-    sums: Sequence[int | None]
-    max_warps: int
-
-
-_PART_KEYS = JobPart.__struct_fields__[: JobPart.__struct_fields__.index("gpu_us")]
+class JobNames(NamedTuple):
+    name: str
+    alias: str
 
 
 class StoredJob(NamedTuple):
@@ -71,36 +49,26 @@ def sightings(
     return sorted(map(Sighting._make, connection.execute(query.limit(limit))))
 
 
-def largest_jobs(connection: sa.Connection, selection: Selection, period: Period, limit: int) -> LargestJobs:
-    """List the jobs that held the most GPU time in the period, largest first."""
-    rows = usage_rows(connection, selection, period, ["job"], width=0)
-    sizes = sa.select(rows.c.job, sa.func.sum(rows.c.gpu_us).label("gpu_us")).where(rows.c.job != 0)
-    sizes = sizes.group_by(rows.c.job).subquery()
-    query = sa.select(sizes.c.job, sa.func.count().over().label("total"))
-    found = connection.execute(query.order_by(sizes.c.gpu_us.desc(), sizes.c.job).limit(limit)).all()
-    return LargestJobs([row.job for row in found], found[0].total if found else 0)
-
-
-def job_parts(
-    connection: sa.Connection, selection: Selection, period: Period, ids: Sequence[int]
-) -> list[JobPart]:
-    """Sum these jobs' GPU use in the period."""
-    rows = grouped_sums(connection, selection, period, _PART_KEYS, job_ids=ids)
-    return [
-        JobPart(*keys, gpu_us=gpu_us, sums=sums, max_warps=max_warps)
-        for keys, gpu_us, sums, max_warps in rows
-    ]
-
-
-def read_jobs(connection: sa.Connection, parts: Collection[JobPart]) -> dict[int, StoredJob]:
-    """Read the names and times of the jobs that these parts belong to, by id."""
+def read_jobs(connection: sa.Connection, keys: Collection[tuple[int, int]]) -> dict[int, StoredJob]:
+    """Read the names and times of the jobs with these (label set, job) keys, by id."""
     query = sa.select(
         jobs.c.job,
         *(sa.func.max(column) for column in jobs.c["name", "alias", "scheduler"]),
         sa.func.min(jobs.c.first_seen),
         sa.func.max(jobs.c.last_seen),
-    ).where(jobs.c.labels.in_({part.labels for part in parts}), jobs.c.job.in_({part.job for part in parts}))
+    ).where(jobs.c.labels.in_({labels for labels, _ in keys}), jobs.c.job.in_({job for _, job in keys}))
     return {row.job: StoredJob(*row) for row in connection.execute(query.group_by(jobs.c.job))}
+
+
+def jobs_named(connection: sa.Connection, names: Collection[str]) -> tuple[dict[int, JobNames], set[int]]:
+    """Find the jobs that go by any of these names, by id, and the ids of their label sets."""
+    found, label_sets = {}, set()
+    for name in names:
+        query = sa.select(*jobs.c["labels", "job", "name", "alias"]).where(named_job(name))
+        for labels, job, *rest in connection.execute(query):
+            found[job] = JobNames(*rest)
+            label_sets.add(labels)
+    return found, label_sets
 
 
 def first_to_last_seen(

@@ -45,6 +45,17 @@ def _write(connection: sa.Connection, moments: Collection[Moment]) -> None:
         upsert(connection, revisions, [(*moment, new) for moment in moments], {"stamp": REPLACE})
 
 
+def read_stamps(connection: sa.Connection, stretches: Iterable[tuple[int, int, int]]) -> dict[Moment, int]:
+    """Read the stamp of `LABELS`, and those of the steps that reach into each (step, start, end)."""
+    # As text, since building this statement would take longer than all the rest of a ranking.
+    ranges = "".join(f", ({step:d}, {start - step + 1:d}, {end - 1:d})" for step, start, end in stretches)
+    found = connection.exec_driver_sql(
+        f"WITH wanted (step, low, high) AS (VALUES (0, 0, 0){ranges}) SELECT wanted.step, t, stamp "
+        "FROM wanted CROSS JOIN revisions WHERE revisions.step = wanted.step AND t BETWEEN low AND high"
+    )
+    return {(step, t): value for step, t, value in found.all()}
+
+
 def wait_for_stamped_rows(connection: sa.Connection) -> None:
     """Wait until the rows of every stamp that has been read are visible.
 

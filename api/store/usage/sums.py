@@ -41,13 +41,15 @@ class Selection(Struct, frozen=True, kw_only=True):
     def narrows_labels(self) -> bool:
         return any(getattr(self, name) is not None for name in (*LABEL_FILTERS, "job"))
 
+    @property
+    def only_held(self) -> bool:
+        """Time that nobody holds has no owner either, but it is not the work of an owner with no name."""
+        return self.workflow is None and "" in (self.team, self.user, self.package)
+
     def on_labels(self) -> list[sa.ColumnElement[bool]]:
         given = [(name, value) for name in LABEL_FILTERS if (value := getattr(self, name)) is not None]
-        # Time that nobody holds has no owner either, but it is not the work of an owner with no name.
-        only_held = self.workflow is None and "" in (self.team, self.user, self.package)
-        return [labelsets.c[name] == value for name, value in given] + [
-            labelsets.c.workflow != ""
-        ] * only_held
+        held = [labelsets.c.workflow != ""] if self.only_held else []
+        return [labelsets.c[name] == value for name, value in given] + held
 
     def on_jobs(self) -> list[sa.ColumnElement[bool]]:
         """Conditions on `jobs` joined with `labelsets`."""
@@ -66,20 +68,26 @@ class Selection(Struct, frozen=True, kw_only=True):
 
 
 class Among(Selection, frozen=True, kw_only=True):
-    """A selection that is narrowed to several workflows too."""
+    """A selection that is narrowed to several workflows too, or to some label sets."""
 
-    workflows: tuple[str, ...]
+    workflows: tuple[str, ...] | None = None
+    label_sets: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, selection: Selection, workflows: Collection[str]) -> "Among":
-        return cls(**asdict(selection), workflows=tuple(sorted(workflows)))
+        return cls(**asdict(selection) | {"workflows": tuple(sorted(workflows))})
+
+    @classmethod
+    def of_label_sets(cls, selection: Selection, ids: Collection[int]) -> "Among":
+        return cls(**asdict(selection) | {"label_sets": tuple(sorted(ids))})
 
     @property
     def narrows_labels(self) -> bool:
         return True
 
     def on_labels(self) -> list[sa.ColumnElement[bool]]:
-        return [*super().on_labels(), labelsets.c.workflow.in_(self.workflows)]
+        listed = (labelsets.c.workflow, self.workflows), (labelsets.c.id, self.label_sets)
+        return super().on_labels() + [column.in_(values) for column, values in listed if values is not None]
 
 
 def named_job(name: str, id_column: Any = jobs.c.name, alias: Any = jobs.c.alias) -> sa.ColumnElement[bool]:

@@ -1,0 +1,99 @@
+"""Numbers names and ids from 0 up, so that arrays can be indexed by them."""
+
+import threading
+from collections.abc import Collection, Iterable
+
+import numpy as np
+import sqlalchemy as sa
+
+from ..usage.tables import labelsets
+from .fetching import Ints, among_ids, fetch_columns
+
+NAMED_LABELS = ("workflow", "user", "team", "package", "model", "cluster", "source", "cause", "origin")
+_NUMERIC_LABELS = ("max_warps", "shared")
+_LABEL_SETS_AT_ONCE = 50_000
+
+
+class Vocabulary(dict[str, int]):
+    """Each name's code. The empty name has 0."""
+
+    def __init__(self) -> None:
+        super().__init__({"": 0})
+        self.names = [""]
+
+    def __missing__(self, name: str) -> int:
+        self.names.append(name)
+        self[name] = code = len(self)
+        return code
+
+    def encode(self, names: Collection[str]) -> Ints:
+        return np.fromiter(map(self.__getitem__, names), np.int32, len(names))
+
+    def known(self, names: Iterable[str]) -> list[int]:
+        """List the codes of those names that have one."""
+        return [self[name] for name in names if name in self]
+
+
+class Ids:
+    """Each id's code. The id 0 has 0."""
+
+    def __init__(self) -> None:
+        self.ids: Ints = np.zeros(1, np.int64)  # by code
+        self._index = self.ids, self.ids  # the ids in order and their codes, replaced as one
+
+    def find(self, ids: Ints) -> Ints:
+        """Give each id's code, or -1 if it has none."""
+        ordered, codes = self._index
+        places = np.minimum(ordered.searchsorted(ids), len(ordered) - 1)
+        return np.where(ordered[places] == ids, codes[places], -1)
+
+    def missing(self, ids: Ints) -> Ints:
+        """List the ids that have no code, in order and each once."""
+        new = np.sort(ids[self.find(ids) < 0])
+        return new[np.diff(new, prepend=-1) != 0]
+
+    def add(self, new: Ints) -> None:
+        """Give new ids the next codes."""
+        if len(new):
+            (ordered, codes), order, first = self._index, new.argsort(), len(self.ids)
+            places = ordered.searchsorted(new[order])
+            self.ids = np.concatenate((self.ids, new))
+            self._index = np.insert(ordered, places, new[order]), np.insert(codes, places, first + order)
+
+
+class Codes:
+    """The codes of label sets, jobs and hosts. They are only ever added to, so readers need no lock."""
+
+    def __init__(self) -> None:
+        self.label_sets, self.jobs = Ids(), Ids()
+        self.vocabularies = {name: Vocabulary() for name in (*NAMED_LABELS, "host")}
+        # By a label set's code: the code of each name, and each number.
+        self.labels: dict[str, Ints] = {
+            name: np.zeros(1, np.int32) for name in (*NAMED_LABELS, *_NUMERIC_LABELS)
+        }
+        self._adding = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.label_sets.ids) + len(self.jobs.ids)
+
+    def encode(self, connection: sa.Connection, columns: dict) -> None:
+        """Put codes in place of fetched rows' label sets, and of their jobs and hosts if they have those."""
+        with self._adding:
+            missing = self.label_sets.missing(columns["labels"])
+            for start in range(0, len(missing), _LABEL_SETS_AT_ONCE):
+                self._add_label_sets(connection, missing[start : start + _LABEL_SETS_AT_ONCE].tolist())
+            columns["labels"] = self.label_sets.find(columns["labels"])
+            if "job" in columns:
+                self.jobs.add(self.jobs.missing(columns["job"]))
+                columns["job"] = self.jobs.find(columns["job"])
+                columns["host"] = self.vocabularies["host"].encode(columns["host"])
+
+    def _add_label_sets(self, connection: sa.Connection, ids: list[int]) -> None:
+        query = sa.select(*labelsets.c["id", *self.labels]).where(among_ids(connection, labelsets.c.id, ids))
+        found = fetch_columns(connection, query)
+        for name in NAMED_LABELS:
+            found[name] = self.vocabularies[name].encode(found[name])
+        self.labels = {
+            name: np.concatenate((old, found[name]), dtype=np.int32) for name, old in self.labels.items()
+        }
+        self.label_sets.add(found["id"])

@@ -1,0 +1,95 @@
+"""Sorts rows into groups, adds them up, and picks the first groups of an order."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .fetching import Ints
+
+_FLAGS_FOR_A_ROW = 16  # up to this many possible keys for each row, marking them is quicker than sorting
+
+
+class Groups:
+    """The number of each row's group. A row that is in none has the number after the last."""
+
+    keys: Ints  # of groups that were made by one column, each one's code in it
+
+    def __init__(self, of_rows: Ints, count: int) -> None:
+        self.of_rows, self.count = of_rows, count
+
+    @classmethod
+    def by(cls, first: Ints, *others: Ints) -> "Groups":
+        """Group rows that are alike in all these columns of codes, in the order of the codes."""
+        size = int(first.max(initial=0)) + 1
+        for other in others:
+            width = int(other.max(initial=0)) + 1
+            if size * width >> 62:
+                alike = cls.by(first)
+                first, size = alike.of_rows, alike.count
+            first, size = np.multiply(first, width, dtype=np.int64) + other, size * width
+        if size > _FLAGS_FOR_A_ROW * len(first):
+            keys, of_rows = np.unique(first, return_inverse=True)
+        else:
+            seen = np.zeros(size, bool)
+            seen[first] = True
+            keys, numbers = np.flatnonzero(seen), np.empty(size, np.intp)
+            numbers[keys] = np.arange(len(keys))
+            of_rows = numbers.take(first)
+        groups = cls(of_rows, len(keys))
+        groups.keys = keys
+        return groups
+
+    def only(self, chosen: Ints) -> "Groups":
+        """Leave the rows that are not flagged in no group. Groups keep their numbers, so some may be empty."""
+        return Groups(np.where(chosen, self.of_rows, self.count), self.count)
+
+    def picked(self, numbers: Sequence[int] | Ints) -> tuple[Ints, "Groups"]:
+        """Find the rows of some different groups, and number their groups in the order given."""
+        places = np.full(self.count + 1, -1, np.int32)
+        places[numbers] = np.arange(len(numbers))
+        rows = np.flatnonzero((places >= 0).take(self.of_rows))
+        return rows, Groups(places.take(self.of_rows.take(rows)), len(numbers))
+
+    @cached_property
+    def examples(self) -> Ints:
+        """One row of each group."""
+        rows = np.zeros(self.count + 1, np.intp)
+        rows[self.of_rows] = np.arange(len(self.of_rows))
+        return rows[:-1]
+
+    def sum(self, values: Ints, rows: Ints | None = None) -> Ints:
+        """Add up a column, or the values of some rows. Integers stay exact."""
+        sums = np.zeros(self.count + 1, values.dtype)
+        np.add.at(sums, self.of_rows if rows is None else self.of_rows.take(rows), values)
+        return sums[:-1]
+
+    def max(self, values: Ints) -> Ints:
+        """Find each group's largest value, or 0 if it has none above that."""
+        largest = np.zeros(self.count + 1, values.dtype)
+        np.maximum.at(largest, self.of_rows, values)
+        return largest[:-1]
+
+
+def first_in_order(
+    numbers: Ints, sizes: Sequence[Ints], name: Callable[[int], Any], count: int, *, reverse: bool = False
+) -> list[int]:
+    """List the first `count` of some groups: by each size in turn, largest first, and then by name.
+
+    Ties go by name so that pages are stable. `reverse` turns only the names round.
+    """
+    if not count:
+        return []
+    if not sizes:
+        return (heapq.nlargest if reverse else heapq.nsmallest)(count, numbers.tolist(), key=name)
+    last: list[int] = []
+    if count < len(numbers):
+        values = sizes[0].take(numbers)
+        least = np.partition(values, -count)[-count]
+        numbers, tied = numbers[values > least], numbers[values == least]
+        last = first_in_order(tied, sizes[1:], name, count - len(numbers))
+    listed = numbers.tolist()
+    keys = zip(*((-size.take(numbers)).tolist() for size in sizes), map(name, listed), listed, strict=True)
+    return [key[-1] for key in sorted(keys)] + last

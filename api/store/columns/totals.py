@@ -1,0 +1,86 @@
+"""Adds rows up into the totals of many groups at once, from which figures and verdicts come as arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ....core.figures.metrics import NAMES, RANKED, SM_ACTIVE, SM_OCCUPANCY, US_PER_HOUR, Judged, Totals
+from .fetching import Ints
+from .groups import Groups
+from .rows import Rows
+
+_PAIR = 1 << SM_ACTIVE | 1 << SM_OCCUPANCY
+
+
+class GroupTotals(Totals):
+    """`Totals` in which every sum and figure is an array over groups. An unknown figure is NaN."""
+
+    gpu_us: Any
+
+    @classmethod
+    def of(cls, rows: Rows, groups: Groups) -> "GroupTotals":
+        """Do for each group as `Totals.add` does."""
+        totals: Any = cls()
+        measured, gpu_us = rows["measured"], rows["gpu_us"]
+        # Most rows have every metric, so it is quicker to take the others away.
+        odd = np.flatnonzero(measured != (1 << RANKED) - 1)
+        lacked = ~measured.take(odd)
+        ever_lacked = int(np.bitwise_or.reduce(lacked, initial=0))
+
+        def where_known(bits: int, values: Ints, whole: Ints) -> Ints:
+            if not ever_lacked & bits:
+                return whole
+            lacking = odd[lacked & bits != 0]
+            return whole - groups.sum(values.take(lacking), lacking)
+
+        totals.gpu_us = groups.sum(gpu_us)
+        for index, name in enumerate(NAMES[:RANKED]):
+            values = rows[name]
+            totals.sums[index] = whole = groups.sum(values)
+            totals.measured_us[index] = where_known(1 << index, gpu_us, totals.gpu_us)
+            if index == SM_ACTIVE:
+                totals.paired_active = where_known(_PAIR, values, whole)
+            elif index == SM_OCCUPANCY:
+                totals.paired_occupancy = where_known(_PAIR, values, whole)
+                totals.warps = groups.sum(np.multiply(values, rows["max_warps"], dtype=float))
+        totals._judged = [groups.sum(rows[name]) for name in Judged._fields]
+        totals.judged_minutes = groups.max(rows["judged_minutes"])
+        return totals
+
+    def take(self, numbers: Any) -> "GroupTotals":
+        """Pick some groups."""
+        picked = GroupTotals()
+        for name in Totals.__slots__:
+            held = getattr(self, name)
+            is_list = isinstance(held, list)
+            setattr(picked, name, [each.take(numbers) for each in held] if is_list else held.take(numbers))
+        return picked
+
+    def all_hours_at_peak(self, index: int) -> float | None:
+        """Give the GPU hours that a fraction amounts to in all groups, or None if none has it."""
+        return int(np.sum(self.sums[index])) / US_PER_HOUR if np.any(self.measured_us[index]) else None
+
+    @staticmethod
+    def ratio(amount: Any, whole: Any) -> Any:
+        return amount / np.where(whole, whole, np.nan)
+
+    @staticmethod
+    def first(*choices: tuple[Any, Any], otherwise: Any = np.nan) -> Any:
+        if isinstance(otherwise, str):  # choosing among numbers is far quicker than among words
+            words = np.array([*(word for _, word in choices), otherwise], object)
+            numbered = ((test, np.int8(number)) for number, (test, _) in enumerate(choices))
+            return words.take(GroupTotals.first(*numbered, otherwise=np.int8(-1)))
+        for test, value in reversed(choices):
+            otherwise = np.where(test, value, otherwise)
+        return otherwise
+
+    @staticmethod
+    def _rounded(value: Any) -> Any:
+        return np.rint(value)
+
+
+def one_by_one(figures: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Turn arrays of figures into each group's own, with None for an unknown one."""
+    columns = ([value if value == value else None for value in each.tolist()] for each in figures.values())
+    return (dict(zip(figures, values, strict=True)) for values in zip(*columns, strict=True))
