@@ -3,16 +3,18 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ....core.answers.changes import Change, Saving
-from ....core.figures.changes import Day, find_shifts
+from ....core.figures.changes import WINDOW_DAYS, Day, Shift, find_shifts
 from ....core.figures.metrics import DRAM_ACTIVE, GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, US_PER_HOUR, Totals
 from ....core.figures.prices import price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
 from ....core.times import DAY, MINUTE, WEEK, to_datetime
+from ....core.wire.naming import IMPORTED
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.sums import Among, Selection, grouped_sums
@@ -35,8 +37,14 @@ class _Way(NamedTuple):
     model: str
     source: str
     origin: str
-    known: tuple[bool, ...]  # which of the counters that decide a state
+    known: frozenset[int]  # of the counters that decide a state
     step_size: int
+
+    def refines(self, old: "_Way") -> bool:
+        """Say whether it sees all the waste that an import's way did. Shorter steps and SM activity only find more."""
+        more = self.known == old.known or (SM_ACTIVE not in old.known and self.known > old.known)
+        finer = old.source == IMPORTED and more and self.step_size <= old.step_size
+        return self == old or (self.model == old.model and finer)
 
 
 class _Part(NamedTuple):
@@ -60,8 +68,10 @@ def _parts(
         totals = Totals()
         totals.add(gpu_us, sums, max_warps)
         if workflow not in ("", UNATTRIBUTED.workflow) and totals.judged.known_us:
-            known = tuple(
-                sums[index] is not None for index in (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
+            known = frozenset(
+                index
+                for index in (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
+                if sums[index] is not None
             )
             # A step that jitters by a minute is still the same step.
             way = _Way(
@@ -105,10 +115,11 @@ def _amount_and_time(totals: Totals, figure: Figure) -> tuple[int, int]:
     return judged.recoverable_us, judged.known_us
 
 
-def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure) -> Iterator[Change]:
-    sums: dict[int, dict[_Way, Totals]] = defaultdict(lambda: defaultdict(Totals))
+def _shifts(parts: Sequence[_Part], figure: Figure, alike: str) -> Iterator[tuple[Shift, Period, int]]:
+    """Give each lasting change with its whole stretch and its day, among parts that agree in the attribute `alike`."""
+    sums: dict[int, dict[Hashable, Totals]] = defaultdict(lambda: defaultdict(Totals))
     for part in parts:
-        sums[part.t][part.way].merge(part.totals)
+        sums[part.t][attrgetter(alike)(part)].merge(part.totals)
     days: dict[int, Day] = {}
     for t in sorted(sums):
         known = ((way, *_amount_and_time(totals, figure)) for way, totals in sums[t].items())
@@ -118,9 +129,43 @@ def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure
     times = list(days)
     least = LEAST_FLOP_CHANGE if figure == "flop_util" else LEAST_SHARE_CHANGE
     for shift in find_shifts(list(days.values()), least):
-        first, day, end = times[shift.start], times[shift.place], times[shift.end - 1] + DAY
-        earlier = [part for part in parts if first <= part.t < day]
-        later = [part for part in parts if day <= part.t < end]
+        yield shift, Period(times[shift.start], times[shift.end - 1] + DAY), times[shift.place]
+
+
+def _sides(parts: Sequence[_Part], whole: Period, day: int) -> tuple[list[_Part], list[_Part]]:
+    return [p for p in parts if whole.start <= p.t < day], [p for p in parts if day <= p.t < whole.end]
+
+
+def _fell_for_sure(earlier: Sequence[_Part], later: Sequence[_Part]) -> bool:
+    """Say whether less waste can be believed although the measuring changed, as it does in an import's first days."""
+    old, new = ({part.way for part in side} for side in (earlier, later))
+    if not all(way.refines(other) for way in new for other in old):
+        return False
+    if len({way.source for way in old | new}) == 1:
+        return True
+    # A daemon may know fewer idle GPUs' owners than the exporter did, so the GPUs in use must have gained.
+    return _spare_share(earlier) - _spare_share(later) >= LEAST_SHARE_CHANGE
+
+
+def _spare_share(parts: Sequence[_Part]) -> float:
+    judged = [part.totals.judged for part in parts]
+    return sum(each.spare_us for each in judged) / max(
+        1, sum(each.working_us + each.underfed_us for each in judged)
+    )
+
+
+def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure) -> Iterator[Change]:
+    found = list(_shifts(parts, figure, "way"))
+    if figure == "recoverable_share" and len({part.way for part in parts}) > 1:
+        found += [
+            (shift, whole, day)
+            for shift, whole, day in _shifts(parts, figure, "way.model")
+            if shift.after < shift.before
+            and all(abs(day - other) >= WINDOW_DAYS * DAY for *_, other in found)
+            and _fell_for_sure(*_sides(parts, whole, day))
+        ]
+    for shift, whole, day in found:
+        first, end, (earlier, later) = whole.start, whole.end, _sides(parts, whole, day)
         weekly = _hours(earlier) * WEEK / (day - first), _hours(later) * WEEK / (min(end, time.time()) - day)
         hours = _hours_saved(figure, shift.before, shift.after, *weekly)
         per_hour = _mean_price(rules, later, end - 1)
@@ -196,6 +241,8 @@ def saving_between(
         for side, account in ((earlier, old), (later, new))
     )
     earlier_share, later_share = (each.recoverable_us / each.gpu_us for each in (old, new))
+    if earlier and later and later_share < earlier_share and _fell_for_sure(earlier, later):
+        comparable = _hours(earlier) >= 0.9 * old.gpu_hours and _hours(later) >= 0.9 * new.gpu_hours
     hours = (
         _hours_saved("recoverable_share", earlier_share, later_share, old.gpu_hours, new.gpu_hours)
         if comparable

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from tests.support.batches import START, batch, send, use
 from tests.support.jobs import BUSY, HUNG, IDLE, SLOW, set_rules
@@ -137,3 +138,33 @@ def test_running_less_or_at_another_hour_is_no_saving(server):
     send(server, batch(*hours, coarse=True))
     saving = server.get("/comparisons/night", Comparison, {"at": "2026-01-02T10:00"}).saving
     assert (saving.length_s, saving.gpu_hours) == (8 * 3600, 0)
+
+
+STOCK = {"sm_active": None, "sm_occupancy": None}
+STARVED = SLOW | {"gpu_util": 0.2}
+
+
+@pytest.mark.parametrize(
+    "before, after, weekly_hours",
+    [
+        (("prometheus", [STARVED | STOCK]), ("gpm", [BUSY]), 0.6 * 168),
+        (("prometheus", [BUSY | STOCK, IDLE | STOCK]), ("prometheus", [BUSY]), 168),
+        (("prometheus", [SLOW | STOCK]), ("gpm", [SLOW]), None),  # only seen better
+        (("prometheus", [SLOW]), ("nvml", [SLOW | STOCK]), None),  # only seen worse
+        (("prometheus", [BUSY, IDLE]), ("gpm", [BUSY]), None),  # the idle GPU may only have lost its owner
+        (("gpm", [STARVED]), ("prometheus", [BUSY]), None),
+    ],
+)
+def test_a_fix_is_found_though_an_import_is_refined_on_the_same_day(server, before, after, weekly_hours):
+    for days, (source, gpus) in ((range(7), before), (range(7, 14), after)):
+        uses = [
+            use("w", 1440, at=START + day * DAY, gpu=str(gpu), **means)
+            for day in days
+            for gpu, means in enumerate(gpus)
+        ]
+        send(server, batch(*((replace(charge, source=source), *rest) for charge, *rest in uses), coarse=True))
+    changes = server.get("/report", Month, {"month": "2026-01"}).changes
+    expected = [("fix", 8, pytest.approx(weekly_hours))] if weekly_hours else []
+    assert [(each.kind, each.day.day, each.weekly_gpu_hours) for each in changes] == expected
+    saving = server.get("/comparisons/w", Comparison, {"at": "2026-01-08"}).saving
+    assert saving.gpu_hours == pytest.approx(weekly_hours)
