@@ -12,6 +12,7 @@ from warpwatch.api.reports.recovery.waste import list_waste
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.rollups.periods import Period
 from warpwatch.api.store.usage import tables
+from warpwatch.api.store.usage.revisions import revisions
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.core.answers.usage import Jobs, Ranking
 from warpwatch.core.answers.waste import Waste, WasteGrouping
@@ -192,7 +193,7 @@ def test_states_add_up_in_every_grouping_whatever_the_flush_interval(store, read
     found = []
     for size in (len(uses), flush):
         with store.write() as connection:
-            for table in (tables.usage, tables.job_usage, tables.gpu_minutes, tables.job_gpus):
+            for table in (tables.usage, tables.job_usage, tables.gpu_minutes, tables.job_gpus, revisions):
                 connection.execute(table.delete())
         for first in range(0, len(uses), size):
             ingest(store, [Upload(batches=[batch(*uses[first : first + size])])])
