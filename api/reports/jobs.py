@@ -60,15 +60,15 @@ def _stored_jobs(connection: Connection, rows: Rows, groups: Groups) -> list[Job
     """Describe the job of each group."""
     ids = rows.values("job", groups.examples)
     stored = read_jobs(connection, rows.records(rows.group("labels", "job").examples, "labels", "job"))
-    named = dict(zip(_NAMED, rows.distinct(groups, *_NAMED), strict=True))
+    named = rows.distinct(groups, *_NAMED)
     lately = [id_ in stored and stored[id_].last_seen > time.time() - RUNNING_WITHIN_S for id_ in ids]
-    recent = set().union(*compress(named["host"], lately))
+    recent = {host for names in compress(named, lately) for host in names["host"]}
     hosts = read_hosts(connection, recent) if recent else {}
     workflows, _ = rows.largest(groups, rows["gpu_us"], "workflow")
     page = []
     for place, own in enumerate(one_by_one(figures(GroupTotals.of(rows, groups)))):
         if job := stored.get(ids[place]):
-            names = {label: sets[place] for label, sets in named.items()}
+            names = named[place]
             own_hosts = [hosts[host] for host in names["host"] if host in hosts]
             page.append(_job(job, own, workflows[place][0], names, own_hosts))
     return page

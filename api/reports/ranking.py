@@ -134,16 +134,16 @@ class SummedGroups:
             RankedRow(
                 **own,
                 name=self._name(number) or None,
-                user=sole_name(users),
-                team=sole_name(teams),
-                shared=any(shared),
-                sources=sorted(sources - {""}),
-                origins=sorted(origins),
+                user=sole_name(names["user"]),
+                team=sole_name(names["team"]),
+                shared=any(names["shared"]),
+                sources=sorted(names["source"] - {""}),
+                origins=sorted(names["origin"]),
             )
-            for number, own, users, teams, shared, sources, origins in zip(
+            for number, own, names in zip(
                 numbers.tolist(),
                 one_by_one(figures(totals) | {"gpu_hours_share": totals.gpu_us / self._all_us}),
-                *labels,
+                labels,
                 strict=True,
             )
         )

@@ -276,7 +276,10 @@ def _prices(rows: Rows, prices: Sequence[Price], starts: Ints, piece: Ints) -> I
     """Give each row's price for an hour, or NaN."""
     kinds = rows.group("model", "cluster")
     named = rows.records(kinds.examples, "model", "cluster")
-    table = [[price_per_hour(prices, *each, start) for each in named] for start in starts.tolist()]
+    table = [
+        [price_per_hour(prices, model, cluster, start) for model, cluster in named]
+        for start in starts.tolist()
+    ]
     return np.array(table, float).take(piece * kinds.count + kinds.of_rows)
 
 

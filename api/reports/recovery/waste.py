@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -31,15 +31,15 @@ from .causes import (
     with_quiet_hours,
 )
 
-_SOLE = ("workflow", "user", "team", "cluster")
+_NAMED = ("workflow", "user", "team", "cluster", "origin", "labels")
 
 
 class _Row(NamedTuple):
     key: tuple
     account: Account
-    owner: tuple[str, str]  # the workflow and user with the most time in the state that this row mainly loses
+    owner: tuple  # the workflow and user with the most time in the state that this row mainly loses
     unused_share: float  # of that owner's time in this row
-    names: dict[str, set]
+    names: dict[str, set[Any]]
 
 
 def list_waste(
@@ -116,10 +116,7 @@ def _described(books: Books, groups: Groups, keys: list[tuple], accounts: list[A
     lost_us = np.where(mainly_unused, books.unused_us, rows["hung_us"] + rows["spare_us"])
     owners, theirs = rows.largest(groups, lost_us, "workflow", "user")
     shares = (theirs.sum(books.unused_us) / theirs.sum(books.gpu_us)).tolist()
-    labels = (*_SOLE, "origin", "labels")
-    names = (
-        dict(zip(labels, sets, strict=True)) for sets in zip(*rows.distinct(groups, *labels), strict=True)
-    )
+    names = rows.distinct(groups, *_NAMED)
     return list(map(_Row, keys, accounts, owners, shares, names))
 
 
@@ -154,7 +151,10 @@ def _explained(
         answers.append(
             WasteRow(
                 **account.figures(),
-                **{label: sole_name(names[label]) for label in _SOLE},
+                workflow=sole_name(names["workflow"]),
+                user=sole_name(names["user"]),
+                team=sole_name(names["team"]),
+                cluster=sole_name(names["cluster"]),
                 name=name or None,
                 cause=cause,
                 action=action,

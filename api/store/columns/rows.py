@@ -131,8 +131,8 @@ class Rows:
         ids = {"job": self.codes.jobs, "labels": self.codes.label_sets}.get(name)
         return (ids.ids.take(codes) if ids else codes).tolist()
 
-    def distinct(self, groups: Groups, *names: str) -> list[list[set[Any]]]:
-        """For each of these columns, list the different values that each group has in it."""
+    def distinct(self, groups: Groups, *names: str) -> list[dict[str, set[Any]]]:
+        """List, for each group, the different values that it has in each of these columns."""
         owners = Groups.by(groups.of_rows, self._labels).examples
         found = []
         for name in names:
@@ -145,7 +145,7 @@ class Rows:
             for number, value in zip(numbers.tolist(), self._decoded(name, codes), strict=True):
                 sets[number].add(value)
             found.append(sets[:-1])
-        return found
+        return [dict(zip(names, own, strict=True)) for own in zip(*found, strict=True)]
 
     def largest(self, groups: Groups, amounts: Ints, *labels: str) -> tuple[list[tuple], Groups]:
         """Find the names under which each group has the most of an amount, and the groups of only their rows.

@@ -65,9 +65,9 @@ def jobs_named(connection: sa.Connection, names: Collection[str]) -> tuple[dict[
     found, label_sets = {}, set()
     for name in names:
         query = sa.select(*jobs.c["labels", "job", "name", "alias"]).where(named_job(name))
-        for labels, job, *rest in connection.execute(query):
-            found[job] = JobNames(*rest)
-            label_sets.add(labels)
+        for row in connection.execute(query):
+            found[row.job] = JobNames(row.name, row.alias)
+            label_sets.add(row.labels)
     return found, label_sets
 
 

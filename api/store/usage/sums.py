@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ....core.figures.metrics import JUDGED_NAMES, NAMES, RANKED, Totals
 from ....core.times import DAY
@@ -75,11 +75,11 @@ class Among(Selection, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, selection: Selection, workflows: Collection[str]) -> "Among":
-        return cls(**asdict(selection) | {"workflows": tuple(sorted(workflows))})
+        return replace(cls(**asdict(selection)), workflows=tuple(sorted(workflows)))
 
     @classmethod
     def of_label_sets(cls, selection: Selection, ids: Collection[int]) -> "Among":
-        return cls(**asdict(selection) | {"label_sets": tuple(sorted(ids))})
+        return replace(cls(**asdict(selection)), label_sets=tuple(sorted(ids)))
 
     @property
     def narrows_labels(self) -> bool:
