@@ -29,6 +29,9 @@ def migrate(connection: sa.Connection) -> None:
     if connection.dialect.name == "sqlite":
         # An old SQLite notices only on a query that another process has made tables meanwhile.
         connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
+    else:
+        # Citus makes no reference table after a step that ran on shards in parallel. PostgreSQL ignores this.
+        connection.exec_driver_sql("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(settings, "head")

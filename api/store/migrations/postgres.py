@@ -16,7 +16,5 @@ def distribute(table: str, column: str | None = None) -> None:
     if bind.dialect.name != "postgresql":
         return
     if bind.scalar(sa.text("SELECT count(*) FROM pg_extension WHERE extname = 'citus'")):
-        # Later steps of the one transaction may touch reference tables.
-        op.execute("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
         call = sa.func.create_distributed_table(sa.text(f"'{table}', '{column}'"))
         bind.execute(sa.select(call if column else sa.func.create_reference_table(sa.text(f"'{table}'"))))
