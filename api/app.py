@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.routing import iter_route_contexts
 
-from ..core.errors import NotFound
+from ..core.errors import BadInput, NotFound
 from ..core.version import VERSION
 from .auth import Viewer
 from .chores.runner import Chore, running_chores
@@ -73,6 +74,7 @@ def create_app(services: Services, pages: Sequence[APIRouter], chores: Sequence[
     for kind in EXPECTED_ERRORS:
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(404, _refuse_address)
+    app.add_exception_handler(405, _refuse_method)
 
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:
@@ -101,3 +103,17 @@ async def _refuse(_: Request, error: Exception) -> Response:
 
 async def _refuse_address(request: Request, _: Exception) -> Response:
     return await _refuse(request, NotFound("no route has this address", "see /docs"))
+
+
+async def _refuse_method(request: Request, error: Exception) -> Response:
+    """Name the methods of all the routes at an address, where Starlette names the first one's."""
+    routes = [
+        each for each in iter_route_contexts(request.app.routes) if each.path_regex.match(request.url.path)
+    ]
+    listed = [each for each in routes if each.path_format != "/{address}"]  # the page for all other addresses
+    if not listed:
+        return await _refuse_address(request, error)
+    allowed = ", ".join(sorted({method for each in listed for method in each.methods or ()}))
+    response = respond(explain(BadInput(f"this address takes no {request.method}", f"use {allowed}"))[1], 405)
+    response.headers["Allow"] = allowed
+    return response

@@ -1,6 +1,6 @@
 """Ranks kernels across the fleet: each one's share of a workflow's traces, times that workflow's GPU hours."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -11,12 +11,13 @@ from ...core.wire.access import Caller
 from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
 from ..access import may_read_traces_of
+from ..store.columns.rows import read_rows
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
 from ..store.traces.kernel_sums import KernelSums, WeightedTrace, heaviest_kernels, sum_kernels
 from ..store.traces.kernels import KERNEL_MEANS, KernelName, TracedTime, read_kernel_names, traced_times
 from ..store.usage.labels import read_rules
-from ..store.usage.sums import Selection, grouped_sums
+from ..store.usage.sums import Selection
 
 WORKFLOWS_SHOWN = 50
 
@@ -61,14 +62,11 @@ def rank_kernels(
 def _held_hours(
     connection: Connection, selection: Selection, period: Period
 ) -> tuple[dict[str, float], set[Origin]]:
-    hours, origins = defaultdict(float), set()
-    for (workflow, origin), gpu_us, *_ in grouped_sums(
-        connection, selection, period, ["workflow", "origin"], width=0
-    ):
-        if workflow:
-            hours[workflow] += gpu_us / US_PER_HOUR
-            origins.add(origin)
-    return dict(hours), origins
+    rows = read_rows(connection, selection, [period])
+    rows = rows.take(np.flatnonzero(rows.held))
+    groups = rows.group("workflow")
+    hours = (groups.sum(rows["gpu_us"]) / US_PER_HOUR).tolist()
+    return dict(zip(rows.values("workflow", groups.examples), hours, strict=True)), set(rows.origins())
 
 
 def _speaking(traced: list[TracedTime], selection: Selection, hours: dict[str, float]) -> list[TracedTime]:

@@ -1,6 +1,7 @@
 """What a refused request is told."""
 
 import pytest
+import urllib3
 
 from tests.support.pages import visitor_of
 
@@ -23,3 +24,9 @@ def test_a_refusal_has_its_reason_and_remedy_apart(server, path, status, reason,
         status,
         {"detail": detail, "reason": reason, "remedy": remedy},
     )
+
+
+def test_a_wrong_method_is_told_the_right_ones(server):
+    response = urllib3.request("DELETE", f"{server.url}/api/v1/rules")
+    assert (response.status, response.headers["allow"]) == (405, "GET, PUT")
+    assert response.json()["remedy"] == "use GET, PUT"
