@@ -28,6 +28,7 @@ LARGE_US, LEAST_SHARE_OF_LARGE = 100 * US_PER_HOUR, 0.01
 JOBS_LOOKED_AT = 8  # of each user's workflow, to tell why its GPUs were unused
 _MOST_JOBS = 0.75  # of an owner's time, which must be able to look like one job for its size to be advised
 _THROUGHOUT = 0.9
+_READ_WITHIN_S = 31 * DAY  # last month's report must not ask for a fix that has been made since
 
 
 class Finding(NamedTuple):
@@ -73,10 +74,10 @@ def _wasteful(connection: Connection, selection: Selection, period: Period) -> s
 def lasting_fixes(
     connection: Connection, selection: Selection, period: Period, owners: Set[tuple[str, str]]
 ) -> dict[tuple[str, str], Finding]:
-    """Find the workflows and users, of these, whose last change in the period left them little to recover."""
+    """Find the workflows and users, of these, whose last change left them little to recover."""
     if not owners or selection.job:
         return {}
-    stored = within_data(connection, period)
+    stored = within_data(connection, Period(period.start, period.end - period.end % DAY + _READ_WITHIN_S))
     # Most still waste time on the last two days, which is much quicker to tell.
     last_day = (min(stored.end, int(time.time())) - 1) // DAY * DAY
     lately = Period(max(stored.start, last_day - DAY), stored.end)

@@ -56,6 +56,7 @@ def test_a_workflow_that_was_fixed_is_not_told_to_trace_it(server):
     send(server, days("two", *before, *after, user="a"), days("two", *before, *before, user="b", job="2"))
     fixed = None, f"Fixed on {to_datetime(START + 7 * DAY).date()}"
     assert finding(server, "fixed") == finding(server, "two", user="a") == fixed
+    assert finding(server, "fixed", until=START + 5 * DAY) == fixed
     assert {finding(server, name)[0] for name in ("again", "half", "two")} == {"underfed"}
 
 
