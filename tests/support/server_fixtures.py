@@ -74,10 +74,10 @@ def server(request):
 class Service(subprocess.Popen):
     """A command in the background, with its output in `log`."""
 
-    def __init__(self, arguments, log_path, env, **options):
+    def __init__(self, arguments, log_path, env, command=(sys.executable, "-m", "warpwatch.cli"), **options):
         self._log_path = log_path
         with log_path.open("w") as log:
-            command = [sys.executable, "-m", "warpwatch.cli", *map(str, arguments)]
+            command = [*command, *map(str, arguments)]
             super().__init__(command, stdout=log, stderr=log, env=os.environ | env, **options)
 
     @property
