@@ -23,6 +23,8 @@ from tests.support.pages import chromium, text_of
 from tests.support.prometheus import needs_prometheus, prometheus_with
 from tests.support.tracing import RUN
 from tests.support.waiting import wait_for
+from warpwatch.core.process.home import running_server
+from warpwatch.core.settings import load_settings
 from warpwatch.core.times import DAY, to_datetime
 
 pytestmark = [needs_prometheus, pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")]
@@ -87,6 +89,7 @@ def trace_from_a_notice(link, job):
         return re.search(r"/traces/(\w+)", page.url)[1]
 
 
+@pytest.mark.timeout(300)
 def test_from_an_import_to_a_saving_in_the_report(
     install, prometheus, inbox, issuer, munged, nvml_library, start, home, tmp_path
 ):
@@ -103,6 +106,7 @@ def test_from_an_import_to_a_saving_in_the_report(
     munge = {"WARPWATCH_MUNGE": "true", "WARPWATCH_MUNGE_SOCKET": str(munged())}
     own = munge | {"WARPWATCH_CONFIG": str(tmp_path / "server.toml")}
     url = start("serve", command=warpwatch.command, env=own).url
+    admin = running_server(load_settings())
     warpwatch("rules", "set", tmp_path / "rules.toml")
     rows = answer("waste", "--since", "30d")["rows"]
     assert [(row["name"], row["user"], row["cause"], row["recoverable_cost"]) for row in rows] == [
@@ -128,28 +132,26 @@ def test_from_an_import_to_a_saving_in_the_report(
     )
     owner = munge | {"WARPWATCH_HOME": str(tmp_path / "login"), "WARPWATCH_SERVER": url}
 
-    def train(counters, *options):
+    def train(counters, *options, other_than=None):
         script = [*RUN[:-1], "cache", "train", "--steps", 0, "--rate", 5, "--max-rows", 2000, *options]
         process = start("run", "--workflow", WORKFLOW, "--", *script, command=warpwatch.command, env=node)
         driver[0].set(pids=[process.pid], **counters)
         process.wait_for_line("step 1:")
 
-        def traceable():
-            jobs = answer("jobs", env=owner)["rows"]
-            assert {job["user"] for job in jobs} == {OWNER}
-            return [job for job in jobs if job["traceable"] and job["gpu_hours"] and job["job"] not in seen]
+        def measured():
+            jobs = admin.get("/jobs", dict)["rows"]
+            return [job for job in jobs if job["traceable"] and job["gpu_hours"] and job["job"] != other_than]
 
-        (job,) = wait_for(traceable, step=0.5)
-        seen.append(job["job"])
-        return process, job
+        (job,) = wait_for(measured, step=0.3)
+        return process, job["job"]
 
-    seen = []
     slow, job = train(STARVED, "--anti-pattern", "cpu_bound")
-    assert job["verdict"] == "underfed"
-    before = trace_from_a_notice(re.search(r"http\S+/workflow\S+", mail.text)[0], job["job"])
+    assert answer("job", job, env=owner)["verdict"] == "underfed"
+    assert [row["name"] for row in answer("waste", "--since", "30d", env=owner)["rows"]] == [WORKFLOW]
+    before = trace_from_a_notice(re.search(r"http\S+/workflow\S+", mail.text)[0], job)
     slow.stop()
-    fixed, job = train(FED)
-    after = answer("trace", "--job", job["job"], env=owner)["id"]
+    fixed, job = train(FED, other_than=job)
+    after = answer("trace", "--job", job, env=owner)["id"]
     fixed.stop()
     for trace in (before, after):
         warpwatch("traces", "download", trace, "-o", tmp_path / trace, env=owner)
