@@ -78,7 +78,9 @@ def test_its_store_spool_and_recording_open(release, home, warpwatch, monkeypatc
         for path, answer in expected["answers"].items():
             check(json.loads(admin.request("GET", path).data), answer, path)
         for visit in expected["visits"]:
-            assert Visitor(admin.url).request("GET", visit["path"], visit["headers"]).status == visit["status"], visit
+            port = admin.url.rpartition(":")[2]  # a cookie's name has it
+            headers = {name: value.format(port=port) for name, value in visit["headers"].items()}
+            assert Visitor(admin.url).request("GET", visit["path"], headers).status == visit["status"], visit
     with closing(sqlite3.connect(home / "warpwatch.db")) as database:
         for query, rows in expected["queries"].items():
             check(database.execute(query).fetchall(), rows, query)
