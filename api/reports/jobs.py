@@ -37,7 +37,7 @@ def list_jobs(
     groups = Groups.by(rows["job"])
     ids = rows.codes.jobs.ids.take(groups.keys)
     named = np.flatnonzero(ids)
-    largest = first_in_order(named, [groups.sum(rows["gpu_us"])], ids.item, offset + limit)
+    largest = first_in_order(named, [groups.sum(*rows.pieces("gpu_us"))], ids.item, offset + limit)
     places, on_page = groups.picked(largest[offset:])
     page, total = _stored_jobs(connection, rows.take(places), on_page), len(named)
     if period.end > time.time():

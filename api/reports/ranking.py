@@ -48,7 +48,7 @@ class SummedGroups:
         self._names, self._codes = self._rows.codes.vocabularies[by].names, groups.keys
         self._groups = groups.only(self._rows.held)
         self._totals = GroupTotals.of(self._rows, self._groups)
-        self._all_us = int(self._rows["gpu_us"].sum())  # held or not
+        self._all_us = sum(int(piece.sum()) for piece in self._rows.pieces("gpu_us"))  # held or not
         self._bound: Any = self._totals.warp_fill_bound
 
     @cached_property

@@ -9,7 +9,7 @@ from tests.support.pages import visitor_of
 @pytest.mark.parametrize(
     ("path", "status", "reason", "remedy"),
     [
-        ("traces/a:%20b", 404, "there is no trace 'a: b'", "`warpwatch traces` lists those that are kept"),
+        ("traces/a:%20b", 404, "there is no trace 'a: b'", "it may have expired, or been deleted"),
         ("workflows?sinc=1d", 422, "'sinc' is not a parameter of this route", "did you mean 'since'?"),
         ("workflows/x?teams=a", 422, "'teams' is not a parameter of this route", "did you mean 'team'?"),
         ("traces/x?id=x", 422, "'id' is not a parameter of this route", "see /docs"),

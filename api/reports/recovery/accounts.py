@@ -215,13 +215,13 @@ class Books:
             spare_us, recoverable_us = spare_us * counts, recoverable_us * counts
         sums = Accounts(
             gpu_us=groups.sum(self.gpu_us),
-            working_us=groups.sum(rows["working_us"]),
+            working_us=groups.sum(*rows.pieces("working_us")),
             unused_us=groups.sum(self.unused_us),
             hung_us=groups.sum(hung_us),
-            underfed_us=groups.sum(rows["underfed_us"]),
+            underfed_us=groups.sum(*rows.pieces("underfed_us")),
             spare_us=groups.sum(spare_us),
             recoverable_us=groups.sum(recoverable_us),
-            judged_minutes=groups.max(rows["judged_minutes"]),
+            judged_minutes=groups.max(*rows.pieces("judged_minutes")),
         )
         unpriced_us, sums["cost_us"] = self._priced(groups, self.gpu_us, sums["gpu_us"])
         sums["priced_us"] = sums["gpu_us"] - unpriced_us
@@ -245,7 +245,7 @@ class Books:
         all_us = self.rows["gpu_us"]
         places = np.flatnonzero(all_us != self.gpu_us)
         part, free_us = self.take(places), all_us.take(places) - self.gpu_us.take(places)
-        groups = Groups(groups.of_rows.take(places), groups.count) if groups else part._all()
+        groups = groups.take(places) if groups else part._all()
         sums = groups.sum(free_us)
         figures = zip(*(each.tolist() for each in (sums, *part._priced(groups, free_us, sums))), strict=True)
         return [Account(gpu_us=us, priced_us=us - unpriced, cost_us=cost) for us, unpriced, cost in figures]
@@ -259,7 +259,7 @@ class Books:
             return sums, np.zeros(groups.count)
         costs, unpriced = self._per_hour * us, np.flatnonzero(np.isnan(self._per_hour))
         costs[unpriced] = 0
-        return groups.sum(us.take(unpriced), unpriced), groups.sum(costs)
+        return groups.take(unpriced).sum(us.take(unpriced)), groups.sum(costs)
 
 
 def _pieces(connection: Connection, days: set[int], period: Period) -> list[Period]:

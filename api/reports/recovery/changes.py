@@ -8,8 +8,16 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ....core.answers.changes import Change, Saving
-from ....core.figures.changes import WINDOW_DAYS, Day, Shift, find_shifts
-from ....core.figures.metrics import DRAM_ACTIVE, GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, US_PER_HOUR, Totals
+from ....core.figures.changes import WINDOW_DAYS, Shift, find_shifts
+from ....core.figures.metrics import (
+    DRAM_ACTIVE,
+    GPU_UTIL,
+    RANKED,
+    SM_ACTIVE,
+    TENSOR_ACTIVE,
+    US_PER_HOUR,
+    Judged,
+)
 from ....core.figures.prices import price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
@@ -29,6 +37,7 @@ LEAST_FLOP_CHANGE = 0.05
 
 Figure = Literal["recoverable_share", "flop_util"]
 _KEYS = ("workflow", "user", "team", "cluster", "model", "source", "origin")
+_DECIDING = (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
 
 
 class _Way(NamedTuple):
@@ -54,7 +63,7 @@ class _Part(NamedTuple):
     team: str
     cluster: str
     way: _Way
-    totals: Totals
+    judged: Judged
 
 
 def _parts(
@@ -63,21 +72,14 @@ def _parts(
     """Read the time that has a state, by workflow."""
     parts: dict[str, list[_Part]] = defaultdict(list)
     keys = (*_KEYS, "t") if step else _KEYS
-    for names, gpu_us, sums, max_warps in grouped_sums(connection, selection, period, keys, step=step):
+    for names, _, sums, _ in grouped_sums(connection, selection, period, keys, step=step):
         workflow, user, team, cluster, model, source, origin, *t = names
-        totals = Totals()
-        totals.add(gpu_us, sums, max_warps)
-        if workflow not in ("", UNATTRIBUTED.workflow) and totals.judged.known_us:
-            known = frozenset(
-                index
-                for index in (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
-                if sums[index] is not None
-            )
+        judged = Judged._make(sums[RANKED:-1])
+        if workflow not in ("", UNATTRIBUTED.workflow) and judged.known_us:
+            known = frozenset([index for index in _DECIDING if sums[index] is not None])
             # A step that jitters by a minute is still the same step.
-            way = _Way(
-                model, source, origin, known, step_size=round(math.log(totals.judged_minutes or 1, 1.2))
-            )
-            parts[workflow].append(_Part(t[0] if t else 0, workflow, user, team, cluster, way, totals))
+            way = _Way(model, source, origin, known, step_size=round(math.log(sums[-1] or 1, 1.2)))
+            parts[workflow].append(_Part(t[0] if t else 0, workflow, user, team, cluster, way, judged))
     return parts
 
 
@@ -108,8 +110,7 @@ def find_changes(
     return sorted(inside, key=lambda change: (-abs(change.weekly_gpu_hours), change.workflow, change.day))
 
 
-def _amount_and_time(totals: Totals, figure: Figure) -> tuple[int, int]:
-    judged = totals.judged
+def _amount_and_time(judged: Judged, figure: Figure) -> tuple[int, int]:
     if figure == "flop_util":
         return judged.flop_us, judged.flop_known_us
     return judged.recoverable_us, judged.known_us
@@ -117,15 +118,15 @@ def _amount_and_time(totals: Totals, figure: Figure) -> tuple[int, int]:
 
 def _shifts(parts: Sequence[_Part], figure: Figure, alike: str) -> Iterator[tuple[Shift, Period, int]]:
     """Give each lasting change with its whole stretch and its day, among parts that agree in the attribute `alike`."""
-    sums: dict[int, dict[Hashable, Totals]] = defaultdict(lambda: defaultdict(Totals))
-    for part in parts:
-        sums[part.t][attrgetter(alike)(part)].merge(part.totals)
-    days: dict[int, Day] = {}
-    for t in sorted(sums):
-        known = ((way, *_amount_and_time(totals, figure)) for way, totals in sums[t].items())
-        least_us = LEAST_HOURS_A_DAY * US_PER_HOUR
-        if day := {way: (amount / us, us / US_PER_HOUR) for way, amount, us in known if us >= least_us}:
-            days[t] = day
+    sums: dict[tuple[int, Hashable], list[int]] = defaultdict(lambda: [0, 0])
+    for part, way in zip(parts, map(attrgetter(alike), parts), strict=True):
+        (amount, us), both = _amount_and_time(part.judged, figure), sums[part.t, way]
+        both[0] += amount
+        both[1] += us
+    days: dict[int, dict[Hashable, tuple[float, float]]] = {}
+    for (t, way), (amount, us) in sorted(sums.items(), key=lambda item: item[0][0]):
+        if us >= LEAST_HOURS_A_DAY * US_PER_HOUR:
+            days.setdefault(t, {})[way] = amount / us, us / US_PER_HOUR
     times = list(days)
     least = LEAST_FLOP_CHANGE if figure == "flop_util" else LEAST_SHARE_CHANGE
     for shift in find_shifts(list(days.values()), least):
@@ -148,7 +149,7 @@ def _fell_for_sure(earlier: Sequence[_Part], later: Sequence[_Part]) -> bool:
 
 
 def _spare_share(parts: Sequence[_Part]) -> float:
-    judged = [part.totals.judged for part in parts]
+    judged = [part.judged for part in parts]
     return sum(each.spare_us for each in judged) / max(
         1, sum(each.working_us + each.underfed_us for each in judged)
     )
@@ -184,7 +185,7 @@ def _changes(rules: Rules, workflow: str, parts: Sequence[_Part], figure: Figure
 
 
 def _hours(parts: Sequence[_Part]) -> float:
-    return sum(part.totals.judged.known_us for part in parts) / US_PER_HOUR
+    return sum(part.judged.known_us for part in parts) / US_PER_HOUR
 
 
 def _hours_saved(

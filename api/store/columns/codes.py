@@ -1,7 +1,8 @@
 """Numbers names and ids from 0 up, so that arrays can be indexed by them."""
 
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 import numpy as np
 import sqlalchemy as sa
@@ -47,10 +48,14 @@ class Ids:
         places = np.minimum(ordered.searchsorted(ids), len(ordered) - 1)
         return np.where(ordered[places] == ids, codes[places], -1)
 
-    def missing(self, ids: Ints) -> Ints:
-        """List the ids that have no code, in order and each once."""
-        new = np.sort(ids[self.find(ids) < 0])
-        return new[np.diff(new, prepend=-1) != 0]
+    def encode(self, ids: Ints, add_missing: Callable[[Ints], None]) -> Ints:
+        """Give each id's code, after handing those that have none, each once, to a function that adds them."""
+        codes = self.find(ids)
+        if len(unknown := np.flatnonzero(codes < 0)):
+            new = np.sort(ids.take(unknown))
+            add_missing(new[np.diff(new, prepend=-1) != 0])
+            codes[unknown] = self.find(ids.take(unknown))
+        return codes
 
     def add(self, new: Ints) -> None:
         """Give new ids the next codes."""
@@ -79,21 +84,21 @@ class Codes:
     def encode(self, connection: sa.Connection, columns: dict) -> None:
         """Put codes in place of fetched rows' label sets, and of their jobs and hosts if they have those."""
         with self._adding:
-            missing = self.label_sets.missing(columns["labels"])
-            for start in range(0, len(missing), _LABEL_SETS_AT_ONCE):
-                self._add_label_sets(connection, missing[start : start + _LABEL_SETS_AT_ONCE].tolist())
-            columns["labels"] = self.label_sets.find(columns["labels"])
+            columns["labels"] = self.label_sets.encode(
+                columns["labels"], partial(self._read_label_sets, connection)
+            )
             if "job" in columns:
-                self.jobs.add(self.jobs.missing(columns["job"]))
-                columns["job"] = self.jobs.find(columns["job"])
+                columns["job"] = self.jobs.encode(columns["job"], self.jobs.add)
                 columns["host"] = self.vocabularies["host"].encode(columns["host"])
 
-    def _add_label_sets(self, connection: sa.Connection, ids: list[int]) -> None:
-        query = sa.select(*labelsets.c["id", *self.labels]).where(among_ids(connection, labelsets.c.id, ids))
-        found = fetch_columns(connection, query)
-        for name in NAMED_LABELS:
-            found[name] = self.vocabularies[name].encode(found[name])
-        self.labels = {
-            name: np.concatenate((old, found[name]), dtype=np.int32) for name, old in self.labels.items()
-        }
-        self.label_sets.add(found["id"])
+    def _read_label_sets(self, connection: sa.Connection, ids: Ints) -> None:
+        query = sa.select(*labelsets.c["id", *self.labels])
+        for start in range(0, len(ids), _LABEL_SETS_AT_ONCE):
+            some = among_ids(connection, labelsets.c.id, ids[start : start + _LABEL_SETS_AT_ONCE].tolist())
+            found = fetch_columns(connection, query.where(some))
+            for name in NAMED_LABELS:
+                found[name] = self.vocabularies[name].encode(found[name])
+            self.labels = {
+                name: np.concatenate((old, found[name]), dtype=np.int32) for name, old in self.labels.items()
+            }
+            self.label_sets.add(found["id"])

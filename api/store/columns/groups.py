@@ -60,17 +60,23 @@ class Groups:
         rows[self.of_rows] = np.arange(len(self.of_rows))
         return rows[:-1]
 
-    def sum(self, values: Ints, rows: Ints | None = None) -> Ints:
-        """Add up a column, or the values of some rows. Integers stay exact."""
-        sums = np.zeros(self.count + 1, values.dtype)
-        np.add.at(sums, self.of_rows if rows is None else self.of_rows.take(rows), values)
-        return sums[:-1]
+    def take(self, rows: Ints) -> "Groups":
+        """Give the groups of only some rows."""
+        return Groups(self.of_rows.take(rows), self.count)
 
-    def max(self, values: Ints) -> Ints:
+    def sum(self, *pieces: Ints) -> Ints:
+        """Add up a column, which may come in pieces. Integers stay exact."""
+        return self._folded(np.add, pieces)
+
+    def max(self, *pieces: Ints) -> Ints:
         """Find each group's largest value, or 0 if it has none above that."""
-        largest = np.zeros(self.count + 1, values.dtype)
-        np.maximum.at(largest, self.of_rows, values)
-        return largest[:-1]
+        return self._folded(np.maximum, pieces)
+
+    def _folded(self, fold: np.ufunc, pieces: Sequence[Ints]) -> Ints:
+        folded, start = np.zeros(self.count + 1, pieces[0].dtype), 0
+        for piece in pieces:
+            fold.at(folded, self.of_rows[start : (start := start + len(piece))], piece)
+        return folded[:-1]
 
 
 def first_in_order(

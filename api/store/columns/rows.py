@@ -60,16 +60,16 @@ class Rows:
             return self._labels
         if name not in PLACES:
             return self.codes.labels[name].take(self._labels)
-        column = self._column(PLACES[name])
+        column = _joined(self.pieces(name))
         return column - column % self._step if name == "t" and self._step else column
 
-    def _column(self, place: int) -> Ints:
-        columns = [part.column(place) for part in self._parts]
-        return np.concatenate(columns) if len(columns) > 1 else columns[0]
+    def pieces(self, name: str) -> list[Ints]:
+        """Give a stored column as it lies in memory, since joining it takes as long as adding it up."""
+        return [part.column(PLACES[name]) for part in self._parts]
 
     @cached_property
     def _labels(self) -> Ints:
-        return self._column(PLACES["labels"])
+        return _joined(self.pieces("labels"))
 
     @cached_property
     def _label_sets(self) -> Ints:
@@ -85,12 +85,13 @@ class Rows:
 
     def take(self, places: Ints) -> "Rows":
         """Pick rows by their places, which rise."""
-        parts, start = [], 0
-        for part, own, end in zip(
-            self._parts, np.split(places, places.searchsorted(self._ends[:-1])), self._ends, strict=True
+        parts, first, start = [], 0, 0
+        for part, last, end in zip(
+            self._parts, places.searchsorted(self._ends).tolist(), self._ends, strict=True
         ):
-            parts.append(_Part(part.block, own - start if part.chosen is None else part.chosen[own - start]))
-            start = end
+            own = places[first:last] - start
+            parts.append(_Part(part.block, own if part.chosen is None else part.chosen.take(own)))
+            first, start = last, end
         return Rows(self.codes, parts, self._step)
 
     def group(self, *names: str) -> Groups:
@@ -177,6 +178,10 @@ class Rows:
     def of_jobs(self, ids: Iterable[int]) -> Ints:
         """Flag the rows of these jobs."""
         return np.isin(self["job"], self.codes.jobs.find(np.fromiter(ids, np.int64)))
+
+
+def _joined(pieces: Sequence[Ints]) -> Ints:
+    return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
 
 
 def read_rows(

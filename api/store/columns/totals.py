@@ -22,30 +22,24 @@ class GroupTotals(Totals):
     def of(cls, rows: Rows, groups: Groups) -> "GroupTotals":
         """Do for each group as `Totals.add` does."""
         totals: Any = cls()
-        measured, gpu_us = rows["measured"], rows["gpu_us"]
+        totals.gpu_us = groups.sum(*rows.pieces("gpu_us"))
+        totals.sums = [groups.sum(*rows.pieces(name)) for name in NAMES[:RANKED]]
+        totals._judged = [groups.sum(*rows.pieces(name)) for name in Judged._fields]
+        totals.judged_minutes = groups.max(*rows.pieces("judged_minutes"))
+        totals.warps = groups.sum(np.multiply(rows["sm_occupancy"], rows["max_warps"], dtype=float))
         # Most rows have every metric, so it is quicker to take the others away.
-        odd = np.flatnonzero(measured != (1 << RANKED) - 1)
-        lacked = ~measured.take(odd)
+        places = np.flatnonzero(rows["measured"] != (1 << RANKED) - 1)
+        odd, of_odd = rows.take(places), groups.take(places)
+        lacked, odd_us = ~odd["measured"], odd["gpu_us"]
         ever_lacked = int(np.bitwise_or.reduce(lacked, initial=0))
 
-        def where_known(bits: int, values: Ints, whole: Ints) -> Ints:
-            if not ever_lacked & bits:
-                return whole
-            lacking = odd[lacked & bits != 0]
-            return whole - groups.sum(values.take(lacking), lacking)
+        def where_known(bits: int, whole: Ints, values: Ints) -> Ints:
+            return whole - of_odd.sum(values * (lacked & bits != 0)) if ever_lacked & bits else whole
 
-        totals.gpu_us = groups.sum(gpu_us)
-        for index, name in enumerate(NAMES[:RANKED]):
-            values = rows[name]
-            totals.sums[index] = whole = groups.sum(values)
-            totals.measured_us[index] = where_known(1 << index, gpu_us, totals.gpu_us)
-            if index == SM_ACTIVE:
-                totals.paired_active = where_known(_PAIR, values, whole)
-            elif index == SM_OCCUPANCY:
-                totals.paired_occupancy = where_known(_PAIR, values, whole)
-                totals.warps = groups.sum(np.multiply(values, rows["max_warps"], dtype=float))
-        totals._judged = [groups.sum(rows[name]) for name in Judged._fields]
-        totals.judged_minutes = groups.max(rows["judged_minutes"])
+        totals.measured_us = [where_known(1 << index, totals.gpu_us, odd_us) for index in range(RANKED)]
+        totals.paired_active, totals.paired_occupancy = (
+            where_known(_PAIR, totals.sums[index], odd[NAMES[index]]) for index in (SM_ACTIVE, SM_OCCUPANCY)
+        )
         return totals
 
     def take(self, numbers: Any) -> "GroupTotals":
