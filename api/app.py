@@ -36,13 +36,15 @@ from .routes import (
 from .services import Services
 from .store.usage.judging import judge_older_rows
 
+# Addresses are tried in this order, so the busiest come first.
 ROUTERS = (
+    ingest.router,
+    workflows.router,
     admin.router,
     caches.router,
     exploring.router,
     fleet.router,
     imports.router,
-    ingest.router,
     job.router,
     kernels.router,
     notices.router,
@@ -51,7 +53,6 @@ ROUTERS = (
     trace_orders.router,
     traces.router,
     waste.router,
-    workflows.router,
 )
 _JUDGING_AT_START_S = 10
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}

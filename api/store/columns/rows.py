@@ -28,6 +28,7 @@ from .groups import Groups
 # An index leads straight to the few rows of these, which is quicker than bringing all others into memory.
 _NARROW_FILTERS = ("workflow", "user", "job", "host")
 _FEW_ROWS = 20_000  # whose blocks are quicker to join once than column by column
+_FEW_FOR_A_LOOP = 500
 _LONGEST_UNBOUNDED_S = 60 * DAY  # a longer period, such as one with no end, is cut to the days that have rows
 _MOST_GPU_US = 2.0**62  # 146,000 GPU-years, past which a sum could overflow unnoticed
 
@@ -139,7 +140,7 @@ class Rows:
         for name in names:
             places = np.arange(len(self)) if name in JOB_KEYS else owners
             numbers, codes = groups.of_rows.take(places), self._codes_at(name, places)
-            if len(places) > 4 * groups.count:
+            if len(places) > _FEW_FOR_A_LOOP:
                 once = Groups.by(numbers, codes).examples
                 numbers, codes = numbers.take(once), codes.take(once)
             sets: list[set[Any]] = [set() for _ in range(groups.count + 1)]

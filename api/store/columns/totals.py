@@ -1,6 +1,7 @@
 """Adds rows up into the totals of many groups at once, from which figures and verdicts come as arrays."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ class GroupTotals(Totals):
     """`Totals` in which every sum and figure is an array over groups. An unknown figure is NaN."""
 
     gpu_us: Any
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._levels: dict[int, Any] = {}
 
     @classmethod
     def of(cls, rows: Rows, groups: Groups) -> "GroupTotals":
@@ -49,7 +54,13 @@ class GroupTotals(Totals):
             held = getattr(self, name)
             is_list = isinstance(held, list)
             setattr(picked, name, [each.take(numbers) for each in held] if is_list else held.take(numbers))
+        picked._levels = {index: level.take(numbers) for index, level in self._levels.items()}
         return picked
+
+    def level(self, index: int) -> Any:
+        if index not in self._levels:
+            self._levels[index] = super().level(index)
+        return self._levels[index]
 
     def all_hours_at_peak(self, index: int) -> float | None:
         """Give the GPU hours that a fraction amounts to in all groups, or None if none has it."""
@@ -76,5 +87,5 @@ class GroupTotals(Totals):
 
 def one_by_one(figures: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Turn arrays of figures into each group's own, with None for an unknown one."""
-    columns = ([value if value == value else None for value in each.tolist()] for each in figures.values())
-    return (dict(zip(figures, values, strict=True)) for values in zip(*columns, strict=True))
+    columns = (np.where(each == each, each, np.array(None)).tolist() for each in figures.values())
+    return map(dict, map(zip, repeat(figures), zip(*columns, strict=True)))

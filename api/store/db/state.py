@@ -1,6 +1,7 @@
 """Small values that all servers of one database share."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,7 +12,6 @@ from .upsert import REPLACE, upsert
 
 T = TypeVar("T")
 state = sa.Table("state", metadata, key("key", sa.Text), *texts("value"))
-_VALUES = state.select().where(state.c.key.in_(sa.bindparam("keys")))
 _VALUE = sa.select(state.c.value).where(state.c.key == sa.bindparam("key"))
 
 
@@ -23,8 +23,13 @@ def read_state(connection: sa.Connection, key: str, default: T) -> T:
 
 def read_states(connection: sa.Connection, kinds: Mapping[str, Any]) -> list[Any]:
     """Read several values, given with their types, in one query. One that is missing reads as an empty object."""
-    found = {row.key: row.value for row in connection.execute(_VALUES, {"keys": list(kinds)})}
+    found = {row.key: row.value for row in connection.execute(_values(*kinds))}
     return [msgspec.json.decode(found.get(key, "{}"), type=kind) for key, kind in kinds.items()]
+
+
+@cache
+def _values(*keys: str) -> sa.Select[*tuple[Any, ...]]:
+    return state.select().where(sa.or_(*(state.c.key == key for key in keys)))  # twice as quick as `in_`
 
 
 def write_state(connection: sa.Connection, key: str, value: object) -> None:
