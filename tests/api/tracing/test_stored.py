@@ -108,6 +108,12 @@ def test_a_recorded_trace_keeps_its_workflow_and_answers_to_its_jobs_id_and_alia
         server.call("PATCH", f"/traces/{task}", Trace, body={"workflow": "other"})
 
 
+def test_a_workflow_that_no_daemon_has_seen_is_not_told_to_use_the_probe(server):
+    send(server, msgspec.structs.replace(batch(use("w", job="7")), origin="replayed", mark=None))
+    with pytest.raises(NotFound, match=r"only from imported or replayed counters.*with a daemon"):
+        server.post("/traces", Trace, {"workflow": "w"})
+
+
 def test_traces_and_kernels_that_the_first_release_stored(database, request):
     (settings := load_settings()).make_home()
     engine, now_ms = open_engine(sa.make_url(database_url(settings))), int(time.time() - 60) * 1000
