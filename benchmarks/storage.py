@@ -33,7 +33,7 @@ def measure(name):
                 database.tidy()
         grown = Counter()
         for table, size in database.table_bytes().items():
-            whole = gpu_minutes.name if table.startswith(gpu_minutes.name) else table  # with its partitions
+            whole = table.partition("_narrow")[0]  # by the name of its view, and with its partitions
             grown[whole] += (size - empty.get(table, 0)) / GPUS / 1000
         with database.store.read() as connection:
             rows = dict(

@@ -8,19 +8,22 @@ from ...core.errors import Conflict
 from ...core.times import DAY
 from .db.database import Store, is_postgres
 from .db.state import state
-from .db.upsert import upsert
-from .usage.partitions import add_partitions, is_partition
-from .usage.tables import gpu_minutes
+from .rollups.narrow import is_behind_view
+from .rollups.writing import add_rows
+from .usage.partitions import add_partitions
+from .usage.tables import coarse_usage, gpu_minutes, job_gpus, job_usage, usage
 
 ROWS_AT_ONCE = 10_000
+_SUMS = {table.name: table for table in (usage, job_usage, job_gpus, coarse_usage, gpu_minutes)}
 
 
 def copy(source: Store, target: Store, progress: Callable[[float], None]) -> int:
     """Copy one snapshot of the source in one transaction, and return the number of rows."""
     schema = sa.MetaData()
     with target.read() as connection:
-        schema.reflect(connection, only=lambda name, _: name != "alembic_version" and not is_partition(name))
-        tables = [table for table in schema.sorted_tables if table.name != state.name]
+        apart = ("alembic_version", *_SUMS)
+        schema.reflect(connection, only=lambda name, _: name not in apart and not is_behind_view(name))
+        tables = [*(table for table in schema.sorted_tables if table.name != state.name), *_SUMS.values()]
         if any(connection.scalar(sa.select(1).select_from(table).limit(1)) for table in tables):
             raise Conflict(f"{target.engine.url} already holds data", "copy to a new, empty database")
     with source.read() as reading:
@@ -44,7 +47,7 @@ def copy(source: Store, target: Store, progress: Callable[[float], None]) -> int
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: Sequence[sa.Row]) -> None:
-    if "gpu_us" in table.columns:  # nearly all rows, and plain enough for the fast path
-        upsert(connection, table, map(tuple, rows))
+    if table.name in _SUMS:
+        add_rows(connection, table, map(tuple, rows))
     else:
         connection.execute(table.insert(), [row._asdict() for row in rows])

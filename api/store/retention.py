@@ -12,6 +12,7 @@ from .horizon import move_horizon
 from .rollups.backfill import fill_next
 from .rollups.definition import COARSE_STEPS, Conditions, Rollup
 from .rollups.periods import Horizon
+from .rollups.writing import delete_rows
 from .usage.claims import forget_streams, hosts_with_old_streams, lock_claims
 from .usage.partitions import add_partitions, drop_partitions
 from .usage.revisions import forget_stamps
@@ -84,4 +85,4 @@ def _delete_before(store: Store, table: sa.Table, conditions: Conditions, before
             return
         end = min(before, oldest + min(_STEPS_AT_ONCE * max(step, MINUTE), HOUR))
         with store.write() as connection:
-            connection.execute(table.delete().where(*conditions, table.c.t < end))
+            delete_rows(connection, table, [*conditions, table.c.t < end])

@@ -36,9 +36,8 @@ def upsert(
     insert = f'INSERT INTO "{table.name}" AS old ({names})'
     on_conflict = _on_conflict(table, {c.name: merge[c.name] for c in columns if merge and c.name in merge})
     if is_postgres(connection):
-        arrays = ", ".join(f"%s::{column.type.compile(connection.dialect)}[]" for column in columns)
-        values = tuple(map(_array_literal, zip(*ordered, strict=True)))
-        connection.exec_driver_sql(f"{insert} SELECT * FROM unnest({arrays}) {on_conflict}", values)
+        source, values = unnested({c.name: c.type.compile(connection.dialect) for c in columns}, ordered)
+        connection.exec_driver_sql(f"{insert} SELECT * FROM {source} {on_conflict}", values)
     else:
         places = ", ".join("?" * len(columns))
         connection.exec_driver_sql(f"{insert} VALUES ({places}) {on_conflict}", list(map(tuple, ordered)))
@@ -51,6 +50,12 @@ def _on_conflict(table: sa.Table, merge: Mapping[str, str]) -> str:
         for name, how in merge.items()
     )
     return f"ON CONFLICT ({keys}) DO " + (f"UPDATE SET {', '.join(changes)}" if merge else "NOTHING")
+
+
+def unnested(kinds: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> tuple[str, tuple[str, ...]]:
+    """Give rows to PostgreSQL as a table called `given`, with columns of these types: its SQL and parameters."""
+    arrays, names = ", ".join(f"%s::{kind}[]" for kind in kinds.values()), '", "'.join(kinds)
+    return f'unnest({arrays}) AS given ("{names}")', tuple(map(_array_literal, zip(*rows, strict=True)))
 
 
 def _array_literal(values: Sequence[Any]) -> str:

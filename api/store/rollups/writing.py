@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from ....core.intervals import cut
 from ....core.times import MINUTE
+from ..db.lookup import rows_with_keys
 from ..db.upsert import upsert
-from .definition import SUM, Merge, SumsTable, merges_of
+from .definition import SUM, Conditions, Merge, SumsTable, merges_of
+from .narrow_rows import NarrowRows, deletion, is_narrow
 from .periods import Coverage
 
 Amounts = Sequence[int | None]  # a row's columns after its key; those left off the end are unknown
@@ -75,7 +78,27 @@ def table_rows(table: sa.Table, step: int, entries: Iterable[tuple[Key, Amounts]
 
 def add_rows(connection: sa.Connection, table: sa.Table, rows: Iterable[Sequence[object]]) -> None:
     """Insert whole rows, or merge them into those that have their keys."""
-    upsert(connection, table, rows, {name: merge.sql for name, merge in merges_of(table).items()})
+    merges = merges_of(table)
+    if not is_narrow(connection, table):
+        upsert(connection, table, rows, {name: merge.sql for name, merge in merges.items()})
+    elif table.info.get("unique", True):
+        NarrowRows(connection, table, rows).insert(merging=True)
+    else:
+        NarrowRows(connection, table, rows).replace(partial(merged, merges=list(merges.values())))
+
+
+def stored_amounts(
+    connection: sa.Connection, table: sa.Table, keys: Sequence[Key], count: int
+) -> dict[Key, Sequence[Any]]:
+    """Read the first `count` amounts of the rows that have these keys, which start with `t`."""
+    if is_narrow(connection, table):
+        return NarrowRows(connection, table, keys).read(count)
+    return rows_with_keys(connection, table, keys, list(merges_of(table))[:count])
+
+
+def delete_rows(connection: sa.Connection, table: sa.Table, conditions: Conditions) -> None:
+    narrow = is_narrow(connection, table)
+    connection.execute(deletion(table, conditions) if narrow else table.delete().where(*conditions))
 
 
 def cut_sample(

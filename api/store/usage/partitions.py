@@ -6,17 +6,15 @@ import sqlalchemy as sa
 
 from ....core.times import DAY
 from ..db.database import Store, lock
+from ..rollups.narrow_rows import narrow_of
 from ..rollups.periods import read_horizon
 from .tables import gpu_minutes
 
-_PREFIX = f"{gpu_minutes.name}_"
+_PARENT = narrow_of(gpu_minutes).name
+_PREFIX = f"{_PARENT}_"
 _PARTITIONS = sa.text(
-    f"SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = '{gpu_minutes.name}'::regclass"
+    f"SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = '{_PARENT}'::regclass"
 )
-
-
-def is_partition(table: str) -> bool:
-    return table.startswith(_PREFIX)
 
 
 def _days(connection: sa.Connection) -> set[int]:
@@ -34,7 +32,7 @@ def add_partitions(store: Store, minutes: Iterable[int]) -> None:
             lock(connection, [_PREFIX])
         for day in sorted(missing):
             connection.exec_driver_sql(
-                f"CREATE TABLE IF NOT EXISTS {_PREFIX}{day} PARTITION OF {gpu_minutes.name} "
+                f"CREATE TABLE IF NOT EXISTS {_PREFIX}{day} PARTITION OF {_PARENT} "
                 f"FOR VALUES FROM ({day * DAY}) TO ({(day + 1) * DAY})"
             )
 

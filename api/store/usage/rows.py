@@ -16,10 +16,19 @@ from ....core.intervals import Interval
 from ....core.records import Owner
 from ....core.times import MINUTE
 from ....core.wire.batch import Batch
-from ..db.lookup import rows_with_keys
 from ..rollups.definition import COARSE_STEPS, merges_of
 from ..rollups.periods import Coverage
-from ..rollups.writing import Groups, Key, add_rows, cut_sample, merged, new_groups, table_rows, write_sums
+from ..rollups.writing import (
+    Groups,
+    Key,
+    add_rows,
+    cut_sample,
+    merged,
+    new_groups,
+    stored_amounts,
+    table_rows,
+    write_sums,
+)
 from .labels import JobSightings, Labels, job_id, labels_id, labels_of, store_labels
 from .revisions import stamp
 from .tables import BY_GPU, BY_JOB, BY_LABELS, JOB_GPU_METRICS, coarse_usage, gpu_minutes, job_gpus
@@ -132,9 +141,9 @@ def is_use(amounts: Sequence[Any], minutes: int, shared: bool) -> bool:
 
     The bar is a share of the whole minute, so that a part which passes it decides as the whole would.
     """
-    judged, sums = Judged(*amounts[JUDGED]), amounts[SUMS]
     least_us = UNUSED * minutes * MINUTE * 1e6 * (_SMALLEST_SHARE if shared else 1)
-    return not judged.known_us or max(sums[GPU_UTIL] or 0, sums[SM_ACTIVE] or 0) >= least_us
+    active_us = max(amounts[SUMS.start + GPU_UTIL] or 0, amounts[SUMS.start + SM_ACTIVE] or 0)
+    return active_us >= least_us or not Judged(*amounts[JUDGED]).known_us
 
 
 def _holders_at_once(batch: Batch) -> Counter[str]:
@@ -220,4 +229,4 @@ def _stored_parts(
     """Read what is stored already of the minutes of which only a part has arrived."""
     first = coverage.horizon.minutes
     keys = [key for key, amounts in rows.items() if amounts[GPU_US] < _WHOLE_MINUTE_US and key[0] >= first]
-    return rows_with_keys(connection, gpu_minutes, keys, list(merges_of(gpu_minutes))[: SUMS.start + width])
+    return stored_amounts(connection, gpu_minutes, keys, SUMS.start + width)

@@ -45,7 +45,7 @@ jobs = sa.Table(
 )
 
 # The same sums at three levels of detail. `measured` has a bit for each metric that is known. As part of the
-# key, it keeps the other sums null.
+# key, it keeps the other sums null. A narrow table is a view on PostgreSQL: change it through `rollups.writing`.
 _HOLDER = ("t", "labels", "job")
 gpu_minutes = sa.Table(
     "gpu_minutes",
@@ -55,6 +55,7 @@ gpu_minutes = sa.Table(
     key("gpu", sa.Text),
     key("measured"),
     *_detailed(),
+    info={"narrow": True, "unique": False},
 )
 job_usage = sa.Table(
     "job_usage",
@@ -64,6 +65,7 @@ job_usage = sa.Table(
     key("host", sa.Text),
     key("measured"),
     *_detailed(),
+    info={"narrow": True},
 )
 usage = sa.Table(
     "usage",
@@ -71,6 +73,7 @@ usage = sa.Table(
     key("step", sa.Integer),
     *map(key, ("t", "labels", "measured")),
     *_sums(NAMES[:RANKED]),
+    info={"narrow": True},
 )
 # Samples that are longer than a minute, one row each. `step` is the one of `COARSE_STEPS` that they fit in.
 coarse_usage = sa.Table(
@@ -97,6 +100,7 @@ job_gpus = sa.Table(
     *amounts(MINIMUM, "first_used"),
     *amounts(MAXIMUM, "last_used"),
     *_detailed([metric.name for metric in JOB_GPU_METRICS]),
+    info={"narrow": True},
 )
 
 BY_GPU = SumsTable(gpu_minutes, {MINUTE: "minutes"}, coarse=coarse_usage)

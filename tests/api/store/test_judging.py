@@ -9,6 +9,7 @@ from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.periods import Period
+from warpwatch.api.store.rollups.writing import add_rows, delete_rows
 from warpwatch.api.store.usage import judging, tables
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.core.figures.metrics import Judged
@@ -40,8 +41,11 @@ def test_minutes_hours_and_days_are_each_judged_once(store, monkeypatch):
     expire(store, load_settings(keep_minutes="2d", keep_hours="6d"))
     with store.write() as connection:
         for table in (tables.usage, tables.job_usage, tables.gpu_minutes):
-            connection.execute(table.update().values(**Judged()._asdict(), judged_minutes=None))
-        connection.execute(tables.job_gpus.delete())
+            unjudged = Judged()._asdict() | {"judged_minutes": None}
+            rows = [(row._asdict() | unjudged).values() for row in connection.execute(table.select())]
+            delete_rows(connection, table, [])
+            add_rows(connection, table, map(tuple, rows))
+        delete_rows(connection, tables.job_gpus, [])
         write_state(connection, "unjudged before", START + 10 * DAY)
     assert on(9).unknown_gpu_hours == on(9).gpu_hours
     assert on(9).judging_before and job().judging_before

@@ -17,6 +17,7 @@ from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.definition import COARSE_STEPS
 from warpwatch.api.store.rollups.periods import Coverage, Horizon, Period
 from warpwatch.api.store.rollups.tiling import tile
+from warpwatch.api.store.rollups.writing import delete_rows
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.sums import Selection, totals_by
 from warpwatch.core.answers.usage import Grouping
@@ -49,7 +50,7 @@ batches = st.builds(
 def test_every_rollup_and_grouping_gives_back_the_time_put_in(store, sent, ends):
     with store.write() as connection:
         for table in (tables.usage, tables.job_usage, tables.gpu_minutes, tables.streams):
-            connection.execute(table.delete())
+            delete_rows(connection, table, [])
     ingest(store, [Upload(batches=sent[:1])])
     ingest(store, [Upload(batches=[one]) for one in sent * 2])
 

@@ -23,7 +23,9 @@ def test_migrations_build_the_tables_that_queries_expect(store):
     built = sa.inspect(store.engine)
     for name, table in metadata.tables.items():
         assert {column["name"] for column in built.get_columns(name)} == set(table.columns.keys()), name
-        assert built.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys(), name
+        if name not in built.get_view_names():
+            key = built.get_pk_constraint(name)["constrained_columns"]
+            assert key == table.primary_key.columns.keys(), name
 
 
 def test_servers_that_start_together_migrate_once(database, start):

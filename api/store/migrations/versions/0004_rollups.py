@@ -1,4 +1,4 @@
-"""Rollups' steps and completeness, coarse samples, peak memory, and room for more metrics."""
+"""Rollups' steps and completeness, coarse samples and peak memory."""
 
 import json
 
@@ -25,9 +25,6 @@ def upgrade() -> None:
     connection = op.get_bind()
     for table in STEPS:
         op.execute(f"ALTER TABLE {table} RENAME COLUMN span TO step")
-    if connection.dialect.name == "postgresql":  # SQLite's integers have 64 bits already
-        for table in ("usage", "job_usage", "gpu_minutes"):
-            op.execute(f"ALTER TABLE {table} ALTER COLUMN measured TYPE bigint")
     op.create_table(
         "coarse_usage",
         *(

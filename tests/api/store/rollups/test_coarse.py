@@ -10,6 +10,7 @@ from warpwatch.api.store.horizon import expect_history
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.periods import Horizon, Period, read_horizon
+from warpwatch.api.store.rollups.writing import delete_rows
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.sums import Selection, totals_by
 from warpwatch.core.answers.usage import Ranking, WorkflowDetail
@@ -37,7 +38,7 @@ def counts(store):
 def test_a_long_sample_is_shared_out_by_time_in_every_period_and_step(store, given, ends):
     with store.write() as connection:
         for table in SUMS:
-            connection.execute(table.delete())
+            delete_rows(connection, table, [])
     uses = [
         use("w", length, at=START + first * MINUTE, gpu=str(gpu), share=share, sm_active=0.3)
         for gpu, (first, length, share) in enumerate(given)

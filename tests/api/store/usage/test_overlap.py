@@ -13,6 +13,7 @@ from tests.support.daemons import CARDS, daemon_run, instances
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.periods import Period
+from warpwatch.api.store.rollups.writing import delete_rows
 from warpwatch.api.store.usage import claims, tables
 from warpwatch.api.store.usage.sums import Selection, totals_by
 from warpwatch.core.answers.usage import Hosts, Ranking
@@ -73,7 +74,7 @@ daemons = st.tuples(
 def test_daemons_in_any_order_store_the_union_of_their_time(store, ran, stopped, at_once, random):
     with store.write() as connection:
         for table in (tables.usage, claims.runs, claims.gpu_hosts, claims.layouts):
-            connection.execute(table.delete())
+            delete_rows(connection, table, [])
     queues = [
         daemon_run(host, start, start + span, list(gpus), flush=flush, stopped=stopped)
         for host, (start, span), gpus, flush in ran
