@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 
-NAMES = "commands daemon replay importing ranking ingest contention fleet_scale analyze trace pages cache block_io"
+NAMES = (
+    "commands daemon replay importing ranking ingest storage contention fleet_scale sweep "
+    "analyze trace pages cache block_io"
+)
 
 failed = []
 for name in NAMES.split():

@@ -6,7 +6,9 @@ from functools import partial
 
 from benchmarks import fleets
 from benchmarks.measure import WARPWATCH, median_seconds, report, run
+from warpwatch.api.store.usage.labels import set_rules
 from warpwatch.cli.demo.history import load_history
+from warpwatch.cli.demo.server import PRICES
 from warpwatch.core.times import DAY
 from warpwatch.workloads.fleet import Fleet, catalog
 
@@ -16,6 +18,9 @@ REPORTS = {
     "top --since 30d": "/workflows?since=30d",
     "top --since 30d --by host": "/workflows?since=30d&by=host",
     "top --since 50m": "/workflows?since=50m",
+    "waste": "/waste",
+    "waste --since 30d --by job": "/waste?since=30d&by=job",
+    "report": "/report",
     f"workflow {WORKFLOW}": f"/workflows/{WORKFLOW}",
     f"workflow {WORKFLOW} --compare 9d": f"/comparisons/{WORKFLOW}?at=9d",
     "jobs": "/jobs",
@@ -24,6 +29,7 @@ REPORTS = {
     "kernels": "/kernels",
     "traces": "/traces",
     f"cache stats {WORKFLOW}": f"/caches?workflow={WORKFLOW}",
+    "notices": "/notices",
     "token list": "/tokens",
 }
 
@@ -43,6 +49,7 @@ def time_start_up():
 def time_reports(gpus):
     with fleets.empty_database("SQLite") as database:
         load_history(database.store, Fleet(gpus, days=30, seed=gpus), hours_for=2 * DAY)
+        set_rules(database.store, PRICES)
         database.tidy()
         home = {"WARPWATCH_HOME": str(database.settings.home)}
         report(f"{gpus:,} GPUs: top, with no server running", seconds([WARPWATCH, "top"], home) * 1000, "ms")

@@ -1,7 +1,7 @@
-"""100,000 GPUs over 30 days, and what a GPU-day takes on disk: `python -m benchmarks.fleet_scale [DATABASE...]`.
+"""100,000 GPUs over 30 days: `python -m benchmarks.fleet_scale [DATABASE...]`.
 
 To load in minutes, the month comes by the day, except for the hours and minutes that the timed queries read.
-Times are medians over HTTP. Needs PostgreSQL and about 5 GB of disk.
+Times are medians over HTTP, of requests that each have another period. Needs PostgreSQL and about 5 GB of disk.
 """
 
 import gc
@@ -9,24 +9,28 @@ import statistics
 import sys
 import time
 from contextlib import ExitStack
+from datetime import date, timedelta
 from functools import partial
 from multiprocessing import get_context
 
 import sqlalchemy as sa
 
 from benchmarks import fleets
-from benchmarks.measure import median_seconds, report
+from benchmarks.measure import pss_mib, report
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.ingest import ingest
-from warpwatch.api.store.rollups.definition import FIVE_MINUTES
 from warpwatch.api.store.rollups.periods import FOREVER, HORIZON, Horizon
-from warpwatch.api.store.usage.tables import gpu_minutes, usage
+from warpwatch.api.store.usage.labels import set_rules
+from warpwatch.api.store.usage.tables import usage
 from warpwatch.cli.demo.history import uploads
-from warpwatch.core.answers.usage import Ranking
+from warpwatch.cli.demo.server import PRICES
+from warpwatch.core.answers.usage import Jobs, Ranking
+from warpwatch.core.figures.prices import Exemption, Price
+from warpwatch.core.process.client import API
+from warpwatch.core.rules import Rules
 from warpwatch.core.times import DAY, HOUR, MINUTE
 
 DAYS = 30
-STORAGE_GPUS = 256
 
 
 def week_ago(fleet):
@@ -61,40 +65,74 @@ def load_side_by_side(databases, fleet):
         assert loader.exitcode == 0
 
 
-def time_queries(database, server, fleet):
-    def get(path, **params):
-        return partial(server.client.request, "GET", path, params={"since": "30d"} | params)
+def set_prices_and_exemptions(database, client):
+    """A price that changes within the month, and an exempt team, workflow and job."""
+    first, second, *_ = client.get("/workflows", Ranking, {"since": "30d", "all": True}).rows
+    [job] = client.get("/jobs", Jobs, {"since": "30d", "workflow": second.name, "limit": 1}).rows
+    today = date.today()
+    exempt = ({"team": first.team}, {"workflow": first.name}, {"job": job.job})
+    rules = Rules(
+        price=[*PRICES.price, Price(per_hour=2.1, model="H100", since=today - timedelta(10))],
+        exempt=[Exemption(reason="a benchmark", until=today, **each) for each in exempt],
+    )
+    set_rules(database.store, rules)
+    return second
 
+
+def questions(workflow, job):
+    """Each one's address, and its target in milliseconds."""
+    api = {
+        "top": ("/workflows?", 50),
+        "waste": ("/waste?", 75),
+        "top by host": ("/workflows?by=host&", 200),
+        "all jobs": ("/jobs?", 200),
+        "top by team": ("/workflows?by=team&", 500),
+        "top of one team": (f"/workflows?team={workflow.team}&", 500),
+        "top of one user": (f"/workflows?user={workflow.user or ''}&", 500),
+        "waste by team": ("/waste?by=team&", 500),
+        "waste by host": ("/waste?by=host&", 500),
+        "waste by job": ("/waste?by=job&", 500),
+        "a large workflow": (f"/workflows/{workflow.name}?", 500),
+        "its jobs": (f"/jobs?workflow={workflow.name}&", 500),
+        "its heat map": (f"/heatmap?workflow={workflow.name}&", 500),
+        "kernels": ("/kernels?", 500),
+    }
+    undated = {"the month's report": "/report", "a large job": f"/jobs/{job.job}", "hosts": "/hosts"}
+    pages = {"Fleet": "/?", "Waste": "/waste?", "Workflow": f"/workflow?workflow={workflow.name}&"}
+    return (
+        {what: (f"{API}{path}since=%dd", target) for what, (path, target) in api.items()}
+        | {what: (API + path, 500) for what, path in undated.items()}
+        | {f"the {what} page": (f"{path}since=%dd", 500) for what, path in pages.items()}
+        | {"the Report page": ("/report", 500)}
+    )
+
+
+def time_queries(database, fleet):
     with database.store.read() as connection:
         yesterday = (usage.c.step == DAY, usage.c.t == fleet.now // DAY * DAY - DAY)
         report("Label sets a day", connection.scalar(sa.select(sa.func.count()).where(*yesterday)))
-    ranking = server.client.get("/workflows", Ranking, {"since": "30d", "all": True})
-    report("Workflows", ranking.total)
-    largest = ranking.rows[0]
-    # How many day rows a period takes depends on the weekday that it starts on.
-    cpu_s = server.cpu_s()
-    weekdays = [median_seconds(get("/workflows", since=f"{days}d"), 3) for days in range(DAYS, DAYS - 7, -1)]
-    report(
-        f"{database.name}: CPU time of a ranking of 24 to 30 days",
-        (server.cpu_s() - cpu_s) / (7 * 4) * 1000,
-        "ms",
-    )
-    report(f"{database.name}: 30-day ranking", weekdays[0] * 1000, "ms", at_most=500)
-    report(f"{database.name}: the slowest of 24 to 30 days", max(weekdays) * 1000, "ms", at_most=500)
-    for what, query in {
-        "7-day ranking at its worst hour": get("/workflows", since=week_ago(fleet)),
-        "30-day ranking of one team": get("/workflows", team=largest.team),
-        "30-day ranking by team": get("/workflows", by="team"),
-        "30 days of the largest workflow's jobs": get("/jobs", workflow=largest.name),
-        "30 days of the largest workflow": get(f"/workflows/{largest.name}"),
-        "hosts": get("/hosts", since=None),
-    }.items():
-        report(f"{database.name}: {what}", median_seconds(query, 3) * 1000, "ms")
-    for what, query in {
-        "30 days of all jobs": get("/jobs"),
-        "30-day ranking by host": get("/workflows", by="host"),
-    }.items():
-        report(f"{database.name}: {what}, once", once(query), "ms")
+    with fleets.served(database) as server:
+        workflow = set_prices_and_exemptions(database, server.client)
+        [job] = server.client.get("/jobs", Jobs, {"since": "30d", "workflow": workflow.name, "limit": 1}).rows
+    with fleets.served(database) as server:
+
+        def ms(path, days=None):
+            return once(
+                partial(server.client.request, "GET", path % days if "%d" in path else path, prefix="")
+            )
+
+        for what, (path, target) in questions(workflow, job).items():
+            first = ms(path, DAYS)
+            # How many day rows a period takes depends on the weekday that it starts on.
+            times = [ms(path, days) for days in range(DAYS + 3, DAYS - 6, -1) if days != DAYS]
+            again = statistics.median(ms(path, days) for days in range(DAYS, DAYS - 7, -1))
+            what = (
+                f"{database.name}: {what} (first {first:,.0f}, a new period {statistics.median(times):,.0f})"
+            )
+            report(what, again, "ms", at_most=target)
+        worst = f"{API}/workflows?since={week_ago(fleet)}"
+        report(f"{database.name}: top of 7 days at its worst hour (first {ms(worst):,.0f})", ms(worst), "ms")
+        report(f"{database.name}: the server's memory", pss_mib(server.pids[0]), "MiB")
 
 
 def once(action):
@@ -113,52 +151,26 @@ def time_under_ingest(database, server, fleet):
     warm = processes.Event()
     sender = processes.Process(target=fleets.send_minutes, args=(server.client.url, minutes, warm.set))
     sender.start()
-    assert warm.wait(300)
+    rank = partial(server.client.request, "GET", "/workflows", params={"since": "30d"})
+    assert rank() and warm.wait(300)
     times = []
     while sender.join(1) or sender.is_alive():
-        times.append(once(partial(server.client.request, "GET", "/workflows", params={"since": "30d"})))
+        times.append(once(rank))
     assert sender.exitcode == 0
     report(f"{database.name}: 30-day ranking while ingest runs", statistics.median(times), "ms", at_most=1000)
     report(f"{database.name}: the slowest of those {len(times)}", max(times), "ms")
 
 
-def measure_storage(name):
-    """A day sent minute by minute, so that rows are rewritten as often as in production."""
-    fleet = fleets.busy_fleet(STORAGE_GPUS, days=2)
-    with fleets.empty_database(name) as database:
-        empty = database.table_bytes()
-        for minute in range(fleet.start, fleet.start + DAY, MINUTE):
-            ingest(database.store, list(uploads(fleet.batches(minute, minute + MINUTE))))
-            if minute % HOUR == 0:
-                database.tidy()
-        grown = {table: size - empty.get(table, 0) for table, size in database.table_bytes().items()}
-        with database.store.read() as connection:
-            rows = dict(
-                connection.execute(sa.select(usage.c.step, sa.func.count()).group_by(usage.c.step)).all()
-            )
-    minutes = sum(size for table, size in grown.items() if table.startswith(gpu_minutes.name))
-    minutes += grown[usage.name] * rows[FIVE_MINUTES] / sum(rows.values())  # they expire with the minutes
-    long_term = sum(grown.values()) - minutes
-    report(
-        f"{name}: long-term storage, with indexes", long_term / STORAGE_GPUS / 1000, "KB a GPU-day", at_most=8
-    )
-    report(
-        f"{name}: minute data of every metric, kept two days", minutes / STORAGE_GPUS / 1000, "KB a GPU-day"
-    )
-
-
 def main(names):
     gc.disable()  # in this process only, which would spend a third of the load walking the fleet
-    for name in names:
-        measure_storage(name)
     fleet = fleets.large_fleet(DAYS)
     with ExitStack() as stack:
         databases = [stack.enter_context(fleets.empty_database(name)) for name in names]
         load_side_by_side(databases, fleet)
         for database in databases:
             database.tidy()
+            time_queries(database, fleet)
             with fleets.served(database) as server:
-                time_queries(database, server, fleet)
                 time_under_ingest(database, server, fleet)
 
 

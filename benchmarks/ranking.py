@@ -1,22 +1,25 @@
 """The ranking of 1,024 GPUs over two days, beside Prometheus and VictoriaMetrics: `python -m benchmarks.ranking`.
 
-All answer over HTTP on loopback, with no response cache. The peers hold only the one metric that the query
-needs, and evaluating their recording rules is not counted. Needs PostgreSQL, prometheus and victoria-metrics.
+All answer the same requests over HTTP on loopback, each for another period. The peers hold only the one metric that
+the query needs, and evaluating their recording rules is not counted. Needs PostgreSQL, prometheus and victoria-metrics.
 """
 
 import socket
+import statistics
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import msgspec
 import urllib3
 
 from benchmarks.fleets import DATABASES, busy_fleet, empty_database, served
-from benchmarks.measure import median_seconds, report
+from benchmarks.measure import report
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
 from warpwatch.cli.demo.history import load_history
@@ -107,6 +110,30 @@ def victoria_metrics(series, folder):
             process.terminate()
 
 
+def median_over_periods(ask, start, now):
+    """Ask for 36 periods of 37 to 48 hours, in a fixed disorder. Those that end now have no end."""
+    ends = [None, *(now // HOUR * HOUR - hours * HOUR for hours in range(5))]
+    periods = [(start + hours * HOUR, end) for hours in range(6) for end in ends]
+    Random(0).shuffle(periods)
+    times = []
+    for period in periods:
+        started = time.perf_counter()
+        ask(*period)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def ask_peer(url, query, now, start, end):
+    fields = {"query": query % {"seconds": (end or now) - start}, "time": end or now}
+    answer = urllib3.request("GET", f"{url}/api/v1/query", fields=fields, timeout=120)
+    assert answer.status == 200
+    return answer
+
+
+def ask_us(client, start, end):
+    return client.request("GET", "/workflows", params={"since": start, "until": end})
+
+
 def time_peers(fleet, start, top):
     times, (raw, recorded) = {}, scraped(fleet, start)
     report("Series, one for each GPU of each job", len(raw))
@@ -114,11 +141,10 @@ def time_peers(fleet, start, top):
         for rules, series in zip(QUERIES, (raw, recorded), strict=True):
             with tempfile.TemporaryDirectory() as scratch:
                 with peer(series, Path(scratch)) as url:
-                    fields = {"query": QUERIES[rules] % {"seconds": fleet.now - start}, "time": fleet.now}
-                    ask = partial(urllib3.request, "GET", f"{url}/api/v1/query", fields=fields, timeout=120)
-                    rows = wait_for(lambda ask=ask: ask().json()["data"]["result"])
+                    ask = partial(ask_peer, url, QUERIES[rules], fleet.now)
+                    rows = wait_for(lambda ask=ask: ask(start, None).json()["data"]["result"])
                     assert_same(top, {row["metric"]["workflow"]: float(row["value"][1]) for row in rows})
-                    times[name + rules] = median_seconds(ask)
+                    times[name + rules] = median_over_periods(ask, start, fleet.now)
                 report(name + rules, times[name + rules] * 1000, "ms")
                 if not rules:
                     size = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
@@ -144,12 +170,15 @@ def main():
             load_history(database.store, fleet, minutes_for=60 * MINUTE)
             database.tidy()
             client = stack.enter_context(served(database)).client
-            top = {
-                row.name: row.gpu_hours for row in client.get("/workflows", Ranking, {"since": start}).rows
-            }
-            times[name] = median_seconds(
-                partial(client.request, "GET", "/workflows", params={"since": start}), 99
+            started = time.perf_counter()
+            rows = client.get("/workflows", Ranking, {"since": start}).rows
+            report(
+                f"warpwatch on {name}, the first request after a start",
+                (time.perf_counter() - started) * 1000,
+                "ms",
             )
+            top = {row.name: row.gpu_hours for row in rows}
+            times[name] = median_over_periods(partial(ask_us, client), start, fleet.now)
             report(f"warpwatch on {name}", times[name] * 1000, "ms")
     for peer, theirs in time_peers(fleet, start, top).items():
         for name, ours in times.items():
