@@ -173,7 +173,7 @@ def main():
             started = time.perf_counter()
             rows = client.get("/workflows", Ranking, {"since": start}).rows
             report(
-                f"warpwatch on {name}, the first request after a start",
+                f"warpwatch on {name}, first after a start",
                 (time.perf_counter() - started) * 1000,
                 "ms",
             )

@@ -1,4 +1,4 @@
-"""A sweep with a run id in each workflow's name, at 50,000 and 500,000 names: `python -m benchmarks.sweep [DATABASE]`."""
+"""A sweep with a run id in each of 50,000 and 500,000 workflow names: `python -m benchmarks.sweep [DATABASE]`."""
 
 import os
 import sys
