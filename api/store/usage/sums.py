@@ -92,13 +92,14 @@ class Among(Selection, frozen=True, kw_only=True):
 
 def named_job(name: str, id_column: Any = jobs.c.name, alias: Any = jobs.c.alias) -> sa.ColumnElement[bool]:
     """Pick a job by its id or alias, or an array's tasks by the id that their aliases start with."""
-    named = alias == name
+    # Spelt out in each branch, this lets the partial index serve.
+    has_alias = alias != sa.literal_column("''")
+    ways = [id_column == name, sa.and_(alias == name, has_alias)]
     if name.isascii() and name.isdecimal():
         # The range lets the index serve, under any collation.
         starts = sa.func.substr(alias, 1, len(name) + 1) == f"{name}_"
-        named = sa.or_(named, sa.and_(alias > name, alias < f"{name}z", starts))
-    # Spelt out, the last condition lets the partial index serve.
-    return sa.or_(id_column == name, sa.and_(named, alias != sa.literal_column("''")))
+        ways.append(sa.and_(alias > name, alias < f"{name}z", starts, has_alias))
+    return sa.or_(*ways)
 
 
 def select_jobs(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
