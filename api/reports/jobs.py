@@ -35,7 +35,7 @@ def list_jobs(
     """List a page of jobs by GPU time. A period with no end also has running jobs that have none yet."""
     rows = read_rows(connection, selection, [period], by_job=True)
     groups = Groups.by(rows["job"])
-    ids = rows.codes.jobs.ids.take(groups.keys)
+    ids = rows.codes.jobs.ids.take(groups.codes)
     named = np.flatnonzero(ids)
     largest = first_in_order(named, [groups.sum(*rows.pieces("gpu_us"))], ids.item, offset + limit)
     places, on_page = groups.picked(largest[offset:])

@@ -45,7 +45,7 @@ class SummedGroups:
     def __init__(self, connection: Connection, selection: Selection, period: Period, by: Grouping) -> None:
         self._period, self._rows = period, read_rows(connection, selection, [period], by_job=by == "host")
         groups = self._rows.group(by)
-        self._names, self._codes = self._rows.codes.vocabularies[by].names, groups.keys
+        self._names, self._codes = self._rows.codes.vocabularies[by].names, groups.codes
         self._groups = groups.only(self._rows.held)
         self._totals = GroupTotals.of(self._rows, self._groups)
         self._all_us = sum(int(piece.sum()) for piece in self._rows.pieces("gpu_us"))  # held or not

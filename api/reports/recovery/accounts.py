@@ -15,7 +15,7 @@ from ....core.figures.metrics import US_PER_HOUR
 from ....core.figures.prices import Exemption, Price, price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
-from ....core.times import MINUTE, parse_iso
+from ....core.times import DAY, MINUTE, parse_iso
 from ...store.columns.fetching import Ints
 from ...store.columns.groups import Groups
 from ...store.columns.rows import Rows, read_rows
@@ -55,11 +55,11 @@ class Exemptions:
                 fields = ("reason", "until", "workflow", "user", "job", "cluster")
                 begun.append((start, Exemption(**{name: getattr(own, name) for name in fields})))
         self.jobs = {each.job for _, each in begun if each.job}
-        # By label, names of which all time that is exempt, whatever its job, has one.
-        self.telling_names: dict[str, set[str]] = defaultdict(set)
-        for each in (each for _, each in begun if not each.job):
+        # Each exemption that is not a job's is filed under the first name that it gives, to rule most time out quickly.
+        self.first_names: dict[str, set[str]] = defaultdict(set)
+        for each in (each for _, each in begun if each.job is None):
             label = next(label for label in _Owner._fields if getattr(each, label) is not None)
-            self.telling_names[label].add(getattr(each, label))
+            self.first_names[label].add(getattr(each, label))
         self.days = {day for start, each in begun for day in (start, each.end)}
         self._by_user: dict[str | None, list[tuple[int, int, Exemption]]] = defaultdict(list)
         for start, each in begun:
@@ -67,7 +67,8 @@ class Exemptions:
 
     def covering(self, owner: _Names, job: JobNames | None, moment: int) -> Exemption | None:
         """Find the exemption of an owner's time at a moment."""
-        if not (self._by_user and owner.workflow):
+        may_be = job or any(getattr(owner, label) in names for label, names in self.first_names.items())
+        if not (may_be and owner.workflow):
             return None
         job_names = (job.name, job.alias, job.alias.partition("_")[0]) if job else ()
         names = {"workflow": owner.workflow, "user": owner.user, "team": owner.team, "cluster": owner.cluster}
@@ -164,11 +165,13 @@ class Books:
         step: int | None = None,
         cuts: Iterable[int] = (),
     ) -> None:
+        assert DAY % (step or DAY) == 0, "a step must not reach over the start of a price"
+        self.rules, self.selection, self.period = rules, selection, period
         exemptions = Exemptions(connection, rules, period, selection.user)
         jobs, label_sets = jobs_named(connection, exemptions.jobs)
         pieces = _pieces(connection, {*cuts, *(each.start for each in rules.price), *exemptions.days}, period)
         self.rows = rows = read_rows(
-            connection, selection, pieces, by_job=by_job, step=step, jobs_apart_in=label_sets
+            connection, selection, pieces, by_job=by_job, step=step, by_job_in=label_sets
         )
         starts = np.array([piece.start for piece in pieces])
         piece = (
@@ -288,7 +291,7 @@ def _exempt(
 ) -> tuple[list[str], Ints]:
     """List the reasons for which rows are exempt, after an empty one, and give each row's place in that list."""
     numbers, reason = {"": 0}, np.zeros(len(rows), np.int32)
-    flags = [rows.named(label, names) for label, names in exemptions.telling_names.items()]
+    flags = [rows.named(label, names) for label, names in exemptions.first_names.items()]
     if flags or jobs:
         places = np.flatnonzero(np.logical_or.reduce([*flags, rows.of_jobs(jobs)] if jobs else flags))
         rows, piece = rows.take(places), piece.take(places)

@@ -19,16 +19,17 @@ from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.labels import read_rules
 from ...store.usage.sums import Selection, stored_days
+from ..selections import require_known_if_named
 from .accounts import Account, Books
 from .changes import find_changes
-from .waste import list_waste
+from .waste import waste_in
 
 LARGEST_SHOWN = 10
 WORKFLOWS_WATCHED = 200  # for changes: the largest of this month and the one before
 _MONDAY = 4 * DAY  # after the first of January 1970
 
 
-class _Side:
+class _MonthAccounts:
     """The month, or the one before it, by the names of one grouping."""
 
     def __init__(self, books: Books, by: MonthGrouping) -> None:
@@ -62,11 +63,13 @@ def draw_up_month(
     starts, by_job = [week.start for week in weeks], by == "host"
     books = Books(connection, rules, selection, period, by_job=by_job, cuts=starts)
     current, previous = (
-        _Side(books, by),
-        _Side(Books(connection, rules, selection, before, by_job=by_job), by),
+        _MonthAccounts(books, by),
+        _MonthAccounts(Books(connection, rules, selection, before, by_job=by_job), by),
     )
     by_week = Groups(np.searchsorted(starts[1:], books.rows["t"], "right"), len(weeks))
-    waste = list_waste(connection, selection, period, limit=LARGEST_SHOWN)
+    if not len(books.rows):
+        require_known_if_named(connection, selection)
+    waste = waste_in(connection, books, "workflow", LARGEST_SHOWN)
     rows = [
         MonthRow(
             **current.figures_of(current.rows.get(name)),
@@ -76,7 +79,7 @@ def draw_up_month(
         for name in sorted({*current.rows, *previous.rows})
     ]
     by_cost = current.held.priced_us == current.held.gpu_us
-    rows.sort(key=lambda row: ((row.cost or 0) * by_cost, row.gpu_hours), reverse=True)
+    rows.sort(key=lambda row: ((row.cost or 0) if by_cost else 0, row.gpu_hours), reverse=True)
     watched = _largest_workflows(connection, selection, [before, period])
     return Month(
         **current.held.figures(),
@@ -116,7 +119,7 @@ def _largest_workflows(connection: Connection, selection: Selection, periods: Se
     groups = rows.group("workflow")
     name = rows.reader("workflow", groups.examples)
     largest = first_in_order(
-        np.flatnonzero(groups.keys), [groups.sum(rows["gpu_us"])], name, WORKFLOWS_WATCHED
+        np.flatnonzero(groups.codes), [groups.sum(rows["gpu_us"])], name, WORKFLOWS_WATCHED
     )
     return list(map(name, largest))
 

@@ -51,17 +51,23 @@ def list_waste(
     offset: int = 0,
 ) -> Waste:
     """Work out a period's recoverable hours and their cost. By workflow, each user's is a row of its own."""
-    rules = read_rules(connection)
-    books = Books(connection, rules, selection, period, by_job=by in ("job", "host"))
+    books = Books(connection, read_rules(connection), selection, period, by_job=by in ("job", "host"))
     if not len(books.rows):
         require_known_if_named(connection, selection)
+    return waste_in(connection, books, by, limit, offset)
+
+
+def waste_in(connection: Connection, books: Books, by: WasteGrouping, limit: int, offset: int = 0) -> Waste:
+    """List the waste in time that has been read already."""
+    selection, period = books.selection, books.period
     groups, counted = _grouped(books.rows, by), books.reason == 0
     # Exempt time is one more group, which has nothing to recover.
     accounts = books.accounts(Groups(groups.only(counted).of_rows, groups.count + 1))
     held, [unallocated] = accounts.whole(), books.unallocated()
     by_cost = bool(held.priced_us) and not held.unpriced_recoverable_us
-    # Rounding lets equal costs tie, however their parts were added up.
-    sizes = [accounts["recoverable_cost_us"].round()] * by_cost + [accounts["recoverable_us"]]
+    sizes = [accounts["recoverable_us"]]
+    if by_cost:  # rounding lets equal costs tie, however their parts were added up
+        sizes.insert(0, accounts["recoverable_cost_us"].round())
     listed = np.flatnonzero(accounts["recoverable_us"])
     key_of = _keys(books.rows, groups, by)
     numbers = first_in_order(listed, sizes, key_of, offset + limit)[offset:]
@@ -74,7 +80,7 @@ def list_waste(
         **held.figures(),
         **period.dates(),
         by=by,
-        currency=rules.currency,
+        currency=books.rules.currency,
         ordered_by="cost" if by_cost else "hours",
         unallocated_gpu_hours=unallocated.gpu_hours,
         unallocated_cost=unallocated.cost,

@@ -5,7 +5,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import sqlalchemy as sa
@@ -60,7 +60,8 @@ class KeptBlocks:
         self.labels_stamp, self.codes = labels_stamp, Codes()
         self._kept: OrderedDict[_Key, _Kept] = OrderedDict()  # the one that was used longest ago comes first
         self._bytes = 0
-        self._changing, self._loading = threading.Lock(), threading.Lock()
+        self._changing = threading.Lock()
+        self._loading: WeakValueDictionary[_Key, threading.Lock] = WeakValueDictionary()
 
     def blocks(
         self, connection: sa.Connection, keys: Sequence[_Key], stamps: dict[Moment, int]
@@ -79,7 +80,9 @@ class KeptBlocks:
         wait_for_stamped_rows(connection)
         empty = _empty_steps(connection, list(missing))
         for key, current in missing.items():
-            with self._loading:  # requests that need the same rows then load them once
+            with self._changing:
+                loading = self._loading.setdefault(key, threading.Lock())
+            with loading:  # requests that need the same rows then load them once
                 if (block := self._get(key, current)) is None:
                     block = (
                         np.empty(0, np.int64)
@@ -115,7 +118,7 @@ _by_engine: WeakKeyDictionary[sa.Engine, KeptBlocks] = WeakKeyDictionary()
 def kept_blocks(
     connection: sa.Connection, tiles: Sequence[Tile], by_job: bool, step: int | None
 ) -> tuple[Codes, Iterator[Ints]]:
-    """Give all rows of some tiles, from memory as far as they have not changed. None reaches over `step`."""
+    """Give all rows of some tiles, from memory as far as they have not changed. No block spans two of `step`."""
     stamps = read_stamps(connection, [(tile.step, tile.start, tile.end) for tile in tiles])
     labels_stamp, kept = stamps.get(LABELS, 0), _by_engine.get(connection.engine)
     if kept is None or kept.labels_stamp != labels_stamp or len(kept.codes) > MOST_CODES:

@@ -8,10 +8,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from ..usage.tables import labelsets
-from .fetching import Ints, among_ids, fetch_columns
+from .fetching import Ints, fetch_by_ids
 
 NAMED_LABELS = ("workflow", "user", "team", "package", "model", "cluster", "source", "cause", "origin")
 _NUMERIC_LABELS = ("max_warps", "shared")
+_LABEL_COLUMNS = tuple(labelsets.c["id", *NAMED_LABELS, *_NUMERIC_LABELS])
 _LABEL_SETS_AT_ONCE = 50_000
 
 
@@ -79,7 +80,7 @@ class Codes:
         self._adding = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self.label_sets.ids) + len(self.jobs.ids)
+        return len(self.label_sets.ids) + len(self.jobs.ids) + len(self.vocabularies["host"])
 
     def encode(self, connection: sa.Connection, columns: dict) -> None:
         """Put codes in place of fetched rows' label sets, and of their jobs and hosts if they have those."""
@@ -92,10 +93,8 @@ class Codes:
                 columns["host"] = self.vocabularies["host"].encode(columns["host"])
 
     def _read_label_sets(self, connection: sa.Connection, ids: Ints) -> None:
-        query = sa.select(*labelsets.c["id", *self.labels])
         for start in range(0, len(ids), _LABEL_SETS_AT_ONCE):
-            some = among_ids(connection, labelsets.c.id, ids[start : start + _LABEL_SETS_AT_ONCE].tolist())
-            found = fetch_columns(connection, query.where(some))
+            found = fetch_by_ids(connection, _LABEL_COLUMNS, ids[start : start + _LABEL_SETS_AT_ONCE])
             for name in NAMED_LABELS:
                 found[name] = self.vocabularies[name].encode(found[name])
             self.labels = {

@@ -1,7 +1,6 @@
 """Fetches a query's result column by column, as one value each, so that no Python object is made for a row."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -53,11 +52,19 @@ def _packed(query: sa.Select[*tuple[Any, ...]], postgres: bool) -> sa.Select[*tu
     return sa.select(sa.func.count(), *map(packed, query.limit(MOST_ROWS + 1).subquery().c))
 
 
-def among_ids(
-    connection: sa.Connection, column: sa.Column[Any], ids: Sequence[int]
-) -> sa.ColumnElement[bool]:
-    """Pick the rows that have one of many ids. They travel as one value, which is far quicker than a list."""
-    listed = msgspec.json.encode(ids).decode()
-    if is_postgres(connection):
-        return column == sa.any_(sa.cast(sa.literal(f"{{{listed[1:-1]}}}"), sa.ARRAY(sa.BigInteger)))
-    return column.in_(sa.select(sa.func.json_each(listed).table_valued("value").c.value))
+def fetch_by_ids(connection: sa.Connection, columns: tuple[sa.Column[Any], ...], ids: Ints) -> dict[str, Any]:
+    """Fetch the rows whose first column has one of these ids. As one value, they travel far quicker."""
+    postgres, listed = is_postgres(connection), msgspec.json.encode(ids.tolist()).decode()
+    return fetch_columns(
+        connection, _by_ids(columns, postgres), ids=f"{{{listed[1:-1]}}}" if postgres else listed
+    )
+
+
+@cache
+def _by_ids(columns: tuple[sa.Column[Any], ...], postgres: bool) -> sa.Select[*tuple[Any, ...]]:
+    ids = sa.bindparam("ids", type_=sa.Text)
+    if postgres:
+        return sa.select(*columns).where(columns[0] == sa.any_(sa.cast(ids, sa.ARRAY(sa.BigInteger))))
+    return sa.select(*columns).where(
+        columns[0].in_(sa.select(sa.func.json_each(ids).table_valued("value").c.value))
+    )

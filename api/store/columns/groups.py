@@ -15,10 +15,14 @@ _FLAGS_FOR_A_ROW = 16  # up to this many possible keys for each row, marking the
 class Groups:
     """The number of each row's group. A row that is in none has the number after the last."""
 
-    keys: Ints  # of groups that were made by one column, each one's code in it
+    def __init__(self, of_rows: Ints, count: int, codes: Ints | None = None) -> None:
+        self.of_rows, self.count, self._codes = of_rows, count, codes
 
-    def __init__(self, of_rows: Ints, count: int) -> None:
-        self.of_rows, self.count = of_rows, count
+    @property
+    def codes(self) -> Ints:
+        """Each group's code, if the groups were made by one column."""
+        assert self._codes is not None
+        return self._codes
 
     @classmethod
     def by(cls, first: Ints, *others: Ints) -> "Groups":
@@ -38,9 +42,7 @@ class Groups:
             keys, numbers = np.flatnonzero(seen), np.empty(size, np.intp)
             numbers[keys] = np.arange(len(keys))
             of_rows = numbers.take(first)
-        groups = cls(of_rows, len(keys))
-        groups.keys = keys
-        return groups
+        return cls(of_rows, len(keys), None if others else keys)
 
     def only(self, chosen: Ints) -> "Groups":
         """Leave the rows that are not flagged in no group. Groups keep their numbers, so some may be empty."""
@@ -75,7 +77,8 @@ class Groups:
     def _folded(self, fold: np.ufunc, pieces: Sequence[Ints]) -> Ints:
         folded, start = np.zeros(self.count + 1, pieces[0].dtype), 0
         for piece in pieces:
-            fold.at(folded, self.of_rows[start : (start := start + len(piece))], piece)
+            fold.at(folded, self.of_rows[start : start + len(piece)], piece)
+            start += len(piece)
         return folded[:-1]
 
 

@@ -25,9 +25,9 @@ from .codes import Codes
 from .fetching import Ints, check_row_count
 from .groups import Groups
 
-# An index leads straight to the few rows of these, which is quicker than bringing all others into memory.
-_NARROW_FILTERS = ("workflow", "user", "job", "host")
-_FEW_ROWS = 20_000  # whose blocks are quicker to join once than column by column
+# With any other filter, an index leads straight to the few rows, which is quicker than bringing all into memory.
+_BROAD_FILTERS = frozenset(("team", "package", "model", "cluster", "workflows"))
+_FEW_ROWS = 20_000
 _FEW_FOR_A_LOOP = 500
 _LONGEST_UNBOUNDED_S = 60 * DAY  # a longer period, such as one with no end, is cut to the days that have rows
 _MOST_GPU_US = 2.0**62  # 146,000 GPU-years, past which a sum could overflow unnoticed
@@ -167,7 +167,7 @@ class Rows:
 
     def names(self, label: str) -> set[Any]:
         """Give all different names that the rows have for a label."""
-        return set(self._decoded(label, Groups.by(self.codes.labels[label].take(self._label_sets)).keys))
+        return set(self._decoded(label, Groups.by(self.codes.labels[label].take(self._label_sets)).codes))
 
     def origins(self) -> list[Origin]:
         return sorted(self.names("origin"))
@@ -192,28 +192,38 @@ def read_rows(
     *,
     by_job: bool = False,
     step: int | None = None,
-    jobs_apart_in: Collection[int] = (),
+    by_job_in: Collection[int] = (),
 ) -> Rows:
     """Read the rows that tile some periods. A row's `t` lies in its period, or with a step is the step's start.
 
-    Rows tell their job and host if `by_job`, and in the label sets whose ids are `jobs_apart_in`.
+    Rows tell their job and host if `by_job`, and in the label sets whose ids are `by_job_in`.
     """
-    if current_sight() or any(getattr(selection, name) is not None for name in _NARROW_FILTERS):
+    if current_sight() or not _suits_memory(selection):
         codes = Codes()
-        parts = _queried(connection, codes, selection, periods, by_job or bool(jobs_apart_in), step)
+        parts = _queried(connection, codes, selection, periods, by_job or bool(by_job_in), step)
     else:
         codes, blocks = _kept(connection, periods, by_job, step)
-        apart = () if by_job else jobs_apart_in
+        apart = () if by_job else by_job_in
         parts = list(_counted(_selected(codes, blocks, selection, apart)))
         if apart:
             parts += _queried(connection, codes, Among.of_label_sets(selection, apart), periods, True, step)
-    if len(parts) != 1 and sum(map(len, parts)) <= _FEW_ROWS and len({len(part.block) for part in parts}) < 2:
-        blocks = [part.block if part.chosen is None else part.block[:, part.chosen] for part in parts]
-        parts = [_Part(np.concatenate(blocks or [np.empty((len(PLACES), 0), np.int64)], axis=1))]
     if sum(part.column(PLACES["gpu_us"]).sum(dtype=float) for part in parts) > _MOST_GPU_US:
         most_hours = _MOST_GPU_US / US_PER_HOUR
         raise TooLarge(f"the answer sums more than the limit of {most_hours:,.0f} GPU hours", NARROW_IT)
-    return Rows(codes, parts, step)
+    return Rows(codes, _joined_if_few(parts), step)
+
+
+def _suits_memory(selection: Selection) -> bool:
+    given = (name for name in selection.__struct_fields__ if getattr(selection, name) is not None)
+    return _BROAD_FILTERS.issuperset(given)
+
+
+def _joined_if_few(parts: list[_Part]) -> list[_Part]:
+    """Make one block of a few rows, or of none, since each part has a fixed cost."""
+    if len(parts) == 1 or sum(map(len, parts)) > _FEW_ROWS or len({len(part.block) for part in parts}) > 1:
+        return parts
+    blocks = [part.block if part.chosen is None else part.block[:, part.chosen] for part in parts]
+    return [_Part(np.concatenate(blocks or [np.empty((len(PLACES), 0), np.int64)], axis=1))]
 
 
 def _queried(
@@ -250,7 +260,7 @@ def _kept(
 def _selected(
     codes: Codes, blocks: Iterable[Ints], selection: Selection, left_out: Collection[int]
 ) -> Iterator[_Part]:
-    """Do as `Selection.on_labels` does in SQL."""
+    """Pick the rows that have the selection's labels, but none of the label sets with these ids."""
     if not selection.narrows_labels and not left_out:
         yield from map(_Part, blocks)
         return

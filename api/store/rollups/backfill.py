@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from ....core.errors import Unavailable
 from ..db.database import Store, lock
 from ..db.state import write_state
+from ..usage.revisions import hold_stamps
 from .definition import Rollup, merges_of
 from .periods import FILLED, FOREVER, Coverage, Period, read_coverage
 from .tiling import select_tiles, tile
@@ -42,6 +43,7 @@ def fill_next(store: Store, declared: Sequence[Rollup]) -> bool:
         if rollup := _first_unfilled(declared, coverage):
             start = _fill_step(connection, rollup, coverage)
             write_state(connection, FILLED, coverage.filled_from | {rollup.name: start})
+            hold_stamps(connection)  # no server may keep the new step before all its rows are visible
     return True
 
 

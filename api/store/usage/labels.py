@@ -145,7 +145,10 @@ class _Relabelling(NamedTuple):
 
 
 def set_rules(store: Store, rules: Rules) -> None:
-    """Do as `write_rules`, but match the names before the transaction begins, so that ingest goes on."""
+    """Replace the rules and apply them to all history. The reported names stay, so this can be undone.
+
+    Names are matched before the transaction begins, so that ingest goes on.
+    """
     rules.check()
     with store.read() as connection:
         relabelling = _relabelling(connection, rules)
@@ -153,15 +156,9 @@ def set_rules(store: Store, rules: Rules) -> None:
         _replace_rules(connection, rules, relabelling)
 
 
-def write_rules(connection: sa.Connection, rules: Rules) -> None:
-    """Replace the rules and apply them to all history. The reported names stay, so this can be undone."""
-    rules.check()
-    _replace_rules(connection, rules, None)
-
-
-def _replace_rules(connection: sa.Connection, rules: Rules, relabelling: _Relabelling | None) -> None:
+def _replace_rules(connection: sa.Connection, rules: Rules, relabelling: _Relabelling) -> None:
     lock(connection, ["setting rules"])
-    if relabelling is None or relabelling.old_rules != read_rules(connection):
+    if relabelling.old_rules != read_rules(connection):
         relabelling = _relabelling(connection, rules)
     upsert(connection, labelsets, relabelling.changed, _RULED)
     # Only from here on does ingest wait, while the label sets that it added meanwhile catch up.

@@ -40,9 +40,14 @@ def stamp_labels(connection: sa.Connection) -> None:
 
 def _write(connection: sa.Connection, moments: Collection[Moment]) -> None:
     if moments:
-        lock(connection, [_COMMITTING])
+        hold_stamps(connection)
         new = secrets.randbits(63)
         upsert(connection, revisions, [(*moment, new) for moment in moments], {"stamp": REPLACE})
+
+
+def hold_stamps(connection: sa.Connection) -> None:
+    """Keep other writers of stamps, and `wait_for_stamped_rows`, waiting until the transaction ends."""
+    lock(connection, [_COMMITTING])
 
 
 def read_stamps(connection: sa.Connection, stretches: Iterable[tuple[int, int, int]]) -> dict[Moment, int]:
@@ -73,6 +78,6 @@ def forget_stamps(connection: sa.Connection, horizon: Horizon) -> None:
     for sums in USAGE_SUMS:
         for step, keep in sums.steps.items():
             kept_from[step] = min(horizon.of(keep), kept_from.get(step, horizon.of(keep)))
-    lock(connection, [_COMMITTING])
+    hold_stamps(connection)
     for step, start in kept_from.items():
         connection.execute(revisions.delete().where(revisions.c.step == step, revisions.c.t < start - step))

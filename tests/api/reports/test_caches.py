@@ -14,7 +14,7 @@ from warpwatch.api.store.caches.sums import miss_cost
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.retention import expire
 from warpwatch.api.store.rollups.periods import Period
-from warpwatch.api.store.usage.labels import write_rules
+from warpwatch.api.store.usage.labels import set_rules
 from warpwatch.api.store.usage.sums import Selection
 from warpwatch.cli.commands.cache.group import app
 from warpwatch.core.answers.caches import Caches
@@ -105,8 +105,7 @@ def test_filters_periods_and_pages(store, fleet):
 
 def test_a_rename_joins_history(store, fleet):
     put(store, *fleet)
-    with store.write() as connection:
-        write_rules(connection, Rules(rename=[Rename("ads|search", "rec")]))
+    set_rules(store, Rules(rename=[Rename("ads|search", "rec")]))
     user = ask(store, workflow="rec").rows[0]
     assert (user.lookups, user.jobs, user.ranks) == (1012, 2, 2)
 
