@@ -33,11 +33,15 @@ _FEW_STEPS = 16
 def load_block(connection: sa.Connection, codes: Codes, query: sa.Select[*tuple[Any, ...]], t: int) -> Ints:
     """Fetch rows as a block. Those that do not say their time get `t`."""
     columns = fetch_columns(connection, query)
-    codes.encode(connection, columns)
-    names = list(PLACES) if "job" in columns else list(PLACES)[: -len(JOB_KEYS)]
-    block = np.empty((len(names), len(columns["labels"])), np.int64)
-    for line, name in zip(block, names, strict=True):
-        line[:] = columns.pop(name, t)
+    block = np.zeros(
+        (len(PLACES) - (0 if "job" in columns else len(JOB_KEYS)), len(columns["labels"])), np.int64
+    )
+    block[PLACES["t"]] = columns.pop("t", t)
+    for name in ("measured", *AMOUNTS):  # first, so that the label sets can reuse their memory
+        if (values := columns.pop(name)).any():  # zeros that are never written take none
+            block[PLACES[name]] = values
+    for name, values in codes.encoded(connection, columns).items():
+        block[PLACES[name]] = values
     # On Citus, a row that is being committed may be seen before its label set.
     labelled = block[PLACES["labels"]] >= 0
     return block if labelled.all() else block.compress(labelled, axis=1)

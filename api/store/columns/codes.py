@@ -1,8 +1,9 @@
 """Numbers names and ids from 0 up, so that arrays can be indexed by them."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -82,15 +83,16 @@ class Codes:
     def __len__(self) -> int:
         return len(self.label_sets.ids) + len(self.jobs.ids) + len(self.vocabularies["host"])
 
-    def encode(self, connection: sa.Connection, columns: dict) -> None:
-        """Put codes in place of fetched rows' label sets, and of their jobs and hosts if they have those."""
+    def encoded(self, connection: sa.Connection, keys: Mapping[str, Any]) -> dict[str, Ints]:
+        """Give the codes of fetched rows' label sets, and of their jobs and hosts if they have those."""
         with self._adding:
-            columns["labels"] = self.label_sets.encode(
-                columns["labels"], partial(self._read_label_sets, connection)
-            )
-            if "job" in columns:
-                columns["job"] = self.jobs.encode(columns["job"], self.jobs.add)
-                columns["host"] = self.vocabularies["host"].encode(columns["host"])
+            codes = {
+                "labels": self.label_sets.encode(keys["labels"], partial(self._read_label_sets, connection))
+            }
+            if "job" in keys:
+                codes["job"] = self.jobs.encode(keys["job"], self.jobs.add)
+                codes["host"] = self.vocabularies["host"].encode(keys["host"])
+            return codes
 
     def _read_label_sets(self, connection: sa.Connection, ids: Ints) -> None:
         for start in range(0, len(ids), _LABEL_SETS_AT_ONCE):
