@@ -23,6 +23,7 @@ COMMAND = (
 _FREE_TEXT = {"jobname", "comment", "admincomment", "constraints", "submitline", "workdir", "extra"}
 _JOB = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
 _STEP = re.compile(rf"{_JOB.pattern}\.\S+")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:[.,'’\s][0-9]{3})+")
 _PENDING = re.compile(r"[0-9]+_\[")
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]+)?[=:]([0-9]{1,9})(?=,|$)")
 _NO_TIME = {"", "none", "unknown"}
@@ -53,6 +54,7 @@ class Dump:
         self.runs: list[Run] = []
         self.columns: list[str] = []
         self._times = Timestamps(zone or UTC)
+        self._short_ids: set[str] = set()  # of the jobs so far whose steps look like grouped numbers
         try:
             self._read(TextFile(path))
         except BadInput as error:
@@ -114,7 +116,7 @@ class Dump:
         return any(cells.get("start", "-").lower() in _NO_TIME for cells in self._readings(row))
 
     def _run(self, cells: dict[str, str]) -> tuple[Run, bool] | None:
-        job = cells.get("jobidraw") or cells.get("jobid", "")
+        job = self._job_id(cells.get("jobidraw") or cells.get("jobid", ""), cells)
         if not _JOB.fullmatch(job) or cells.get("start", "-").lower() in _NO_TIME:
             return None
         with suppress(BadInput):
@@ -122,16 +124,29 @@ class Dump:
             if start is not None and "end" not in cells and (elapsed := _elapsed(cells)) is not None:
                 end = start + elapsed
             resources = cells.get("alloctres") or cells.get("allocgres") or cells.get("reqtres", "")
-            alias = cells.get("jobid", job)
+            alias = _ungrouped(cells.get("jobid", job))
             names = (intern(cells.get(name, "")) for name in ("cluster", "user", "account", "jobname"))
             cluster, user, account, name = names
-            user, nodes = user or cells.get("uid", ""), intern(cells.get("nodelist", ""))
+            user, nodes = user or _ungrouped(cells.get("uid", "")), intern(cells.get("nodelist", ""))
             gpus = _gpus(resources)
             run = Run(
                 job, alias if alias != job else "", cluster, user, account, name, start, end, gpus, nodes
             )
             return run, bool(gpus) or "gres/" in resources
         return None
+
+    def _job_id(self, cell: str, cells: dict[str, str]) -> str:
+        """Give a row's id without thousands separators, unless `48.228` is step 228 of job 48.
+
+        A step has no user, and follows its job.
+        """
+        before, dot, _ = cell.rpartition(".")
+        if dot and before.isdecimal():
+            is_step = not cells["user"] if "user" in cells else before in self._short_ids
+            return cell if is_step else _ungrouped(cell)
+        if len(cell) <= 3:
+            self._short_ids.add(cell)
+        return _ungrouped(cell)
 
     def _moment(self, cell: str) -> int | None:
         try:
@@ -145,6 +160,11 @@ def _column(cell: str) -> str:
     return re.sub(r'[\s"_]', "", cell).lower()
 
 
+def _ungrouped(cell: str) -> str:
+    """Take out the thousands separators that a spreadsheet has put into a whole number."""
+    return re.sub("[^0-9]", "", cell) if _GROUPED.fullmatch(cell) else cell
+
+
 def _gpus(resources: str) -> int:
     """Typed counts, such as `gres/gpu:a100=2`, repeat the plain one."""
     found = _GPUS.findall(resources)
@@ -152,8 +172,8 @@ def _gpus(resources: str) -> int:
 
 
 def _elapsed(cells: dict[str, str]) -> int | None:
-    if re.fullmatch("[0-9]{1,10}", cells.get("elapsedraw", "")):
-        return int(cells["elapsedraw"])
+    if re.fullmatch("[0-9]{1,10}", raw := _ungrouped(cells.get("elapsedraw", ""))):
+        return int(raw)
     if found := _ELAPSED.fullmatch(cells.get("elapsed", "")[:20]):
         days, hours, minutes, seconds = map(int, found.groups("0"))
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

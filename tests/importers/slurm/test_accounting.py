@@ -89,6 +89,31 @@ def test_a_dump_names_jobs_however_it_was_saved(read, content):
     assert (*second[:2], second[2].workflow) == (T + 900, T + 1800, "bob/bash")  # running when it was dumped
 
 
+@pytest.mark.parametrize("separator", ".,' \u202f")
+@pytest.mark.parametrize("number", [48_228, 1_048_228])
+def test_thousands_separators_are_taken_out(read, separator, number):
+    def runs(mark):
+        job, uid, elapsed = (f"{each:,}".replace(",", mark) for each in (number, 1001, 3600))
+        header = ["JobIDRaw", "JobID", "UID", "Start", "ElapsedRaw"]
+        return read(text([[job, job, uid, T, elapsed]], header)).dump.runs
+
+    (run,) = runs(separator)
+    assert (run.job, run.alias, run.user, run.end) == (str(number), "", "1001", T + 3600)
+    assert [run] == runs("")
+
+
+@pytest.mark.parametrize(
+    ("content", "jobs"),
+    [
+        ("JobID|User\n48|ann\n48.228|\n48.229|bob\n49.100|\n", ["48", "48229"]),
+        ("JobID|JobName\n48|a\n48.228|python\n49.228|b\n49228.100|python\n", ["48", "49228"]),
+    ],
+)
+def test_a_step_is_not_taken_for_a_grouped_number(read, content, jobs):
+    dump = read(content).dump
+    assert ([run.job for run in dump.runs], dump.skipped_lines) == (jobs, 0)
+
+
 def test_a_time_that_cannot_be_read_is_named(read):
     with pytest.raises(BadInput, match="'03/04/2026 07:00' may be day-first"):
         read(text([[*row[:6], "03/04/2026 07:00", *row[7:]] for row in ROWS[:1]]))
