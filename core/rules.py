@@ -34,7 +34,7 @@ class Rules(Struct, forbid_unknown_fields=True, dict=True):
     exempt: Annotated[list[Exemption], Meta(max_length=1000)] = []  # Time that is not to be called waste
 
     def check(self) -> None:
-        """Refuse a rename whose pattern or replacement is not valid."""
+        """Refuse a rename that is not valid, a repeated price, and an exemption that names nothing."""
         self._check_money()
         for number, rule in enumerate(self.rename, 1):
             try:
@@ -57,6 +57,8 @@ class Rules(Struct, forbid_unknown_fields=True, dict=True):
         for number, each in enumerate(self.exempt, 1):
             if (each.workflow, each.user, each.team, each.job) == (None,) * 4:
                 raise BadInput(f"exemption {number} names nothing", "give it a workflow, user, team or job")
+            if each.job == "":
+                raise BadInput(f"exemption {number} has an empty job", "give its id, or leave `job` out")
 
     def workflow(self, reported: str) -> str:
         """Return a reported workflow's name under the rules.
