@@ -3,13 +3,13 @@
 from typing import Annotated
 
 from fastapi import Path, Response
-from msgspec.structs import replace
 
 from ...core.answers.job import JobDetail
 from ..auth import Viewer
 from ..http import NAME_RULES, Selected, documents, new_router, respond
 from ..reports.recovery.job import describe_job
 from ..services import TheServices
+from .workflows import narrowed_by_path
 
 router = new_router("fleet")
 JobId = Annotated[
@@ -20,5 +20,6 @@ JobId = Annotated[
 @router.get("/jobs/{id:path}", **documents(JobDetail))
 def job(caller: Viewer, services: TheServices, id: JobId, selection: Selected) -> Response:
     """How one job did, GPU by GPU. `cluster` and `user` choose among jobs that share an id."""
+    selection = narrowed_by_path(selection, "job", id)
     with services.store.read() as connection:
-        return respond(describe_job(connection, caller, replace(selection, job=id)))
+        return respond(describe_job(connection, caller, selection))

@@ -1,11 +1,12 @@
 """Serves the ranking, and one workflow in detail."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Depends, Path, Query, Response
 from msgspec.structs import replace
 
 from ...core.answers.usage import Comparison, Grouping, Ranking, SortKey, WorkflowDetail
+from ...core.errors import BadInput
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict
 from ..auth import Viewer
 from ..http import NAME_RULES, Limit, Offset, Selected, Since, Until, documents, new_router, respond
@@ -13,9 +14,19 @@ from ..reports.periods import read_period
 from ..reports.ranking import RankingOptions, rank
 from ..reports.workflows import compare, describe_workflow
 from ..services import TheServices
+from ..store.usage.sums import Selection
 
 router = new_router("workflows")
 Name = Annotated[str, Path(description="The workflow's name, percent-encoded", **NAME_RULES)]
+
+
+def narrowed_by_path(selection: Selection, field: Literal["workflow", "job"], name: str) -> Selection:
+    """Narrow a selection to the name in a route's path, and refuse a filter that names another."""
+    if (given := getattr(selection, field)) not in (None, name):
+        raise BadInput(
+            f"the path names the {field} {name!r}, but the filter {given!r}", f"leave out `{field}`"
+        )
+    return replace(selection, **{field: name})
 
 
 async def _options(
@@ -63,9 +74,10 @@ def workflow(
     until: Until = None,
 ) -> Response:
     """One workflow's figures and time series. Filters narrow it, to one job for example."""
+    selection = narrowed_by_path(selection, "workflow", name)
     with services.store.read() as connection:
         period = read_period(connection, since, until)
-        return respond(describe_workflow(connection, replace(selection, workflow=name), period))
+        return respond(describe_workflow(connection, selection, period))
 
 
 @router.get("/comparisons/{name:path}", **documents(Comparison))
@@ -82,6 +94,7 @@ def comparison(
     until: Until = None,
 ) -> Response:
     """A workflow before and after a change. The periods are `since` to `at`, and `after` to `until`."""
+    selection = narrowed_by_path(selection, "workflow", name)
     with services.store.read() as connection:
         periods = read_period(connection, since, at), read_period(connection, after or at, until)
-        return respond(compare(connection, replace(selection, workflow=name), *periods))
+        return respond(compare(connection, selection, *periods))

@@ -14,6 +14,20 @@ from tests.support.pages import visitor_of
         ("workflows/x?teams=a", 422, "'teams' is not a parameter of this route", "did you mean 'team'?"),
         ("traces/x?id=x", 422, "'id' is not a parameter of this route", "see /docs"),
         ("server?limit=1", 422, "'limit' is not a parameter of this route", "see /docs"),
+        (
+            "workflows/x?workflow=y",
+            422,
+            "the path names the workflow 'x', but the filter 'y'",
+            "leave out `workflow`",
+        ),
+        (
+            "comparisons/x?at=1d&workflow=",
+            422,
+            "the path names the workflow 'x', but the filter ''",
+            "leave out `workflow`",
+        ),
+        ("jobs/7?job=8", 422, "the path names the job '7', but the filter '8'", "leave out `job`"),
+        ("jobs/7?job=7", 404, "no job matches job '7'", "`warpwatch jobs --since all` lists them"),
         ("jobs?limit=0", 422, "limit: Input should be greater than or equal to 1", ""),
     ],
 )

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from ....core.answers.usage import Job, Jobs
+from ....core.errors import BadInput
 from ... import options
 from ...command import CsvFlag, JsonFlag, new_app
 from ...connect import connect, only_work_of
@@ -28,6 +29,8 @@ def jobs(
     as_csv: CsvFlag = False,
 ) -> None:
     """List jobs, largest first, and say which can be traced now."""
+    if name and filters["workflow"] not in (None, name):
+        raise BadInput(f"{name!r} and --workflow name different workflows", "give only one")
     filters["workflow"] = name or filters["workflow"]
     page = {"since": since, "until": until, "limit": limit, "offset": offset}
     with connect() as client:

@@ -37,6 +37,7 @@ def test_json_is_the_apis_answer_and_csv_keeps_names_as_text(fleet, warpwatch):
     for command, path in (("top", "/workflows"), ("jobs", "/jobs")):
         answer = fleet.request("GET", path, params={"since": "all"}).json()
         assert json.loads(warpwatch(command, "--since", "all", "--json").stdout) == answer
+    assert "different workflows" in warpwatch("jobs", NAME, "--workflow", "other", check=False).stderr
     (row,) = csv.DictReader(warpwatch("jobs", NAME, "--since", "all", "--csv").stdout.splitlines())
     assert (row["workflow"], row["gpu_hours"], row["tensor_active"], row["hosts"]) == (
         NAME,
