@@ -9,11 +9,11 @@ from pathlib import Path
 from ...collectors.owners.claims import is_default_job_name
 from ...collectors.owners.jobs import UNNAMED
 from ...core.errors import BadInput
+from ...core.hostlist import expand
 from ...core.intervals import Interval, merged, outside
 from ...core.records import Owner
 from ...core.times import HOUR, MINUTE
 from ...core.wire.batch import clean_owner
-from .hostlist import expand
 from .sacct import COMMAND, Dump, Run
 
 _SLACK_S = 15 * MINUTE  # a job's label outlasts it by its epilog and a scrape
@@ -105,10 +105,7 @@ def node_name(host: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _nodes(hostlist: str) -> frozenset[str]:
-    try:
-        return frozenset(map(node_name, expand(hostlist)))
-    except BadInput:
-        return frozenset()
+    return frozenset(map(node_name, expand(hostlist)))
 
 
 def _alone(runs: list[tuple[Interval, Run]], sizes: Mapping[str, int], size: int) -> list[Held]:

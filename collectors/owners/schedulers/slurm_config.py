@@ -17,7 +17,6 @@ _FOLDERS = (
     *("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/opt/slurm/etc"),
 )
 _PAIR = re.compile(r'(\w+)\s*=\s*"?([^\s"]*)')
-_RANGE = re.compile(r"(.*?)\[([\d,-]+)\](.*)")
 MAX_INCLUDE_DEPTH = 4
 KEEP = 600.0  # seconds
 
@@ -100,14 +99,3 @@ def _lines(root: Path, path: Path, depth: int = 0) -> Iterator[Line]:
             yield from _lines(root, included, depth + 1)
         elif pairs := _PAIR.findall(" ".join(words)):
             yield {name.lower(): value for name, value in pairs}
-
-
-def expand(hostlist: str) -> Iterator[str]:
-    """Expand a Slurm host list: `a[08-10],b` is a08, a09, a10 and b."""
-    for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
-        if not (found := _RANGE.fullmatch(item)):
-            yield item
-            continue
-        for first, last in re.findall(r"(\d+)(?:-(\d+))?", found[2]):
-            for number in range(int(first), int(last or first) + 1):
-                yield from expand(f"{found[1]}{number:0{len(first)}}{found[3]}")

@@ -5,15 +5,15 @@ It follows `_merge_gres` in Slurm's interfaces/gres.c and `_merge_system_gres_co
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from msgspec import Struct
 
+from ....core.hostlist import expand
 from ....core.records import Gpu
 from ..claims import whole_number
 from ..devices import MAX_LISTED
 from ..host import Host, HostReader
-from .slurm_config import KEEP, Line, SlurmFiles, expand, read_files
+from .slurm_config import KEEP, Line, SlurmFiles, read_files
 
 _CARD = re.compile(r"nvidia(\d{1,4})$")
 _CAPABILITY = re.compile(r"nvidia-cap(\d{1,5})$")
@@ -67,7 +67,7 @@ def _read(host: Host, pod: str, node: str) -> GresConfig:
     if node := node or files.node or _node_of_host(files, host.settings.host):
         nodes = [node]
     else:  # it may be any node that gres.conf names, or none of them
-        nodes = ["", *{next(expand(line["nodename"]), "") for line in files.gres if "nodename" in line}]
+        nodes = ["", *{name for line in files.gres for name in expand(line.get("nodename", ""))[:1]}]
     options = tuple({_node_gres(files, name) for name in nodes[:MAX_LISTED]})
     return GresConfig(options, len(options) == 1 and options[0].detection != _UNKNOWN, old)
 
@@ -99,9 +99,9 @@ def _node_gres(files: SlurmFiles, node: str) -> NodeGres:
 def _devices(line: Line) -> list[Device]:
     kind = line.get("type", "").lower()
     if "multiplefiles" in line:
-        return [_device(list(islice(expand(line["multiplefiles"]), MAX_LISTED)), kind)]
+        return [_device(expand(line["multiplefiles"])[:MAX_LISTED], kind)]
     if "file" in line:
-        return [_device([file], kind) for file in islice(expand(line["file"]), MAX_LISTED)]
+        return [_device([file], kind) for file in expand(line["file"])[:MAX_LISTED]]
     return [Device(kind=kind)] * min(whole_number(line.get("count")) or 1, MAX_LISTED)
 
 

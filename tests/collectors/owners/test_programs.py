@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warpwatch.collectors.owners.programs import program_of
-from warpwatch.collectors.owners.schedulers.slurm_config import expand
 from warpwatch.collectors.owners.schedulers.table import locate
 
 
@@ -59,16 +58,3 @@ FOLDERS = [
 def test_whatever_a_user_makes_under_their_own_cgroup_stays_theirs(folders):
     place = locate(("/".join(["/user.slice/user-5.slice/user@5.service", *folders]),))
     assert place is None or (place.scheduler, place.uid) == ("docker", 5)
-
-
-def test_hostlists():
-    assert list(expand("a[08-10],b,r[1-2]n[3,5]")) == [
-        "a08",
-        "a09",
-        "a10",
-        "b",
-        "r1n3",
-        "r1n5",
-        "r2n3",
-        "r2n5",
-    ]

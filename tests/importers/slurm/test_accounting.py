@@ -1,16 +1,11 @@
 import os
-import shutil
-import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from warpwatch.core.errors import BadInput
 from warpwatch.core.records import Owner
 from warpwatch.importers.exporters import slurm_job
 from warpwatch.importers.slurm.accounting import Accounting
-from warpwatch.importers.slurm.hostlist import expand
 
 T = 1_774_940_400  # 2026-03-31T07:00Z
 HEADER = [
@@ -146,24 +141,3 @@ def test_part_of_a_node_or_a_contested_one_is_nobodys(read):
 def test_the_padded_table_is_refused_with_the_command(read):
     with pytest.raises(BadInput, match="sacct -aXDP"):
         read("JobID    JobName\n-------- -------\n7        sweep\n")
-
-
-@pytest.mark.skipif(not shutil.which("scontrol"), reason="install Slurm's client")
-@pytest.mark.parametrize("hostlist", ["n1", "gpu[01-03,07],login", "r[1-2]n[8-10]", "a[098-101],b[3]"])
-def test_node_lists_expand_as_in_slurm(hostlist, tmp_path):
-    (tmp_path / "slurm.conf").write_text("ClusterName=east\nSlurmctldHost=localhost\n")
-    env = os.environ | {"SLURM_CONF": str(tmp_path / "slurm.conf")}
-    assert (
-        expand(hostlist)
-        == subprocess.check_output(["scontrol", "show", "hostnames", hostlist], env=env, text=True).split()
-    )
-
-
-@given(st.text("n0129[],-", max_size=14))
-def test_any_list_expands_or_is_refused(hostlist):
-    try:
-        nodes = expand(hostlist)
-    except BadInput as error:
-        assert "nodes" in str(error)
-    else:
-        assert not set("[],") & set("".join(nodes))
