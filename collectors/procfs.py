@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")  # the unit of the times in `stat`
 _CHUNK = 16384
 MAX_BYTES = 4 << 20  # above the kernel's usual limit on arguments plus environment
 

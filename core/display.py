@@ -11,6 +11,11 @@ def number(value: float | None, digits: int = 1) -> str:
     return DASH if value is None else f"{value:,.{digits}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, such as `1 GPU` or `2,048 GPUs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def percent(fraction: float | None, digits: int = 0) -> str:
     """Format a fraction of 1 as a percentage."""
     return DASH if fraction is None else f"{fraction * 100:.{digits}f}%"

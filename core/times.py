@@ -1,7 +1,7 @@
 """Parses durations and moments as people type them."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from .errors import BadInput
 
@@ -34,6 +34,11 @@ def parse_iso(text: str) -> float:
     """Return the Unix seconds of an ISO 8601 date or time, which is UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def midnight(day: date) -> int:
+    """Return the Unix seconds at which a day begins in UTC."""
+    return int(parse_iso(day.isoformat()))
 
 
 def to_datetime(seconds: float) -> datetime:

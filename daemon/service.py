@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 
+from ..core.display import counted
 from ..core.process.client import Client
 from ..core.process.home import give_back
 from ..core.process.lifecycle import allow_silence, notify
@@ -112,7 +113,7 @@ class Daemon:
     def _announce(self, tick: Tick) -> None:
         if tick.samples:
             count = len({sample.gpu.index for sample in tick.samples})
-            log.info("sampling %d GPU%s as host %s", count, "s" * (count > 1), self._settings.host)
+            log.info("sampling %s as host %s", counted(count, "GPU"), self._settings.host)
         else:
             log.warning(self._sampler.why_no_gpus())
         notify("READY=1")

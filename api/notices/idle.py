@@ -46,7 +46,7 @@ def draft_idle(
         own.sort(key=lambda job: (-len(_idle_gpus(job, settings)), natural_order(job.names.name)))
         user, team = own[0].names.user, own[0].names.team
         idle = [gpu for job in own for gpu in _idle_gpus(job, settings)]
-        gpus, count = wording.counted(len(idle), "GPU"), wording.counted(len(own), "running job")
+        gpus, count = display.counted(len(idle), "GPU"), display.counted(len(own), "running job")
         yield Draft(
             kind="now",
             user=user,

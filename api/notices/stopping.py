@@ -123,7 +123,7 @@ def _warning(settings: Settings, jobs: Sequence[RunningJob], now: int) -> Draft:
         kind="warning",
         user=user,
         team=team,
-        subject=f"Last warning: {wording.counted(len(jobs), 'unused job')} will be stopped at {when}",
+        subject=f"Last warning: {display.counted(len(jobs), 'unused job')} will be stopped at {when}",
         body=wording.text_of(
             wording.greeting(user, team),
             [

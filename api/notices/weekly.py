@@ -249,11 +249,11 @@ def _outcomes(notices: Sequence[StoredNotice], digests: Sequence[Draft]) -> list
     """Say what was sent since the week began, and what could not be."""
     sent = Counter(each.kind for each in notices if each.state == "sent")
     nouns = {"now": "notice", "weekly": "digest", "warning": "last warning"}
-    lines = [f"Sent: {', '.join(wording.counted(sent[kind], noun) for kind, noun in nouns.items())}."]
+    lines = [f"Sent: {', '.join(display.counted(sent[kind], noun) for kind, noun in nouns.items())}."]
     if going := sum(not each.problem for each in digests):
-        lines.append(f"Going out with this summary: {wording.counted(going, 'digest')}.")
+        lines.append(f"Going out with this summary: {display.counted(going, 'digest')}.")
     if sent["stop"]:
-        lines.append(f"Stopped: {wording.counted(sent['stop'], 'job')}.")
+        lines.append(f"Stopped: {display.counted(sent['stop'], 'job')}.")
     failed = [each for each in (*notices, *digests) if each.problem]
     problems = Counter(f"  {_name(each.user, each.team)} ({each.kind}): {each.problem}" for each in failed)
     if failed:

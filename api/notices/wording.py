@@ -18,10 +18,6 @@ MOST_NAMED = 200
 _TRACES_LOOKED_AT = 10
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def text_of(*paragraphs: Sequence[str]) -> str:
     """Join paragraphs of lines. No name can start a line of its own."""
     kept = ("\n".join(printable(line) for line in lines if line) for lines in paragraphs)
@@ -42,7 +38,7 @@ def the_rest(jobs: Sequence[JobLabels]) -> list[str]:
     """Name the jobs that a message has no room to describe."""
     rest = [job.alias or job.name or job.workflow for job in jobs[MOST_JOBS:]]
     named = ", ".join(rest[:MOST_NAMED]) + ", …" * (len(rest) > MOST_NAMED)
-    return [f"And {counted(len(rest), 'more job')}: {named}"] if rest else []
+    return [f"And {display.counted(len(rest), 'more job')}: {named}"] if rest else []
 
 
 def link(settings: Settings, path: str, **names: str | None) -> str:
@@ -72,7 +68,7 @@ def way_out(settings: Settings, user: str) -> list[str]:
     if not (user and settings.owner_exempt_days):
         return ["If this is intended, ask the operator for an exemption."]
     return [
-        f"If this is intended, exempt it for up to {counted(settings.owner_exempt_days, 'day')}:",
+        f"If this is intended, exempt it for up to {display.counted(settings.owner_exempt_days, 'day')}:",
         "  warpwatch exempt add --job ID --until 1d --reason TEXT   (or --workflow NAME)",
         (page := link(settings, "/notices")) and f"  {page}",
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...core import display
+from ...core.display import counted
 from ...core.times import MINUTE, to_datetime
 from ...importers.exporters import COUNTERS, JOBSTATS
 from ...importers.prometheus.history import STEP_S, Imported
@@ -23,8 +24,8 @@ def print_imported(result: Imported, accounting: Accounting | None) -> None:
     when = describe_period(to_datetime(result.since or 0), to_datetime(result.until or 0))
     owners = " and ".join(_OWNERS[name] for name in result.schedulers)
     paragraph(
-        f"Found {' and '.join(result.exporters)} at {result.url}: {_count(result.gpus, 'GPU')} on "
-        f"{_count(result.hosts, 'host')} {when}{f', held by {owners}' if owners else ''}. "
+        f"Found {' and '.join(result.exporters)} at {result.url}: {counted(result.gpus, 'GPU')} on "
+        f"{counted(result.hosts, 'host')} {when}{f', held by {owners}' if owners else ''}. "
         f"{display.hours(result.gpu_hours)} GPU hours imported."
     )
     for note in (*_left_out(result), *_about_owners(result, accounting), *_about_counters(result)):
@@ -41,7 +42,7 @@ def _left_out(result: Imported) -> Iterator[str]:
     yield from (f"{display.hours(amount)} GPU hours {what}." for what, amount in hours.items() if amount)
     if result.unusable_gpus:
         yield (
-            f"Left out: {_count(result.unusable_gpus, 'GPU')} whose series lack the labels UUID and gpu, "
+            f"Left out: {counted(result.unusable_gpus, 'GPU')} whose series lack the labels UUID and gpu, "
             "or on MIG GPU_I_PROFILE."
         )
     if result.step_s > STEP_S:
@@ -50,7 +51,7 @@ def _left_out(result: Imported) -> Iterator[str]:
 
 def _about_owners(result: Imported, accounting: Accounting | None) -> Iterator[str]:
     if result.renamed_jobs:
-        yield f"The dump named the stored time of {_count(result.renamed_jobs, 'job')}."
+        yield f"The dump named the stored time of {counted(result.renamed_jobs, 'job')}."
     if result.joined_since:
         yield (
             "No series has a job's label, so for time that is stored already the dump reaches back only as far as "
@@ -59,10 +60,10 @@ def _about_owners(result: Imported, accounting: Accounting | None) -> Iterator[s
         )
     if accounting and accounting.dump.skipped_lines:
         why = f": {accounting.dump.fault}" if accounting.dump.fault else ""
-        yield f"{_count(accounting.dump.skipped_lines, 'line')} of {accounting.path} could not be read{why}."
+        yield f"{counted(accounting.dump.skipped_lines, 'line')} of {accounting.path} could not be read{why}."
     if result.unnamed_jobs:
         remedy = f"A dump that covers more than {accounting.path}" if accounting else "--sacct FILE"
-        yield f"Known only by number: {_count(result.unnamed_jobs, 'job')}. {remedy} names them, now or later."
+        yield f"Known only by number: {counted(result.unnamed_jobs, 'job')}. {remedy} names them, now or later."
     if not result.schedulers:
         yield (
             "No series names a job or pod. For owners, start dcgm-exporter with --kubernetes or "
@@ -78,7 +79,3 @@ def _about_counters(result: Imported) -> Iterator[str]:
             names = (name for name, counter in COUNTERS.items() if counter.metric == metric)
             name = next(name for name in names if name.startswith(JOBSTATS) != of_dcgm)
             yield f"The counter {name} is missing. It would tell {use}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -93,6 +93,14 @@ def origin_note(origins: Iterable[str]) -> str:
     return f" ({'partly ' * ('live' in present)}{other} data)" if other else ""
 
 
+def say_no_gpu_time(since: datetime | None, until: datetime | None) -> None:
+    """Print that a period has no GPU time, and where else to look."""
+    when = describe_period(since, until)
+    say(
+        f"No GPU time was found {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
+    )
+
+
 def say_if_more(rows: Sequence[object], offset: int, total: int) -> None:
     """Print how many rows follow this page, if any do."""
     if offset + len(rows) < total:

@@ -4,7 +4,7 @@ from ...core import display
 from ...core.answers.usage import Comparison, Figures, Job, Jobs, RankedRow, Ranking, WorkflowDetail
 from ...core.answers.waste_notes import change_sentence, saving_sentence
 from .job_load import print_load
-from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more
+from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more, say_no_gpu_time
 from .waste import print_advice, print_recoverable
 
 CAUSES_SHOWN = 4
@@ -40,9 +40,7 @@ def print_ranking(ranking: Ranking, offset: int) -> None:
     """Print the totals, one page of the ranking, and what its threshold leaves out."""
     when = describe_period(ranking.since, ranking.until)
     if not ranking.gpu_hours:
-        say(
-            f"No GPU time was found {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
-        )
+        say_no_gpu_time(ranking.since, ranking.until)
         return
     total, held = display.hours(ranking.gpu_hours), display.hours(ranking.held_gpu_hours)
     say(f"{total} GPU hours {when}, {held} held by jobs{origin_note(ranking.origins)}.")

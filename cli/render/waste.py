@@ -6,16 +6,14 @@ from ...core import display
 from ...core.answers.advice import Advice
 from ...core.answers.waste import Recoverable, Waste, WasteRow
 from ...core.answers.waste_notes import advice_sentence, footnotes, recoverable_sentence
-from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more
+from .terminal import describe_period, origin_note, paragraph, print_table, say, say_if_more, say_no_gpu_time
 
 
 def print_waste(waste: Waste, offset: int = 0) -> None:
     """Print the totals, one page of rows, and what the rows leave out."""
     when = describe_period(waste.since, waste.until)
     if not waste.origins:
-        say(
-            f"No GPU time was found {when}. `--since all` includes older data; `warpwatch hosts` shows who reports."
-        )
+        say_no_gpu_time(waste.since, waste.until)
         return
     paragraph(
         f"Jobs held {display.hours(waste.gpu_hours)} GPU hours {when}{origin_note(waste.origins)}. "

@@ -8,6 +8,7 @@ from pathlib import Path
 import pynvml
 from msgspec.structs import replace
 
+from ...core.display import counted
 from ...core.process.backoff import Backoff
 from .card import Card, RawSample, ReadOptions, condition_name
 from .counters import PAUSED, Condition, Refusal
@@ -117,7 +118,7 @@ class Driver:
                 "nvml", state, f"{len(self._forbidden)} of {count} GPUs may not be opened", _ALLOW
             )
         if count:
-            return Condition("nvml", "ok", f"{count} GPU{'s' * (count > 1)}")
+            return Condition("nvml", "ok", counted(count, "GPU"))
         return Condition("nvml", "no_data", "no NVIDIA GPU found on this host")
 
     def _count(self) -> int:

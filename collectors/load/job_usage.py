@@ -1,12 +1,9 @@
 """What a changing set of processes has read, written and computed, with no exit lost or counted twice."""
 
-import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ..procfs import list_folder, read_bytes
-
-TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+from ..procfs import TICKS_PER_SECOND, list_folder, read_bytes
 
 
 class ProcessCounts(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from ..procfs import list_folder, read_bytes
-from .job_usage import TICKS_PER_SECOND, read_stat
+from ..procfs import TICKS_PER_SECOND, list_folder, read_bytes
+from .job_usage import read_stat
 
 LEAST_TRAFFIC_BYTES_S = 100_000
 # A reaper with nothing in flight waits in the same place, but wakes only for its timeout.

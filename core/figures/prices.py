@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ..intervals import Interval
-from ..times import DAY, parse_iso
+from ..times import DAY, midnight
 from ..wire.batch import Name
 from .gpu_models import names_model
 
@@ -23,7 +23,7 @@ class Price(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_
 
     @property
     def start(self) -> int:
-        return _midnight(self.since) if self.since else 0
+        return midnight(self.since) if self.since else 0
 
 
 class Exemption(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, omit_defaults=True):
@@ -39,7 +39,7 @@ class Exemption(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, o
 
     @property
     def end(self) -> int:
-        return _midnight(self.until) + DAY
+        return midnight(self.until) + DAY
 
     def covers(
         self, *, workflow: str, user: str, team: str, cluster: str, job_names: Sequence[str] = ()
@@ -49,10 +49,6 @@ class Exemption(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True, o
             (self.workflow, self.user, self.team, self.cluster), (workflow, user, team, cluster), strict=True
         )
         return all(own in (None, name) for own, name in named) and self.job in (None, *job_names)
-
-
-def _midnight(day: date) -> int:
-    return int(parse_iso(day.isoformat()))
 
 
 def price_per_hour(prices: Iterable[Price], model: str, cluster: str, moment: int) -> float | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...collectors.gpu.cupti.access import ProgramFinder
-from ...collectors.procfs import read_bytes
+from ...collectors.procfs import read_text
 from ...core.dcgm import SM_FIELDS
 from ...core.settings import SYSTEM_CONFIG, Settings
 from .check import Check
@@ -48,10 +48,7 @@ def _steps(settings: Settings) -> Iterator[str]:
 
 def _options(process: Path) -> dict[str, str]:
     """Read the exporter's options from its command line and its environment, as far as they are visible."""
-    arguments, variables = (
-        read_bytes(f"{process}/{name}").decode(errors="replace").split("\0")
-        for name in ("cmdline", "environ")
-    )
+    arguments, variables = (read_text(process / name).split("\0") for name in ("cmdline", "environ"))
     environment = {name: value for name, _, value in (entry.partition("=") for entry in variables)}
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name, (letter, variable, default) in _OPTIONS.items():

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from ....core.answers.notices import OwnerExemption
-from ....core.times import DAY, parse_iso, to_datetime
+from ....core.times import DAY, midnight, to_datetime
 from ..db.database import lock
 from .tables import owner_exemptions
 
@@ -35,7 +35,7 @@ def lock_exemptions(connection: sa.Connection, user: str) -> None:
 
 
 def add_exemption(connection: sa.Connection, exemption: OwnerExemption) -> None:
-    starts, last = (int(parse_iso(day.isoformat())) for day in (exemption.since, exemption.until))
+    starts, last = midnight(exemption.since), midnight(exemption.until)
     names = {name: getattr(exemption, name) or "" for name in _NAMES}
     connection.execute(owner_exemptions.insert().values(**names, starts=starts, ends=last + DAY))
 

@@ -1,15 +1,14 @@
 """Outside any scheduler, a job is one launch: a process with the ranks and workers that it started."""
 
 import hashlib
-import os
 
-from ...procfs import Stat
+from ....core.times import DAY
+from ...procfs import TICKS_PER_SECOND, Stat
 from ..claims import whole_number
 from ..host import HostReader, Process
 from ..programs import LAUNCHERS, SHELLS
 
 _RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "TORCHELASTIC_RUN_ID")
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 def short_id(*parts: object) -> str:
@@ -24,7 +23,7 @@ def launch_id(process: Process, reader: HostReader) -> tuple[str, str]:
     world, local = whole_number(environ.get("WORLD_SIZE")), whole_number(environ.get("LOCAL_WORLD_SIZE"))
     if world and local and world > local and "MASTER_ADDR" in environ:
         # Hosts share nothing but the rendezvous, which a later launch may use again: hence the day.
-        day = (host.boot_time + stat.start // _TICKS_PER_SECOND) // 86400
+        day = (host.boot_time + stat.start // TICKS_PER_SECOND) // DAY
         rendezvous = [environ.get(name) for name in _RENDEZVOUS]
         return short_id(rendezvous, process.program.name, day), "its torchrun rendezvous"
     launch = short_id(host.settings.host, host.boot_id, pid, stat.start, process.program.name)
