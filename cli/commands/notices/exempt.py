@@ -9,7 +9,7 @@ from ....core.process.client import path_segment
 from ... import options
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.owners.exemptions import describe_exempt, print_exemptions
+from ...render.notices import describe_exempt, print_exemptions
 from ...render.terminal import print_json, say
 
 app = new_app("Exempt your own job or workflow from notices, for a while.")

@@ -8,7 +8,7 @@ from ....core.answers.notices import Notices
 from ... import options
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.owners.notices import print_notices
+from ...render.notices import print_notices
 from ...render.terminal import print_json
 
 app = new_app()

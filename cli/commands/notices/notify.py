@@ -8,7 +8,7 @@ from typer import Option
 from ....core.answers.notices import NotifyRequest, Round
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.owners.notices import print_round
+from ...render.notices import print_round
 from ...render.terminal import print_json
 
 app = new_app()

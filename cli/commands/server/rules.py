@@ -12,7 +12,7 @@ from ....core.errors import BadInput
 from ....core.rules import Rules
 from ...command import JsonFlag, new_app
 from ...connect import connect
-from ...render.rules import print_rules, print_rules_applied, print_unpriced
+from ...render.admin import print_rules, print_rules_applied, print_unpriced
 from ...render.terminal import print_json
 
 app = new_app("Set renames, teams, prices and exemptions, for all history too.")

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.fake_host import samples, shares
 from tests.support.waiting import wait_for
-from warpwatch.collectors.owners import host, registry
+from warpwatch.collectors.owners import background, registry
 from warpwatch.collectors.owners.attribution import Attribution
 from warpwatch.collectors.owners.schedulers.table import locate
 from warpwatch.core.settings import Settings
@@ -141,7 +141,7 @@ def test_a_steady_host_costs_two_reads_a_job(fake_host, attribution_for, monkeyp
 
 
 def test_memory_is_flat_over_short_jobs(fake_host, attribution_for, monkeypatch):
-    monkeypatch.setattr(host, "MAX_RESULTS", 16)
+    monkeypatch.setattr(background, "MAX_RESULTS", 16)
     attribution = attribution_for()
 
     def blocks_after(pids):

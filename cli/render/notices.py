@@ -1,11 +1,11 @@
-"""Prints notices."""
+"""Prints notices, and the exemptions that owners have set."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from ....core import display
-from ....core.answers.notices import Notice, Notices, Round
-from ..terminal import print_table, say, say_if_more
+from ...core import display
+from ...core.answers.notices import Notice, Notices, OwnerExemption, OwnerExemptions, Round
+from .terminal import print_table, say, say_if_more
 
 
 def print_round(done: Round) -> None:
@@ -58,3 +58,17 @@ def _print_whole(notices: Sequence[Notice]) -> None:
             say(f"Problem: {each.problem}")
         for line in (f"Subject: {each.subject}", "", *each.body.splitlines(), "-" * 40):
             say(line)
+
+
+def describe_exempt(exemption: OwnerExemption) -> str:
+    return f"{exemption.user}'s {exemption.work}"
+
+
+def print_exemptions(exemptions: OwnerExemptions) -> None:
+    if not exemptions.rows:
+        say("No exemption is set. `warpwatch exempt add` sets one.")
+        return
+    print_table(
+        ["ID", "USER", "EXEMPT", "UNTIL", "REASON"],
+        ([each.id, each.user, each.work, str(each.until), each.reason] for each in exemptions.rows),
+    )

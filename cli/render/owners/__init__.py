@@ -1,1 +1,0 @@
-"""Prints what owners are told, and what they have exempted."""
