@@ -17,7 +17,7 @@ from .charging import BatchMaker, OutOfOrder, Tally
 from .exporters import UNKNOWN_HOST
 from .recording.reader import Hints, Reader, Row
 from .recording.table import BLOCK_ROWS
-from .sending import Sender
+from .sending import Uploader
 from .stored import StoredTime
 
 _READING = 0.8  # of the progress bar
@@ -68,15 +68,15 @@ def replay(
                 reader, tally = prepare(_by_time)
         except BadInput as error:
             raise error.at(path) from None
-        sender = Sender(client, tally.loaded)
-        _send(prepared, sender, lambda done: progress(_READING + done * (1 - _READING)))
+        uploader = Uploader(client, tally.loaded)
+        _send(prepared, uploader, lambda done: progress(_READING + done * (1 - _READING)))
     return Replayed(
         file=str(path),
         format=reader.format.name,
         rows=tally.rows,
-        gpu_hours=(tally.loaded_us - sender.skipped_us) / US_PER_HOUR,
+        gpu_hours=(tally.loaded_us - uploader.skipped_us) / US_PER_HOUR,
         unheld_gpu_hours=tally.unheld_us / US_PER_HOUR,
-        skipped_gpu_hours=(tally.stored_before_us + sender.skipped_us) / US_PER_HOUR,
+        skipped_gpu_hours=(tally.stored_before_us + uploader.skipped_us) / US_PER_HOUR,
         gap_gpu_hours=tally.gap_us / US_PER_HOUR,
         dropped_values=dict(+reader.dropped_values),
         ignored_columns=reader.notes.ignored_columns,
@@ -98,10 +98,10 @@ def _by_time(blocks: Iterable[list[Row]]) -> Iterator[list[Row]]:
             yield [pickle.loads(row) for (row,) in found]
 
 
-def _send(prepared: IO[bytes], sender: Sender, progress: Progress) -> None:
+def _send(prepared: IO[bytes], uploader: Uploader, progress: Progress) -> None:
     size = prepared.tell()
     prepared.seek(0)
     for batch in prepared:
-        sender.add([batch])
+        uploader.add([batch])
         progress(prepared.tell() / size)
-    sender.flush()
+    uploader.flush()

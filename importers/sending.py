@@ -11,7 +11,7 @@ from .stored import patiently
 BYTES_PER_REQUEST = 1 << 20
 
 
-class Sender:
+class Uploader:
     """Gathers encoded batches into uploads. `history` is the whole load's period, in Unix seconds."""
 
     def __init__(self, client: Client, history: Interval | None) -> None:

@@ -47,8 +47,6 @@ def queue_periodic_traces(store: Store, every_s: float) -> list[str]:
         write_state(
             connection, _SCHEDULE, rests | {workflow: [int(now), DURATION_S / BUDGET] for workflow in due}
         )
-        options, labels = (
-            TraceOptions(duration_ms=DURATION_S * 1000),
-            {"requested_by": "(periodic)", "origin": "periodic"},
-        )
+        options = TraceOptions(duration_ms=DURATION_S * 1000)
+        labels = {"requested_by": "(periodic)", "origin": "periodic"}
         return [queue_job(connection, largest[workflow], 1, options, **labels) for workflow in due]

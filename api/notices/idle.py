@@ -12,7 +12,7 @@ from ...core.times import DAY, HOUR, MINUTE
 from ..access import ADMIN
 from ..reports.recovery.job import describe_job
 from ..store.db.database import Connection
-from ..store.notices.outbox import Details, Draft, Told, owner_of, read_since
+from ..store.notices.outbox import Details, Draft, Filed, owner_of, read_since
 from ..store.notices.recent_gpus import RecentGpu
 from ..store.usage.sums import Selection
 from . import wording
@@ -31,13 +31,13 @@ def draft_idle(
     settings: Settings,
     rules: Rules,
     jobs: Sequence[RunningJob],
-    told: Mapping[str, Told],
+    filed: Mapping[str, Filed],
     now: int,
 ) -> Iterator[Draft]:
     """Draft one message for each owner, about the jobs that no notice has named yet."""
     by_owner: dict[tuple[str, str], list[RunningJob]] = defaultdict(list)
     for job in jobs:
-        if not job.exempt and idle_topic(job) not in told and _idle_gpus(job, settings):
+        if not job.exempt and idle_topic(job) not in filed and _idle_gpus(job, settings):
             by_owner[owner_of(job.names.user, job.names.team)].append(job)
     resting = _owners_at_their_limit(connection, now) if by_owner else set()
     for owner, own in by_owner.items():

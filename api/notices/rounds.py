@@ -79,16 +79,16 @@ def _draft(
     connection: Connection, settings: Settings, week: Week | None, now: int
 ) -> tuple[list[Draft], set[str]]:
     """Give the drafts, and the topics of the jobs that still run."""
-    rules, told = read_rules(connection), outbox.told_topics(connection, now)
+    rules, filed = read_rules(connection), outbox.filed_topics(connection, now)
     drafts, jobs, digests = list[Draft](), [], []
     # With no address at all, a dry run shows what owners would get.
     if settings.notify or not settings.notify_admin:
         jobs = running_jobs(connection, rules, now, settings.notify_after)
-        drafts += draft_stops(connection, settings, jobs, told, now)
-        drafts += draft_idle(connection, settings, rules, jobs, told, now)
-        digests = list(week.digests(told)) if week else []
+        drafts += draft_stops(connection, settings, jobs, filed, now)
+        drafts += draft_idle(connection, settings, rules, jobs, filed, now)
+        digests = list(week.digests(filed)) if week else []
     _address(settings, [*drafts, *digests])
-    summary = list(week.summary(told, digests)) if week and settings.notify_admin else []
+    summary = list(week.summary(filed, digests)) if week and settings.notify_admin else []
     _address(settings, summary)
     return [*drafts, *digests, *summary], {idle_topic(job) for job in jobs}
 

@@ -13,7 +13,7 @@ from ...core.settings import PREFIX, Settings
 from ...core.text import printable
 from ...core.times import DAY, MINUTE, to_datetime
 from ..store.db.database import Connection
-from ..store.notices.outbox import Details, Draft, Told, owner_of, stops_in_last_hour
+from ..store.notices.outbox import Details, Draft, Filed, owner_of, stops_in_last_hour
 from ..store.notices.recent_gpus import labels_of_job, recent_gpus
 from ..store.rollups.periods import Period
 from ..store.usage.job_gpus import gpus_of_jobs
@@ -38,7 +38,11 @@ def check_stopping(settings: Settings) -> None:
 
 
 def draft_stops(
-    connection: Connection, settings: Settings, jobs: Sequence[RunningJob], told: Mapping[str, Told], now: int
+    connection: Connection,
+    settings: Settings,
+    jobs: Sequence[RunningJob],
+    filed: Mapping[str, Filed],
+    now: int,
 ) -> Iterator[Draft]:
     """Draft the commands whose time has come, and one last warning for each owner whose jobs are next."""
     room = settings.stops_per_hour - stops_in_last_hour(connection, now)
@@ -49,9 +53,9 @@ def draft_stops(
     )
     to_warn: dict[tuple[str, str], list[RunningJob]] = defaultdict(list)
     for job in jobs:
-        names, notice, warning = job.names, told.get(idle_topic(job)), told.get(f"warning {job.key}")
+        names, notice, warning = job.names, filed.get(idle_topic(job)), filed.get(f"warning {job.key}")
         noticed = notice and notice.state == "sent" and notice.attempted <= now - MINUTE
-        if not noticed or f"stop {job.key}" in told or meant[names.cluster, names.own_id] > 1:
+        if not noticed or f"stop {job.key}" in filed or meant[names.cluster, names.own_id] > 1:
             continue
         if not _may_stop(job, settings, now):
             continue

@@ -18,7 +18,7 @@ from ..reports.recovery.changes import find_changes
 from ..reports.recovery.waste import list_waste
 from ..store.db.database import Connection
 from ..store.db.state import read_state, write_state
-from ..store.notices.outbox import TOPIC_KEPT_S, Details, Draft, StoredNotice, Told, owner_of, read_since
+from ..store.notices.outbox import TOPIC_KEPT_S, Details, Draft, Filed, StoredNotice, owner_of, read_since
 from ..store.rollups.periods import Period, on_boundaries, read_horizon
 from ..store.usage.sums import Selection
 from . import wording
@@ -91,27 +91,27 @@ class Week:
         for workflow, user, team in books.by_names("workflow", "user", "team"):
             self._run_by[workflow].add(owner_of(user, team))
 
-    def digests(self, told: Mapping[str, Told]) -> Iterator[Draft]:
+    def digests(self, filed: Mapping[str, Filed]) -> Iterator[Draft]:
         """Draft a digest for each owner who has enough to recover, or who has fixed what a notice named."""
         asked = self._asked(read_since(self._connection, self.end - TOPIC_KEPT_S))
         for key, owner in sorted(self._owners.items()):
             topic = f"week {self.end} {key}"
-            if topic in told or not any(key):
+            if topic in filed or not any(key):
                 continue
             enough = round(owner.account.recoverable_gpu_hours, 6) >= self._settings.notify_weekly_hours
             workflows = owner.workflows if enough else owner.workflows & asked[key].keys()
             changes = [
                 change
                 for change in self._changes(key, workflows, CHANGES_WITHIN_S)
-                if told.keys().isdisjoint(_topics_near(key, change))
+                if filed.keys().isdisjoint(_topics_near(key, change))
             ]
             if enough or any(change.kind == "fix" for change in changes):
                 yield self._digest(key, owner, changes, topic)
 
-    def summary(self, told: Mapping[str, Told], digests: Sequence[Draft]) -> Iterator[Draft]:
+    def summary(self, filed: Mapping[str, Filed], digests: Sequence[Draft]) -> Iterator[Draft]:
         """Draft the operator's summary. `digests` are those that go out with it."""
         topic = f"summary {self.end}"
-        if topic in told or not self.fleet.gpu_us:
+        if topic in filed or not self.fleet.gpu_us:
             return
         earlier = read_since(self._connection, self.end - TOPIC_KEPT_S)
         lately = [each for each in earlier if each.created >= self._period.start and each.kind != "summary"]

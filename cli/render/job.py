@@ -23,9 +23,9 @@ def print_job(job: JobDetail) -> None:
         f"From {display.moment(job.first_seen)} UTC, {end} ({length}). It held {held}. Verdict: {job.verdict}."
     )
     print_recoverable(job, job.currency, job.cause, job.action)
-    idle = {"at the start": job.idle_start_s, "so far" if job.running else "at the end": job.idle_tail_s}
+    idle = {"at the start": job.idle_start_s, "up to now" if job.running else "at the end": job.idle_tail_s}
     if spells := [f"{display.duration(seconds)} {when}" for when, seconds in idle.items() if seconds]:
-        say(f"All its GPUs were unused for {' and '.join(spells).replace(' so far', ' up to now')}.")
+        say(f"All its GPUs were unused for {' and '.join(spells)}.")
     say()
     _print_gpus(job)
     print_load(job.io, job.means, job.likely_cause)

@@ -96,12 +96,15 @@ def _shift(days: Sequence[Day], start: int, place: int, end: int, least: float) 
     for values, side in ((earlier, -sign), (later, sign)):
         if sum(side * value > 0 for value in values) < LEAST_AGREEING * len(values):
             return None
-    squares = sum(
-        (value - mean) ** 2 for values in (earlier, later) for mean in [fmean(values)] for value in values
-    )
+    squares = _squared_deviations(earlier) + _squared_deviations(later)
     noise = max(LEAST_NOISE, sqrt(squares / (len(earlier) + len(later) - 2)))
     t = sign * (fmean(later) - fmean(earlier)) / (noise * sqrt(1 / len(earlier) + 1 / len(later)))
     return Shift(start, place, end, before, after, t) if t >= LEAST_T else None
+
+
+def _squared_deviations(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values)
 
 
 def _from_middle(days: Sequence[Day], middles: Mapping[Hashable, float]) -> list[float]:

@@ -21,7 +21,7 @@ from .queries import Era, window
 from .windows import Counts, Pieces, Timeline, changes, place, windows_between_samples
 
 
-class Held(NamedTuple):
+class HeldTime(NamedTuple):
     """Time that is not stored yet. Each array has an entry for each piece."""
 
     pieces: Pieces  # with the holder of the series that measured it
@@ -59,7 +59,7 @@ class Chunk:
             most[series.target] = max(most[series.target], series.samples.max())
         return self.step / float(np.median(list(most.values())))
 
-    def held(self, stored: StoredTime, accounting: Accounting | None) -> Held:
+    def held(self, stored: StoredTime, accounting: Accounting | None) -> HeldTime:
         """Split the time that is not stored yet between its holders."""
         timeline, holders = self._timeline, self.holders
         pieces = place(self._counts, np.array(holders.gpus), self._windows, self.step * 1000)
@@ -83,7 +83,7 @@ class Chunk:
         for over in overlays[1:]:
             found = timeline.covering(pieces, over)
             charged = np.where((found >= 0) & ~owned[charged], found, charged)
-        return Held(pieces.where(fresh), charged[fresh], gpu_us[fresh], tenants[fresh])
+        return HeldTime(pieces.where(fresh), charged[fresh], gpu_us[fresh], tenants[fresh])
 
     def values(self, pieces: Pieces) -> tuple[dict[int, np.ndarray], list[np.ndarray]]:
         """Fetch each piece's means, by metric id, and its `PEAKS`. Unknown is NaN."""

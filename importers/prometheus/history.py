@@ -14,14 +14,14 @@ from ...core.records import Owner
 from ...core.settings import Settings
 from ...core.times import DAY, HOUR, MINUTE
 from ..exporters import JOBSTATS
-from ..sending import Sender
+from ..sending import Uploader
 from ..slurm.accounting import Accounting
 from ..slurm.naming import name_stored_hosts, name_stored_jobs
 from ..stored import StoredTime
-from .chunk import Chunk, Held
+from .chunk import Chunk, HeldTime
 from .client import Prometheus
 from .queries import Era, find_eras, names_slurm_jobs, newest_samples
-from .rows import Rows
+from .rows import ChunkRows
 from .windows import changes
 
 STEP_S = 5 * MINUTE
@@ -52,9 +52,8 @@ class Imported(msgspec.Struct, kw_only=True):
     unusable_gpus: int = 0  # with no identity, or MIG slices of unknown size
     unnamed_jobs: int = 0  # Slurm's, of which only the number is known
     renamed_jobs: int = 0  # stored before, and named now
-    joined_since: int | None = (
-        None  # if jobs are joined by node: time stored for before this was left as it is
-    )
+    # If jobs are joined by node, time that is stored for before this was left as it is.
+    joined_since: int | None = None
 
 
 class History:
@@ -85,7 +84,7 @@ class History:
         if self._by_node_only and self._accounting and (obstacle := self._accounting.why_not_by_node()):
             raise obstacle.at("no series has a job's label, so jobs are joined by node and time")
         newest, self._series = newest_samples(self._prometheus, eras[-1])
-        self._history, self.last_step_s = (eras[0].start, newest), step
+        self._whole_period, self.last_step_s = (eras[0].start, newest), step
         self._stored = StoredTime(self._client, since_s=eras[0].start)
         whole, done = sum(era.end - era.start for era in eras), 0
         for era in eras:
@@ -121,9 +120,8 @@ class History:
                 if chunk and step < (needed := chunk.needed_step()) <= STEPS_S[-1]:
                     step = next(longer for longer in STEPS_S if longer >= needed)
                     continue
-                if (
-                    chunk.points > 3 * POINTS_PER_QUERY and last - first > 2 * step
-                ):  # the fleet was larger then
+                if chunk.points > 3 * POINTS_PER_QUERY and last - first > 2 * step:
+                    # The fleet was larger then.
                     self._series = chunk.points * step // (last - first)
                     continue
                 self._store(chunk, era)
@@ -158,19 +156,21 @@ class History:
         self.scrape_interval_s = chunk.scrape_interval()
         held = chunk.held(self._stored, self._accounting)
         owners = self._owners(chunk, held)
-        sender = Sender(self._client, self._history)
+        uploader = Uploader(self._client, self._whole_period)
         if len(held.gpu_us):
-            rows = Rows(chunk, held, owners, self._history[1] - int(self._settings.keep_minutes) - HOUR)
+            rows = ChunkRows(
+                chunk, held, owners, self._whole_period[1] - int(self._settings.keep_minutes) - HOUR
+            )
             for batches in rows.by_host():
-                sender.add(map(msgspec.json.encode, batches))
-            sender.flush()
-            result.gpu_hours += (int(rows.gpu_us.sum()) - sender.skipped_us) / US_PER_HOUR
+                uploader.add(map(msgspec.json.encode, batches))
+            uploader.flush()
+            result.gpu_hours += (int(rows.gpu_us.sum()) - uploader.skipped_us) / US_PER_HOUR
             result.unheld_gpu_hours += rows.unheld_us / US_PER_HOUR
             result.unattributed_gpu_hours += rows.unattributed_us / US_PER_HOUR
-        result.skipped_gpu_hours += (chunk.stored_us + sender.skipped_us) / US_PER_HOUR
+        result.skipped_gpu_hours += (chunk.stored_us + uploader.skipped_us) / US_PER_HOUR
         self._note_findings(chunk, era, owners)
 
-    def _owners(self, chunk: Chunk, held: Held) -> list[Owner]:
+    def _owners(self, chunk: Chunk, held: HeldTime) -> list[Owner]:
         """Give each holder's owner, with the names that the dump and the settings add."""
         holders, accounting = chunk.holders, self._accounting
         owners = list(holders.owners)
@@ -211,11 +211,8 @@ class History:
         result.since = result.since or int(starts.min()) // 1000
         result.until = int(ends.max()) // 1000
         result.hosts = len({host for host, _ in self._last_seen})
-        result.gpus, result.step_s, result.unnamed_jobs = (
-            len(self._last_seen),
-            max(result.step_s, chunk.step),
-            len(self._unnamed),
-        )
+        result.gpus, result.unnamed_jobs = len(self._last_seen), len(self._unnamed)
+        result.step_s = max(result.step_s, chunk.step)
         exporters = {"jobstats" if name.startswith(JOBSTATS) else "dcgm-exporter" for name in era.names}
         result.exporters = sorted({*result.exporters, *exporters})
         result.metrics = list(dict.fromkeys([*result.metrics, *era.metrics]))

@@ -38,12 +38,13 @@ class Era(NamedTuple):
 
     def values(self, metric: str, function: str, step: int) -> str:
         """Write the query for a metric in our units, from the best counter that each series has."""
-        return " or ".join(
-            f"{function}({name}{_ON_CARDS * (name in WHOLE_CARDS_ONLY)}{window(step)})"
-            + (f" / {divisor}" if divisor != 1 else "")
-            for name in self._names([metric])
-            for divisor in [COUNTERS[name].divisor]
-        )
+        choices = []
+        for name in self._names([metric]):
+            selector, divisor = name + _ON_CARDS if name in WHOLE_CARDS_ONLY else name, COUNTERS[name].divisor
+            choices.append(
+                f"{function}({selector}{window(step)})" + (f" / {divisor}" if divisor != 1 else "")
+            )
+        return " or ".join(choices)
 
     def series_count(self) -> str:
         return f"count({' or '.join(self._names(_SIGNS_OF_A_GPU))})"

@@ -21,20 +21,22 @@ from ...core.times import HOUR, MINUTE
 from ...core.wire.batch import FORMAT, MAX_ROWS, Batch, Charge, Span, UsageRow
 from ...core.wire.naming import IMPORTED
 from ..exporters import max_warps_of
-from .chunk import Chunk, Held
+from .chunk import Chunk, HeldTime
 from .windows import changes
 
 _MINUTE_MS = MINUTE * 1000
 _ALONE = -1
+# A charge's code is its holder's number, followed by these flags.
+_UNATTRIBUTED, _SHARED, _FLAG_BITS = 1, 2, 2
 
 
-class Rows:
+class ChunkRows:
     """A chunk's sums. Before `hourly_until`, where the store keeps only hours, like windows share a row.
 
     `owners` has each holder's, as it is to be stored.
     """
 
-    def __init__(self, chunk: Chunk, held: Held, owners: Sequence[Owner], hourly_until: int) -> None:
+    def __init__(self, chunk: Chunk, held: HeldTime, owners: Sequence[Owner], hourly_until: int) -> None:
         self._chunk, self._owners, pieces = chunk, owners, held.pieces
         self._devices = devices = chunk.holders.devices
         means, peaks = chunk.values(pieces)
@@ -48,9 +50,8 @@ class Rows:
         )
         moment = pieces.start // 1000 + chunk.start
         period = moment - moment % np.where((moment < hourly_until) & (kind != _ALONE), HOUR, chunk.step)
-        # A charge is a holder, whether its GPU was shared, and whether it was busy with no known owner.
         nobody = np.array([not owner.workflow for owner in owners])[held.charged]
-        charge = held.charged * 4 + (held.tenants > 1) * 2 + (busy & nobody)
+        charge = (held.charged << _FLAG_BITS) + (held.tenants > 1) * _SHARED + (busy & nobody) * _UNATTRIBUTED
         hosts = {host: number for number, host in enumerate(chunk.holders.gpus_by_host())}
         self._hosts, self._host_of = list(hosts), np.array([hosts[device.host] for device in devices])
         keys = (self._host_of[pieces.gpu], charge, period, known * 8 + kind + 1)
@@ -104,15 +105,14 @@ class Rows:
         )
 
     def _charge_of(self, code: int) -> Charge:
-        owner, device = self._owners[code // 4], self._devices[self._chunk.holders.gpus[code // 4]]
-        if code & 1:
+        holder = code >> _FLAG_BITS
+        owner, device = self._owners[holder], self._devices[self._chunk.holders.gpus[holder]]
+        if code & _UNATTRIBUTED:
             owner = replace(UNATTRIBUTED, cluster=owner.cluster)
-        max_warps = max_warps_of(device.model)
-        return Charge(
-            device.gpu, owner, device.model, max_warps, IMPORTED, "", bool(code & 2 or device.instance)
-        )
+        shared = bool(code & _SHARED or device.instance)
+        return Charge(device.gpu, owner, device.model, max_warps_of(device.model), IMPORTED, "", shared)
 
-    def _spans_by_host(self, held: Held) -> dict[str, list[Span]]:
+    def _spans_by_host(self, held: HeldTime) -> dict[str, list[Span]]:
         gpu, _, start, end = held.pieces
         opens = changes(gpu)
         opens[1:] |= start[1:] > end[:-1]

@@ -52,21 +52,20 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 def parse_numbers(cells: Sequence[str], mark: str, *, percent: bool = False) -> list[float | None]:
     """Parse a column of numbers. `mark` is the file's decimal mark, or "" when it does not show one."""
     if not percent:
-        try:
+        with suppress(ValueError):
             if mark == ".":
-                with suppress(
-                    ValueError
-                ):  # several times as fast, where every cell is a number as JSON writes it
-                    if len(numbers := _FLOATS.decode(f"[{','.join(cells)}]")) == len(cells):
-                        return numbers
-                return (
-                    [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]
-                )
+                return _plain_numbers(cells)
             if mark == "," and "." not in "".join(cells):
                 return [float(cell.replace(",", ".")) if cell else None for cell in cells]
-        except ValueError:
-            pass
     return parse_distinct(lambda cell: parse_number(cell, mark, percent), cells)
+
+
+def _plain_numbers(cells: Sequence[str]) -> list[float | None]:
+    """Parse cells that are empty or as `float` takes them, or raise `ValueError`."""
+    with suppress(ValueError):  # several times as fast, where every cell is a number as JSON writes it
+        if len(numbers := _FLOATS.decode(f"[{','.join(cells)}]")) == len(cells):
+            return numbers
+    return [*map(float, cells)] if all(cells) else [float(cell) if cell else None for cell in cells]
 
 
 def parse_number(cell: str, mark: str, percent: bool = False) -> float | None:

@@ -119,9 +119,8 @@ class Reader:
 
     def _decimal_mark(self, delimiter: str, columns: dict[str, Sequence[str]]) -> str:
         if not self._marks:
-            numeric = (
-                ("share", *NAMES) if self.format is RECORDING else NAMES
-            )  # else the share is of our making
+            # In another tool's file, the share is of our own making.
+            numeric = ("share", *NAMES) if self.format is RECORDING else NAMES
             self._marks = decimal_marks({cell for name in numeric for cell in columns.get(name, ())})
         if len(self._marks) == 1:
             return next(iter(self._marks))
@@ -133,9 +132,8 @@ class Reader:
         if divisor not in (1, 100):
             values = [value and value / divisor for value in values]
         known = list(filter(None, values))
-        if not known or (
-            min(known) > 0 and max(known) <= metric.most and sum(known) > 0
-        ):  # the sum finds NaN
+        # The sum finds NaN.
+        if not known or (min(known) > 0 and max(known) <= metric.most and sum(known) > 0):
             self._like_percent[metric.name] -= len(known)
             return values
         self.dropped_values[metric.name] += sum(value < 0 or value > metric.most for value in known)

@@ -19,7 +19,7 @@ from .sacct import COMMAND, Dump, Run
 _SLACK_S = 15 * MINUTE  # a job's label outlasts it by its epilog and a scrape
 _SLACK_WITHOUT_ZONE_S = 15 * HOUR
 
-Held = tuple[int, int, Owner]  # from, to, and by whom
+NodeHold = tuple[int, int, Owner]  # from, to, and by whom
 
 
 class Accounting:
@@ -75,7 +75,7 @@ class Accounting:
             return BadInput(f"the times in {self.path} have no zone", remedy)
         return None
 
-    def whole_nodes(self, gpus: Mapping[str, int], start: int, end: int) -> dict[str, list[Held]]:
+    def whole_nodes(self, gpus: Mapping[str, int], start: int, end: int) -> dict[str, list[NodeHold]]:
         """Give each host's stretches in which one job had all of its GPUs. `gpus` says how many each has."""
         if self.why_not_by_node():
             return {}
@@ -108,7 +108,7 @@ def _nodes(hostlist: str) -> frozenset[str]:
     return frozenset(map(node_name, expand(hostlist)))
 
 
-def _alone(runs: list[tuple[Interval, Run]], sizes: Mapping[str, int], size: int) -> list[Held]:
+def _alone(runs: list[tuple[Interval, Run]], sizes: Mapping[str, int], size: int) -> list[NodeHold]:
     """Time that the dump gives to two jobs goes to neither."""
     ordered = sorted(dict.fromkeys(runs), key=lambda entry: entry[0])
     contested, latest_end = [], 0

@@ -6,7 +6,7 @@ from functools import partial
 from ...core.process.client import Client
 from ...core.wire.naming import MOST_JOBS, Named, Naming, Namings, UnnamedJob, WholeHost
 from ..stored import patiently
-from .accounting import Accounting, Held
+from .accounting import Accounting, NodeHold
 
 
 def name_stored_jobs(client: Client, accounting: Accounting) -> int:
@@ -25,7 +25,7 @@ def name_stored_jobs(client: Client, accounting: Accounting) -> int:
     return len({naming.owner for naming in namings})
 
 
-def name_stored_hosts(client: Client, held: Mapping[str, list[Held]]) -> int:
+def name_stored_hosts(client: Client, held: Mapping[str, list[NodeHold]]) -> int:
     """Have the server give hosts' time with no owner to the jobs that had all of their GPUs. Return how many."""
     hosts = [WholeHost(host, *stretch) for host, stretches in held.items() for stretch in stretches]
     hosts.sort(key=lambda stretch: stretch.start)

@@ -85,9 +85,8 @@ class SparseIndex:
         unsigned = keys.view(np.uint64)
         places = self._hash(unsigned, self._multipliers.take(self._bucket(unsigned)))
         rows = self._row_at.take(places).astype(np.int64, copy=False)
-        known = (
-            self._keys.take(rows) == keys
-        )  # an empty place gives the last key, whose own place is not empty
+        # An empty place gives the last key, whose own place is not empty.
+        known = self._keys.take(rows) == keys
         return (rows, None) if known.item(known.argmin()) else (rows[known], known)
 
 
@@ -141,7 +140,6 @@ class JoinedIndex:
             return rows, None
         at = np.flatnonzero(lacking)
         tables = np.arange(len(per_table)).repeat(per_table)[at]
-        rows[at] = ~(
-            np.unique(keys[at], return_inverse=True)[1] * len(per_table) + tables
-        )  # as distinct as the keys
+        # These rows are as distinct as their keys.
+        rows[at] = ~(np.unique(keys[at], return_inverse=True)[1] * len(per_table) + tables)
         return rows, at

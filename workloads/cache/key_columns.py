@@ -75,9 +75,8 @@ def parquet_columns(path: Path) -> dict[str, Column | None]:
         table = files.to_table()
     except pyarrow.ArrowException as error:
         raise BadInput(f"it cannot be read as Parquet ({error})", "write it again") from error
-    named = (
-        name for name in table.column_names if not name.startswith("__index_level_")
-    )  # pandas' row numbers
+    # pandas keeps its row numbers in columns of this name.
+    named = (name for name in table.column_names if not name.startswith("__index_level_"))
     return {name: _arrow_column(table[name].combine_chunks()) for name in named}
 
 
@@ -111,9 +110,8 @@ def text_columns(path: Path) -> dict[str, Column | None] | Column:
         start = list(itertools.islice(lines, MAX_TITLE_LINES))
         header = _header_at([line for _, line in start])
         if header is None:
-            return _lists(
-                itertools.chain(itertools.dropwhile(lambda each: not _has_number(each[1]), start), lines)
-            )
+            after_titles = itertools.dropwhile(lambda each: not _has_number(each[1]), start)
+            return _lists(itertools.chain(after_titles, lines))
         return _delimited(start[header][1], itertools.chain(start[header + 1 :], lines))
 
 

@@ -48,14 +48,16 @@ def use_link(connection: sa.Connection, code: str) -> bool:
 
 def read_sessions(connection: sa.Connection, limit: int, offset: int) -> Sessions:
     """List the sessions that have not ended, newest first."""
-    ordered = sessions.select().where(_lasts(sessions)).order_by(sessions.c.created.desc(), sessions.c.digest)
-    total = connection.scalar(sa.select(sa.func.count()).where(_lasts(sessions))) or 0
+    ordered = (
+        sessions.select().where(_unexpired(sessions)).order_by(sessions.c.created.desc(), sessions.c.digest)
+    )
+    total = connection.scalar(sa.select(sa.func.count()).where(_unexpired(sessions))) or 0
     return Sessions(total, list(map(_session, connection.execute(ordered.limit(limit).offset(offset)))))
 
 
 def end_named(connection: sa.Connection, id_or_name: str | None) -> dict[str, Session]:
     """End the session of an id, all of a caller's, or with None everybody's. Return them by their hashes."""
-    query = sessions.select().where(_lasts(sessions))
+    query = sessions.select().where(_unexpired(sessions))
     if id_or_name is not None:
         names = sa.func.substr(sessions.c.digest, 1, ID_LENGTH), sessions.c.name
         query = query.where(sa.or_(*(name == id_or_name for name in names)))
@@ -69,7 +71,7 @@ def end_sessions(connection: sa.Connection, digests: Collection[str]) -> int:
     return connection.execute(sessions.delete().where(sessions.c.digest.in_(list(digests)))).rowcount
 
 
-def _lasts(table: sa.Table) -> sa.ColumnElement[bool]:
+def _unexpired(table: sa.Table) -> sa.ColumnElement[bool]:
     return table.c.expires > int(time.time())
 
 
@@ -80,7 +82,7 @@ def _add(connection: sa.Connection, table: sa.Table, who: Identity, lifetime_s: 
     owner["token_digest"] = who.token_digest
     own = sa.select(table.c.digest).filter_by(**owner).order_by(table.c.created.desc())
     surplus = connection.scalars(own.offset(MOST_PER_CALLER - 1)).all()
-    connection.execute(table.delete().where(sa.or_(~_lasts(table), table.c.digest.in_(surplus))))
+    connection.execute(table.delete().where(sa.or_(~_unexpired(table), table.c.digest.in_(surplus))))
     expires = min(now + lifetime_s, who.expires or now + lifetime_s)
     connection.execute(
         table.insert().values(digest=digest_of(secret), created=now, expires=expires, **owner, **more)
@@ -89,7 +91,9 @@ def _add(connection: sa.Connection, table: sa.Table, who: Identity, lifetime_s: 
 
 
 def _find(connection: sa.Connection, table: sa.Table, secret: str) -> Identity | None:
-    row = connection.execute(table.select().where(table.c.digest == digest_of(secret), _lasts(table))).first()
+    row = connection.execute(
+        table.select().where(table.c.digest == digest_of(secret), _unexpired(table))
+    ).first()
     return Identity(Caller(row.name, row.role, row.subject), row.token_digest) if row else None
 
 

@@ -60,8 +60,8 @@ class StoredNotice(NamedTuple):
     due: int
 
 
-class Told(NamedTuple):
-    """What became of the notice about a topic."""
+class Filed(NamedTuple):
+    """The notice that was filed about a topic: what became of it, and when."""
 
     state: NoticeState
     attempted: int
@@ -77,13 +77,13 @@ def lock_outbox(connection: sa.Connection) -> None:
     lock(connection, ["notices"])
 
 
-def told_topics(connection: sa.Connection, now: int) -> dict[str, Told]:
+def filed_topics(connection: sa.Connection, now: int) -> dict[str, Filed]:
     """Read the topics that need no new draft."""
     details = sa.case((notices.c.kind == "warning", notices.c.details), else_="{}")
     query = sa.select(notice_topics.c.topic, notices.c.state, notices.c.attempted, details)
     query = query.join_from(notice_topics, notices, notice_topics.c.notice == notices.c.id)
     return {
-        topic: Told(state, attempted, _details(text).deadline)
+        topic: Filed(state, attempted, _details(text).deadline)
         for topic, state, attempted, text in connection.execute(
             query.where(notice_topics.c.expires > now, ~_is_redrafted())
         )

@@ -40,7 +40,7 @@ def hosts(
     """List hosts with their GPUs, sources, Xids and collector health. Those that need attention come first."""
     words = words or []
     forgetting = words[:1] == ["forget"]
-    host, *extra = words[forgetting:] or [None]
+    host, *extra = (words[1:] if forgetting else words) or [None]
     if extra or (forgetting and not host):
         raise BadInput("name one host", "use `warpwatch hosts [HOST]` or `warpwatch hosts forget HOST`")
     with connect() as client:
