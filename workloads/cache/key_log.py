@@ -11,7 +11,8 @@ import numpy as np
 
 from ...core.errors import BadInput, TooLarge, Unavailable
 from ...core.text import clean_name
-from .key_columns import Column, array_column, check_count, parquet_columns, role_of, text_columns
+from .key_columns import Column, array_column, check_count, parquet_columns, role_of
+from .key_text import text_columns
 
 MAX_TABLES = 10_000
 ONLY_TABLE = "keys"
