@@ -81,7 +81,10 @@ class Authenticator:
         return who
 
     async def _confirmed(self, who: Identity | None) -> Identity | None:
-        """What came from a token counts only while this server accepts that token."""
+        """Return the identity, unless its token is no longer accepted.
+
+        What came from a token counts only while this server accepts that token.
+        """
         return await self._holder_of(who.token_digest) if who and who.token_digest else who
 
     async def _holder_of(self, digest: str) -> Identity | None:

@@ -114,7 +114,7 @@ def _add_summary_and_roles(operation: Json, roles: list[str]) -> None:
 
 
 def _drop_nulls(operation: Json) -> None:
-    """An address cannot hold a null: such a parameter is left out."""
+    """Take null out of the parameters' schemas, since an address cannot hold one."""
     for parameter in operation.get("parameters", ()):
         schema = parameter["schema"]
         if schema.get("anyOf", [])[1:] == [{"type": "null"}]:

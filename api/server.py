@@ -93,7 +93,7 @@ def serving(
 
 
 def _check_transport(settings: Settings) -> str:
-    """The certificate's fingerprint, or "" for plain HTTP where that is safe."""
+    """Return the certificate's fingerprint, or "" for plain HTTP where that is safe."""
     if settings.tls_cert is None:
         if settings.tls_key or not (is_loopback(settings.bind) or settings.allow_plain_http):
             raise BadInput(

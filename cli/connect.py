@@ -45,7 +45,7 @@ def connect(settings: Settings | None = None, *, create: bool = False) -> Iterat
 
 
 def _say_if_private(client: Client) -> None:
-    """A user's own figures must not pass for the fleet's."""
+    """Warn a user of a private server that the figures are not the whole fleet's."""
     with suppress(WarpwatchError):
         if caller := _private_caller(client):
             warn(caller.scope)

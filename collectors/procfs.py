@@ -80,7 +80,7 @@ class Procfs:
             return self._stat_from_status(pid)
 
     def _stat_from_status(self, pid: int) -> Stat | None:
-        """For a copy of a host's files, which may hold only some of each process's."""
+        """Make a `Stat` from `status`, for a copy of a host's files, which may hold only some of each process's."""
         status = self.status(pid)
         if not status and not self.read(pid, "cgroup"):
             return None

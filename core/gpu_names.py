@@ -121,7 +121,7 @@ class Directory:
         return replace(name, card=known.card, slice=name.slice or known.slice) if known else name
 
     def _possible_cards(self, name: GpuName) -> set[str]:
-        """An index has had several cards where one was replaced."""
+        """List the cards that a name may mean. An index has had several cards where one was replaced."""
         return {name.card} if name.card else self._cards.get((name.host, name.index), set())
 
     def _possible_indexes(self, name: GpuName) -> set[int]:

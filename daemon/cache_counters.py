@@ -77,7 +77,10 @@ class CacheCounters:
                 self._add(peer.uid, key, report)
 
     def _source(self, peer: Peer, minute: int) -> Source:
-        """Asked once a minute, since a name can come late. A process that has just ended keeps its last."""
+        """Find a peer's owner and rank.
+
+        Asked once a minute, since a name can come late. A process that has just ended keeps its last.
+        """
         asked, source = self._sources.get((peer.pid, peer.uid), (None, (UNATTRIBUTED, None)))
         if asked != minute:
             if identity := self._identify(peer.pid):

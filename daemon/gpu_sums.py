@@ -33,7 +33,7 @@ class RunningSums:
         return GpuSums(old.samples + 1, old.seconds + seconds, sums)
 
     def _answer(self, _: Peer, message: Message) -> Message:
-        """torch gives a UUID without NVML's prefix."""
+        """Give one GPU's sums. torch gives a UUID without NVML's prefix."""
         uuid, gpus = str(message.get("gpu")), self._gpus
         for name in (uuid, f"GPU-{uuid}", f"MIG-{uuid}"):
             if name in gpus:

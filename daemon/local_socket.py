@@ -95,7 +95,7 @@ class LocalSocket:
         self._thread.start()
 
     def close(self) -> None:
-        """The folder stays, since containers may have it mounted."""
+        """Hang up on every peer, and remove the socket. The folder stays, since containers may have it mounted."""
         if self._closing:
             return
         self._closing = True
@@ -135,7 +135,7 @@ class LocalSocket:
         return True
 
     def _read(self, peer: Peer) -> bool:
-        """False if the peer was dropped for breaking a limit."""
+        """Handle what a peer has sent. Return False if it was dropped for breaking a limit."""
         data = b""
         with suppress(OSError):
             data = peer.connection.recv(65536)
@@ -190,7 +190,7 @@ def _error_message(error: WarpwatchError) -> Message:
 
 
 def _listen(path: Path) -> tuple[int, socket.socket]:
-    """The lock tells a live daemon's socket from one that a crash left behind."""
+    """Take the socket's lock, and listen. The lock tells a live daemon's socket from one that a crash left behind."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)

@@ -105,7 +105,7 @@ class Sampler:
     def _loads_per_gpu(
         self, samples: list[GpuSample], holders: dict[str, list[Holder]]
     ) -> dict[Owner, Values]:
-        """A job's rates are spread over its GPUs, so that sums over GPU time give the job's totals."""
+        """Spread each job's rates over its GPUs, so that sums over GPU time give the job's totals."""
         held: dict[Owner, float] = defaultdict(float)
         for sample in samples:
             for holder in holders.get(sample.gpu.uuid, ()):

@@ -109,7 +109,7 @@ class Sender:
             self._send(batches)
 
     def _send(self, batches: list[tuple[Entry, bytes]]) -> bool:
-        """False when the spool was rewound, so that these are no longer the oldest."""
+        """Upload batches. Return False if the spool was rewound, so that these are no longer the oldest."""
         first = batches[0][0]
         upload = encode_upload(
             [body for _, body in batches], self._spool.acknowledged(first.host), time.time()

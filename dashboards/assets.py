@@ -38,7 +38,7 @@ def _files() -> dict[str, Path]:
 
 @cache
 def _version() -> str:
-    """One for all files, so that scripts can import each other by relative names."""
+    """Hash the files to a version: one for all files, so that scripts can import each other by relative names."""
     stamps = [
         path.stat().st_size if name in _BUNDLED else path.read_bytes()
         for name, path in sorted(_files().items())

@@ -46,7 +46,7 @@ _FOR_TERMINALS = re.compile(r"curl |(^|[ `])--[a-z]")  # static/shared.js has th
 
 
 def _sentence(text: str) -> str:
-    """A message that starts with a file's or a host's name keeps its case."""
+    """Make a message a sentence. A message that starts with a file's or a host's name keeps its case."""
     first = text[:1].upper() if text.partition(" ")[0].rstrip(":").isalpha() else text[:1]
     return f"{first}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}"
 
@@ -164,7 +164,10 @@ def _tidied(form: QueryParams) -> list[tuple[str, str]]:
 
 
 def _to_sign_in(request: Request) -> Response:
-    """Afterwards the browser returns to the page, and not to its export, which would leave the form on screen."""
+    """Redirect to the sign-in page.
+
+    Afterwards the browser returns to the page, and not to its export, which would leave the form on screen.
+    """
     query = urlencode([field for field in request.query_params.multi_items() if field[0] != "format"])
     wanted = f"{request.url.path}?{query}".rstrip("?")
     ended = "true" if session_secret(request) else None

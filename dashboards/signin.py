@@ -165,7 +165,10 @@ def _refused(request: Request, services: Services, error: Exception, wanted: str
 
 
 def _check_own_form(request: Request) -> None:
-    """Before a session there is no CSRF token, so go by what the browser says of the form's origin."""
+    """Refuse a form from another site.
+
+    Before a session there is no CSRF token, so go by what the browser says of the form's origin.
+    """
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     own = (
         site == "same-origin"

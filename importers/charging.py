@@ -64,7 +64,7 @@ class _Series:
         self.step_us = 0
 
     def moments(self) -> list[int]:
-        """The last time that was charged, if any, and each distinct one since."""
+        """List the last time that was charged, if any, and each distinct one since."""
         self.rows.sort(key=_TIME)
         times = list(dict.fromkeys(map(_TIME, self.rows)))
         if self.charged_us is None:
@@ -74,7 +74,7 @@ class _Series:
         return [self.charged_us, *times]
 
     def take(self, moments: list[int]) -> tuple[list[int], list[Row]]:
-        """The rows that end after the first of these moments, up to the last, with the start of each."""
+        """Take the rows that end after the first of these moments, up to the last, with the start of each."""
         first, count = (bisect_right(self.rows, moments[at], key=_TIME) for at in (0, -1))
         rows, self.rows, self.charged_us = self.rows[first:count], self.rows[count:], moments[-1]
         if len(rows) == len(moments) - 1:
@@ -197,7 +197,7 @@ def _gpu_us(lengths_us: Iterable[int], shares: Iterable[float]) -> Iterator[int]
 
 
 def _sharing(rows: list[Row]) -> Iterator[Row]:
-    """Rows of one GPU at one moment share its interval, unless they are parts of one sample."""
+    """Share a GPU's interval between its rows of one moment, unless they are parts of one sample."""
     for _, group in groupby(rows, _TIME):
         distinct = _samples(list(dict.fromkeys(group)))
         whole = max(1.0, sum(row[3] for row in distinct))

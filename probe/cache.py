@@ -44,7 +44,7 @@ class Meter:
         self._restart()
 
     def totals(self) -> dict[str, list[int]]:
-        """Hits and misses by tier since the process began."""
+        """Give hits and misses by tier since the process began."""
         with _lock:
             sums = {tier: list(counts) for tier, counts in self._earlier.items()}
             for tier, (hits, misses) in self._tiers.items():
@@ -241,7 +241,7 @@ def next_message() -> wire.Message | None:
 
 
 def _after_fork() -> None:
-    """The parent reports what it counted."""
+    """Start a forked child's counts afresh, since the parent reports its own."""
     global _lock, _reporting
     _lock, _reporting = thread.RLock(), False
     for meter in _meters.values():

@@ -54,7 +54,10 @@ class Scalars:
                 self._writer.close()
 
     def _scalars(self) -> dict[str, float]:
-        """The aggregates come from summed counts. FBGEMM's own repeat the value of whichever table was last."""
+        """Work out the scalars since the last write.
+
+        The aggregates come from summed counts. FBGEMM's own repeat the value of whichever table was last.
+        """
         scalars: dict[str, float] = {}
         sums = {tier: [0, 0] for tier in _RATES}
         for meter in cache.meters():
@@ -76,7 +79,7 @@ class Scalars:
         return scalars
 
     def _id(self, meter: cache.Meter) -> int:
-        """FBGEMM's number for the table, or else the lowest that is free."""
+        """Give FBGEMM's number for the table, or else the lowest that is free."""
         if meter.name not in self._ids:
             taken = {*self._ids.values(), *(other.facts.get("tbe_id") for other in cache.meters())}
             free = next(number for number in itertools.count() if number not in taken)

@@ -143,7 +143,7 @@ class Reporter(TBEStatsReporter):
         return event
 
     def _counts(self, step: int, event: str, value: float) -> tuple[str, int, int] | None:
-        """A tier's hits and misses over the interval, once the later of its events has come."""
+        """Give a tier's hits and misses over the interval, once the later of its events has come."""
         values, steps = self._values, self.report_interval
         if event == "l1.num_unique_misses":
             # Bytes a step. With one call a step, `num_calls` is the bytes of a row.
@@ -180,7 +180,7 @@ class Reporter(TBEStatsReporter):
 
 @functools.lru_cache(maxsize=4096)
 def _parse_event(event: str) -> tuple[str, int | None]:
-    """The name without its TBE's number, and that number. Both kinds of TBE's L1 events get one name."""
+    """Give the name without its TBE's number, and that number. Both kinds of TBE's L1 events get one name."""
     if event.startswith(_L1_BYTES):
         return f"l1.{event.rpartition('.')[2]}", None
     found = _TBE_ID.search(event)
@@ -188,7 +188,7 @@ def _parse_event(event: str) -> tuple[str, int | None]:
 
 
 def _tables_in(embedding_id: str) -> list[str]:
-    """FBGEMM writes a table's name, `<2 tables>: ['item', 'user']` or `<Unknown>`."""
+    """List an id's tables. FBGEMM writes a table's name, `<2 tables>: ['item', 'user']` or `<Unknown>`."""
     if several := re.fullmatch(r"<\d+ tables>: (\[.*\])", embedding_id, re.DOTALL):
         return ast.literal_eval(several[1])
     return [] if embedding_id in ("", "<Unknown>") else [embedding_id]

@@ -55,7 +55,7 @@ def _tbes(model: Any) -> Iterator[torch.nn.Module]:
 
 
 def _table_names(module: Any) -> list[str]:
-    """An inference TBE's specs start with a name, and a training TBE's with the rows."""
+    """Name a TBE's tables. An inference TBE's specs start with a name, and a training TBE's with the rows."""
     specs, number = module.embedding_specs, next(_numbers)
     names = getattr(module, "table_names", None) or [spec[0] for spec in specs]
     return [name if name and isinstance(name, str) else f"tbe{number}.{at}" for at, name in enumerate(names)]
@@ -69,7 +69,7 @@ def _row_bytes(module: Any, spec: tuple[Any, ...]) -> int | None:
 
 
 def _before_forward(module: torch.nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    """A plain function, so that the model can still be copied and pickled."""
+    """Look at a forward call's keys. It is a plain function, so that the model can still be copied and pickled."""
     if torch.compiler.is_compiling():
         return
     with suppress(Exception):

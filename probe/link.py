@@ -194,7 +194,10 @@ class Link:
                 self._report()
 
     def _follow_multiprocessing(self) -> None:
-        """Its children skip `atexit`. Only they get a thread unasked: a bare fork may need to have none."""
+        """Start and finish in the workers of `multiprocessing` too.
+
+        Its children skip `atexit`. Only they get a thread unasked: a bare fork may need to have none.
+        """
         if util := sys.modules.get("multiprocessing.util"):
             util.register_after_fork(self, Link._in_new_worker)
             if sys.modules["multiprocessing.process"].parent_process():

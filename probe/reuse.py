@@ -120,7 +120,7 @@ def _last_uses(batch: torch.Tensor) -> torch.Tensor:
 
 
 def _previous_use(history: torch.Tensor) -> torch.Tensor:
-    """For each entry, where the same value last stood before it, or -1."""
+    """Give the place where each entry's value last stood before it, or -1."""
     ordered, at = history.sort(stable=True)
     previous = torch.full_like(at, -1)
     previous[at[1:]] = torch.where(ordered[1:] == ordered[:-1], at[:-1], -1)

@@ -69,7 +69,7 @@ def keep_week_end(connection: Connection, end: int, now: int) -> bool:
 
 
 def _recorded_end(connection: Connection, now: int) -> int:
-    """An end in the future was written under a wrong clock, and must not hold digests back until it comes."""
+    """Read the week's end, or 0. One in the future came from a wrong clock, and must not hold digests back."""
     end = read_state(connection, _WEEK_END, 0)
     return end if end < now + DAY else 0
 

@@ -20,8 +20,9 @@ def load_history(
     minutes_for: int = 2 * HOUR,
     hours_for: int | None = None,
 ) -> None:
-    """The last `minutes_for` seconds come by the minute, the last `hours_for` by the hour, and the rest by the day.
+    """Store a simulated fleet's history.
 
+    The last `minutes_for` seconds come by the minute, the last `hours_for` by the hour, and the rest by the day.
     A host-day is more than the API takes in one row, so `hours_for` goes with `send` only if GPUs are kept apart.
     """
     hours = fleet.start if hours_for is None else (fleet.now - hours_for) // DAY * DAY

@@ -46,7 +46,7 @@ def print_job(job: JobDetail) -> None:
 
 
 def _print_gpus(job: JobDetail) -> None:
-    """Of too many GPUs, those with the most unused and hung time are shown."""
+    """Print the job's GPUs, or of too many, those with the most unused and hung time."""
     worst = sorted(
         range(len(job.gpus)), key=lambda at: -job.gpus[at].unused_gpu_hours - job.gpus[at].hung_gpu_hours
     )

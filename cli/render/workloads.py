@@ -74,7 +74,10 @@ def print_sizing(result: "Sizing") -> None:
 
 
 def _miss_ratio(table: "TableSizing", rows: int) -> str:
-    """A curve has a point at each power of two, and is flat after its last."""
+    """Format the miss ratio of a cache of this size.
+
+    A curve has a point at each power of two, and is flat after its last.
+    """
     return percent(1 - max(point.hit_rate for point in table.curve.points if point.rows <= rows), 1)
 
 

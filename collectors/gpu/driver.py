@@ -149,7 +149,7 @@ class Driver:
             self._pool.run({card: card.close}, ANSWER_S)
 
     def _options_for(self, card: Card, options: ReadOptions) -> ReadOptions:
-        """After a failure, the open interval reaches back over ticks already reported as unmeasured."""
+        """Restart a card's counters after a failure, since their interval covers ticks reported as unmeasured."""
         failed = card.index in self._card_problems
         return replace(options, restart=[gpu.uuid for gpu in card.gpus]) if failed else options
 
@@ -161,7 +161,7 @@ class Driver:
         return raws if hung else card.with_xids(raws)
 
     def _reload_if_failing(self) -> None:
-        """After a reset or a driver upgrade, only a fresh start of the library finds the GPUs again."""
+        """Reload NVML now and then while GPUs are missing. After a reset or an upgrade, nothing else finds them."""
         if not (self._problem or self._card_problems or len(self._cards) < max(self._most_cards, 1)):
             self._reload.reset()
             self._reload.fail()

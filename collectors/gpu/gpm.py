@@ -57,7 +57,7 @@ class Gpm:
         return self._latest
 
     def close(self) -> None:
-        """The next `read` opens a new interval."""
+        """Free the samples. The next `read` opens a new interval."""
         self._sampled_at = None
         while self._samples:
             optional(pynvml.nvmlGpmSampleFree, self._samples.pop())

@@ -93,7 +93,7 @@ def divide(card: Gpu, handle: Any, mig: dict[str, Any]) -> list[Gpu]:
 
 
 def _instance_model(card: Gpu, instance: Any, slices: int) -> str:
-    """The driver's name for an instance ends in its profile: "NVIDIA A100-SXM4-40GB MIG 3g.20gb"."""
+    """Name an instance's model as the driver does: "NVIDIA A100-SXM4-40GB MIG 3g.20gb"."""
     name = optional(pynvml.nvmlDeviceGetName, instance) or ""
     return name if " MIG " in name else f"{card.model} MIG {slices}g".strip()
 

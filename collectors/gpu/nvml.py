@@ -143,7 +143,7 @@ class Board:
         return known, _throttle_reasons((events or 0) & 0xFF)
 
     def _power(self) -> float | None:
-        """From the energy counter where there is one, so that short peaks count too."""
+        """Read the power, from the energy counter where there is one, so that short peaks count too."""
         before, before_at = self._energy, self._energy_at
         self._energy = optional(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._handle)
         self._energy_at = time.monotonic()

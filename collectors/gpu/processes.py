@@ -59,7 +59,10 @@ class Processes:
         return read_bytes(f"{self._proc}/{pid}/comm").startswith(_MPS_SERVER)
 
     def _weights(self, pids: list[int], since_us: int) -> dict[int, float]:
-        """The driver omits idle processes, and sometimes adds rows of garbage."""
+        """Give each process's mean SM utilisation.
+
+        The driver omits idle processes, and sometimes adds rows of garbage.
+        """
         rows = optional(pynvml.nvmlDeviceGetProcessUtilization, self._handle, since_us) or ()
         seen: dict[int, list[int]] = {pid: [] for pid in pids}
         for row in rows:

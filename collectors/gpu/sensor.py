@@ -100,7 +100,7 @@ class Sensor:
         return found
 
     def _cause(self, last: Refusal) -> Cause:
-        """A source that could have worked says more than one that never could."""
+        """Pick the cause to report. A source that could have worked says more than one that never could."""
         causes: list[Cause] = [why.cause for why in self.refusals.values() if why.cause != "unsupported"]
         return causes[-1] if causes else last.cause
 

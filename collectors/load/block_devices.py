@@ -58,7 +58,10 @@ def _folder(host_root: Path, device: str) -> Path | None:
 
 
 def _backing(host_root: Path, mount: Mount) -> Path | None:
-    """Btrfs has a made-up device number, and a container's overlay lies in a folder of the host's."""
+    """Find the block device behind a mount.
+
+    Btrfs has a made-up device number, and a container's overlay lies in a folder of the host's.
+    """
     if upper := re.search(r"upperdir=([^,]+)", mount.options):
         host = mounts(str(host_root / "proc"), 1).values()
         above = [other for other in host if Path(upper[1]).is_relative_to(other.point)]

@@ -257,7 +257,10 @@ class _Job:
         self._mounts = mounts(self._proc, pid)
 
     def _watch_files(self, usage: Usage, blocked: list[int]) -> None:
-        """Loaders hold a file only briefly, so one seen on a network filesystem stands for good."""
+        """Look for open files on a network filesystem.
+
+        Loaders hold a file only briefly, so one seen on a network filesystem stands for good.
+        """
         if self._network or not self._mounts:
             return
         if not any(mount.on_network or mount.kind == "autofs" for mount in self._mounts.values()):

@@ -123,7 +123,10 @@ class UsageMeter:
         return Usage(ticks / TICKS_PER_SECOND, io if readable else None, own, moved)
 
     def _snapshot(self, pids: set[int]) -> dict[int, ProcessCounts]:
-        """Parents go first, and again after a child ends meanwhile, so its counts show exactly once."""
+        """Read each process's counts.
+
+        Parents go first, and again after a child ends meanwhile, so its counts show exactly once.
+        """
         known = self.processes
         order = [*sorted(known, key=lambda pid: known[pid].started), *sorted(pids - known.keys())]
         found: dict[int, ProcessCounts] = {}
@@ -141,7 +144,7 @@ def _same(earlier: ProcessCounts | None, process: ProcessCounts | None) -> bool:
 
 
 def _heir(pid: int, before: dict[int, ProcessCounts], now: dict[int, ProcessCounts]) -> int | None:
-    """The nearest living ancestor in the job."""
+    """Find the nearest living ancestor in the job."""
     for _ in before:
         if (pid := before[pid].parent) not in before:
             break
@@ -153,7 +156,7 @@ def _heir(pid: int, before: dict[int, ProcessCounts], now: dict[int, ProcessCoun
 def _inherited(
     before: dict[int, ProcessCounts], now: dict[int, ProcessCounts]
 ) -> dict[int, list[ProcessCounts]]:
-    """The ended processes whose counts each survivor took over.
+    """List the ended processes whose counts each survivor took over.
 
     An orphan's counts go elsewhere, as do those of a child that nobody waits for. Page faults tell:
     every process has some, and a parent's count of its children's grows only when it takes them over.

@@ -66,7 +66,7 @@ def private_instance(host_root: Path) -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Keeps one daemon from sweeping away an instance that another has made but not yet opened."""
+    """Lock a folder, so that no daemon sweeps away an instance that another has made but not yet opened."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

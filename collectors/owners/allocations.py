@@ -166,7 +166,7 @@ class Allocations:
                 self._by_gpu.setdefault(uuid, []).append(allocation)
 
     def _seen_by(self, job: Job, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
-        """Slurm in a pod counts only the GPUs that the pod was given."""
+        """List the GPUs that a job's Slurm counts: in a pod, only those that the pod was given."""
         names = self.kubelet.allocations().get(pod_of(job.place), ())
         uuids = {uuid for name in names for uuid in devices.find(name, gpus)}
         return [gpu for gpu in gpus if gpu.uuid in uuids] or gpus

@@ -159,7 +159,10 @@ class Attribution:
         return [GpuProcess(pid) for pid in (*(key[0] for key in last if self._registry.alive(key)), *unseen)]
 
     def _paused_ownerless(self, sample: GpuSample) -> bool:
-        """A pause hides whether a GPU is busy, so one that was unattributed stays so."""
+        """Say whether a paused GPU is still unattributed.
+
+        A pause hides whether a GPU is busy, so one that was unattributed stays so.
+        """
         return sample.cause == "paused" and sample.processes is None and sample.gpu.uuid in self._ownerless
 
     def _identity(self, pid: int, record: ProcessRecord, job: Job) -> Identity:

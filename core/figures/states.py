@@ -36,7 +36,10 @@ class Hardware(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def hardware_of(model_name: str, sharing: Sharing) -> Hardware:
-    """A MIG instance shows its card's power, and one holder of several may wait while the GPU is busy."""
+    """Give the limits by which a GPU is judged.
+
+    A MIG instance shows its card's power, and one holder of several may wait while the GPU is busy.
+    """
     model = gpu_model(model_name)
     power_limit = model.power_limit_w * METRICS[POWER].scale if model and "slice" not in sharing else 0
     return Hardware(

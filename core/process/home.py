@@ -144,7 +144,7 @@ def advertised(settings: Settings) -> Address | None:
 
 
 def _token_for_named_server(settings: Settings) -> str:
-    """The admin token goes only to this home's own server: another user could hold any other port."""
+    """Give the admin token only if the named server is this home's own: another user could hold any other port."""
     address = advertised(settings)
     named = settings.server.rstrip("/").replace("//localhost:", "//127.0.0.1:")
     return admin_token(settings) if address and address.is_here and address.url == named else ""

@@ -120,7 +120,7 @@ def capture_stacks(pid: int, options: TraceOptions, scratch: Path, file: IO[byte
 
 
 def _of_worker(pid: int, calls: list[Call]) -> list[Event]:
-    """Only the thread that loads. Forked workers share its id, so the pid stands in."""
+    """Make a worker's events, of only the thread that loads. Forked workers share its id, so the pid stands in."""
     loading = {call.thread for call in calls if call.function == "_worker_loop"}
     # What lies above the loop is the parent's stack at the fork, which the worker is not running.
     top = min((call.depth for call in calls if call.function == "_worker_loop"), default=0)

@@ -104,7 +104,7 @@ class TargetFinder:
 
 
 def _without_launchers(targets: list[Target]) -> list[Target]:
-    """A launcher is the parent of processes that it gave ranks of their own."""
+    """Leave out launchers: the parents of processes that have ranks of their own."""
     ranks_below: dict[int, set[int | None]] = defaultdict(set)
     for target in targets:
         ranks_below[target.parent].add(target.rank)

@@ -153,5 +153,5 @@ def _added_events(header: _Header, annotations: list[Annotation], series: Series
 
 
 def _bare(uuid: str) -> str:
-    """torch leaves off the prefix that NVML gives."""
+    """Take NVML's prefix off a UUID, as torch does."""
     return uuid.removeprefix("GPU-").removeprefix("MIG-")

@@ -73,7 +73,7 @@ def check_overhead(rig: Rig, source: Source, report: Report) -> None:
 
 
 def _run(rig: Rig, load: str, sampler: Sampler | None, gauges: "_Gauges") -> Run:
-    """One tick falls in each run, which is more often than the daemon's once a second."""
+    """Time one run of a load. One tick falls in each run, which is more often than the daemon's once a second."""
     rig.kernels.begin(load, rig.pace.load_s)
     try:
         time.sleep(rig.pace.load_s / 2)
@@ -102,7 +102,7 @@ class _Gauges:
 
 
 def _labelled(rig: Rig, tick: Tick, name: str) -> Tick:
-    """Only the GPU under test, so that a shared recording names nobody else's job."""
+    """Name a tick after its check, and keep only the GPU under test, so that a recording names nobody's job."""
     owner = Owner(workflow=f"selftest: {name}")
     own = [share for share in tick.shares if share.charge.gpu == rig.gpu.uuid]
     return tick._replace(shares=[share._replace(charge=replace(share.charge, owner=owner)) for share in own])

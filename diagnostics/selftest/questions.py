@@ -181,7 +181,7 @@ class Questions:
                 reader.terminate()
 
     def _read(self, child: Child, setup: SamplerSetup) -> Answer:
-        """The first request starts the sampler, and the second collects."""
+        """Take one reading. The first request starts the sampler, and the second collects."""
         answer = self._ask(child, setup)
         if answer.refusal:
             return answer
@@ -189,7 +189,7 @@ class Questions:
         return self._ask(child, setup)
 
     def _ask(self, child: Child, setup: SamplerSetup) -> Answer:
-        """A failure is an answer too, so that the next alternative is still tried."""
+        """Ask the sampler once. A failure is an answer too, so that the next alternative is still tried."""
         self._rig.check_time()
         if not child.awaited:
             child.ask({self._rig.gpu.uuid: setup})

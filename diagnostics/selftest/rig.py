@@ -114,7 +114,7 @@ class Rig:
             return sampler.tick()
 
     def _strangers(self, tick: Tick) -> list[int]:
-        """A sampler of ours may still be listed while it ends."""
+        """List others' processes on the GPU. A sampler of ours may still be listed while it ends."""
         pids = {process.pid for process in self.sample_of(tick).processes or ()} - self._ours
         stat = Procfs(self.settings.host_root).stat
         return [pid for pid in pids if not (found := stat(pid)) or found.parent != os.getpid()]

@@ -70,7 +70,10 @@ class _Suite:
             self._report.findings.append(Finding(question, _answer(self._rig, experiment)))
 
     def repeat_timings(self) -> None:
-        """A host's own noise can exceed the limit, and more pairs tell it from a slowdown."""
+        """Time inconclusive loads again.
+
+        A host's own noise can exceed the limit, and more pairs tell it from a slowdown.
+        """
         for source in self._timed * _REPEATS:
             if self._report.inconclusive(source) and self._rig.elapsed_s < self._rig.pace.repeat_s:
                 self._time(source)

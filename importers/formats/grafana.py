@@ -64,7 +64,10 @@ Row = dict[tuple[str, float], str]  # cells by column and divisor
 def _joined_rows(
     samples: Iterator[tuple[int, list[str]]], header: list[str], clock: int, names: ColumnNames, notes: Notes
 ) -> Iterator[tuple[int, Row]]:
-    """A column that is mapped to a name, such as the host, holds for all series."""
+    """Yield a row for each holder and time.
+
+    A column that is mapped to a name, such as the host, holds for all series.
+    """
     shared = {
         at: c.name for at, cell in enumerate(header) if (c := names.of(cell)) and c.name in HOLDER_COLUMNS
     }
@@ -142,7 +145,7 @@ def _header_in(line: str, names: ColumnNames) -> tuple[str, list[str]] | None:
 
 
 def _is_by_gpu(header: list[str], names: ColumnNames) -> bool:
-    """A table with a column for the GPU, or one for each metric, has a row for each GPU."""
+    """Say whether a table has a row for each GPU, as a column for the GPU or one for each metric shows."""
     if _is_old(header):
         return False
     others = (cell for cell in header if cell.lower() != "time" and not _names_a_gpu(cell))

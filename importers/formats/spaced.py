@@ -26,7 +26,10 @@ def read_spaced(
     header_in: Callable[[str], Cells | None],
     sample_in: Callable[[Cells, Cells], Cells | None],
 ) -> Iterator[Block]:
-    """`header_in` gives a line's column names. `sample_in` gives a line's cells under a header. Both may give None."""
+    """Read a table whose cells are set apart by spaces.
+
+    `header_in` gives a line's column names. `sample_in` gives a line's cells under a header. Both may give None.
+    """
 
     shown = map(as_shown, lines)
     head = list(islice(shown, MOST_TITLE_LINES))

@@ -135,7 +135,7 @@ class Chunk:
         return np.rint((times - self.start) / self.step).astype(int)
 
     def _exporter_pods(self, answer: list[Series]) -> set[str]:
-        """The labels that Prometheus adds to a target's series are also on its `up`."""
+        """Find the exporters' own pods. The labels that Prometheus adds to a target's series are also on its `up`."""
         pods = {series.labels.get("pod", "") for series in answer if "exported_pod" in series.labels}
         pods.add("")
         doubted = [series.labels for series in answer if series.labels.get("pod", "") not in pods]
@@ -158,7 +158,7 @@ class Chunk:
                 yield Counts(holder, target, windows[first:after], samples[first:after])
 
     def _without_sliced_cards(self, counts: list[Counts]) -> list[Counts]:
-        """jobstats' exporter shows a card in MIG mode beside its slices."""
+        """Leave out the windows of a card in MIG mode, which jobstats' exporter shows beside its slices."""
         devices = [self.holders.devices[self.holders.gpus[series.holder]] for series in counts]
         sliced = defaultdict(lambda: np.zeros(self._windows, bool))
         for device, series in zip(devices, counts, strict=True):

@@ -172,7 +172,10 @@ class _Busy(Unavailable):
 
 
 def _columns(pairs: Raw) -> tuple[np.ndarray, np.ndarray]:
-    """Without inner brackets and quotes, the pairs decode as one list of floats. Most of an import's time goes here."""
+    """Decode a series' times and values.
+
+    Without inner brackets and quotes, the pairs decode as one list of floats. Most of an import's time goes here.
+    """
     flat = b"[%b]" % bytes(pairs).translate(_TO_SPACES)
     try:
         numbers = _NUMBERS.decode(flat)

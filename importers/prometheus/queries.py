@@ -56,7 +56,10 @@ class Era(NamedTuple):
 
 
 def window(step: int) -> str:
-    """Before Prometheus 3 a range has both of its ends, so a sample on an edge would be in two windows."""
+    """Write a range that is a millisecond short of a step.
+
+    Before Prometheus 3 a range has both of its ends, so a sample on an edge would be in two windows.
+    """
     return f"[{step * 1000 - 1}ms]"
 
 

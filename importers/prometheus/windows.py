@@ -107,7 +107,7 @@ def _samples_per_window(counts: Sequence[Counts]) -> dict[Hashable, float]:
 
 
 def _usual(samples: np.ndarray) -> float:
-    """A mean, since an interval need not divide the window, but only of the counts of whole windows."""
+    """Give the mean count of the windows that are whole. A mean, since an interval need not divide a window."""
     if not len(samples):
         return 0.0
     # Not the median: where jobs are short, most of a series' windows may be parts.
@@ -195,7 +195,7 @@ def _by_holder(
 
 
 def _neighbours(whose: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For entries in order: whether the same one has an entry in the window before, and in the one after."""
+    """Say of entries in order whether the same one has an entry in the window before, and in the one after."""
     follows = (whose[1:] == whose[:-1]) & (window[1:] == window[:-1] + 1)
     return np.append(False, follows), np.append(follows, False)
 

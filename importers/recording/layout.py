@@ -32,7 +32,7 @@ class Column(NamedTuple):
 
 
 def _plain(name: str) -> str:
-    """`GPU Util`, `gpu-util` and `gpuUtil` name one column."""
+    """Strip a name down, so that `GPU Util`, `gpu-util` and `gpuUtil` are one column."""
     return re.sub(r"[\W_]", "", name).lower()
 
 

@@ -127,7 +127,7 @@ class Reader:
         return "" if self._marks or delimiter == ";" else "."
 
     def _values(self, metric: Metric, divisor: float, mark: str, cells: Sequence[str]) -> list[float | None]:
-        """A value that no sensor could have read becomes unknown."""
+        """Parse a metric's cells. A value that no sensor could have read becomes unknown."""
         values = parse_numbers(cells, mark, percent=divisor == 100)
         if divisor not in (1, 100):
             values = [value and value / divisor for value in values]

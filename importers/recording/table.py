@@ -86,7 +86,7 @@ class _Table:
             first = layout.line + csv_rows.line_num + 1
 
     def _all_samples(self, rows: list[list[str]]) -> bool:
-        """The quick test that nearly every block passes."""
+        """Say quickly whether all rows are samples, as in nearly every block."""
         if set(map(len, rows)) != {len(self._layout.header)}:
             return False
         timestamps = list(map(itemgetter(self._keys[0]), rows))

@@ -59,7 +59,7 @@ class Timestamps:
         return self._milliseconds(cell.strip(), ".") // 1000
 
     def _in_order(self, moment_us: int) -> int:
-        """A log that jumps back within the hour that clocks repeat has reached that hour's second pass."""
+        """Move a moment to the second pass of the hour that clocks repeat, if the log has jumped back within it."""
         second_us = self._repeated.get(moment_us, moment_us)
         if moment_us + _JITTER_US < self._latest_us <= second_us + _JITTER_US:
             moment_us = second_us

@@ -99,7 +99,7 @@ class Accounting:
 
 
 def node_name(host: str) -> str:
-    """Slurm knows a node without its domain."""
+    """Give a host's name as Slurm knows it, without its domain."""
     return host if host.replace(".", "").isdecimal() else host.partition(".")[0].lower()
 
 
@@ -109,7 +109,7 @@ def _nodes(hostlist: str) -> frozenset[str]:
 
 
 def _alone(runs: list[tuple[Interval, Run]], sizes: Mapping[str, int], size: int) -> list[NodeHold]:
-    """Time that the dump gives to two jobs goes to neither."""
+    """List the stretches in which one job had all of a node. Time that the dump gives to two jobs goes to neither."""
     ordered = sorted(dict.fromkeys(runs), key=lambda entry: entry[0])
     contested, latest_end = [], 0
     for (start, end), _ in ordered:
@@ -126,7 +126,7 @@ def _alone(runs: list[tuple[Interval, Run]], sizes: Mapping[str, int], size: int
 
 
 def _owner(run: Run, cluster: str = "", user: str = "") -> Owner:
-    """As in the daemon, a name that everybody's jobs have is told apart by the user."""
+    """Make a run's owner. As in the daemon, a name that everybody's jobs have is told apart by the user."""
     user = run.user or user
     unnamed = f"{user}/{run.name or UNNAMED.value}" if user else run.job
     return clean_owner(

@@ -166,7 +166,7 @@ def _ungrouped(cell: str) -> str:
 
 
 def _gpus(resources: str) -> int:
-    """Typed counts, such as `gres/gpu:a100=2`, repeat the plain one."""
+    """Count the GPUs among resources. Typed counts, such as `gres/gpu:a100=2`, repeat the plain one."""
     found = _GPUS.findall(resources)
     return next((int(count) for kind, count in found if not kind), sum(int(count) for _, count in found))
 

@@ -135,7 +135,7 @@ class Guards:
         return True
 
     def _before_fork(self) -> None:
-        """A child forked during a trace would record for ever, into memory that nobody empties."""
+        """End any trace. A child forked during a trace would record for ever, into memory that nobody empties."""
         self.claim(thread.get_ident(), "the job forked")
 
     def _release_fork(self) -> None:
@@ -151,14 +151,14 @@ class Guards:
 
 
 def _main_thread() -> int:
-    """Under gevent, `threading` has a greenlet's id for it."""
+    """Give the main thread's id. Under gevent, `threading` has a greenlet's id for it."""
     if thread.get_native_id() == posix.getpid():
         return thread.get_ident()
     return threading.main_thread().ident or 0
 
 
 def _quick_exit() -> Callable[[], None]:
-    """After any profiler use, a forked child hangs in Kineto's C++ teardown. The result skips that."""
+    """Make a function that has exit skip Kineto's C++ teardown, where a forked child hangs after any profile."""
     libc = ctypes.CDLL(None)
     on_exit, at_exit, leave, flush = (libc[name] for name in ("on_exit", "__cxa_atexit", "_exit", "fflush"))
 

@@ -121,7 +121,10 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _returned(ident: int, frame: FrameType) -> Check:
-    """Holding the frame would keep its tensors alive, so the frame holds a token, which goes when it does."""
+    """Make a check of whether a frame has returned.
+
+    Holding the frame would keep its tensors alive, so the frame holds a token, which goes when it does.
+    """
     if frame.f_trace:  # a debugger's
         address = id(frame)
         return lambda: address not in map(id, _stack(sys._current_frames().get(ident)))
@@ -131,7 +134,10 @@ def _returned(ident: int, frame: FrameType) -> Check:
 
 
 def _ran_python() -> Check:
-    """The main thread runs pending calls between two bytecodes. This one is C, so no signal is lost in it."""
+    """Make a check of whether the main thread has run Python since.
+
+    The main thread runs pending calls between two bytecodes. This one is C, so no signal is lost in it.
+    """
     if not _semaphore or any(_semaphore[0].raw):  # one call at a time, since Python has room for few
         _semaphore[:] = [ctypes.create_string_buffer(64)]
         ctypes.pythonapi["Py_AddPendingCall"](ctypes.CDLL(None).sem_post, _semaphore[0])

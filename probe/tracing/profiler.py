@@ -81,7 +81,10 @@ class Profiler:
         return _set_meanwhile(c_int32.in_dll(self._library, _LOG_LEVEL), _SILENT)
 
     def _as_importer(self) -> AbstractContextManager[None]:
-        """Kineto prints an error if it is first used on another thread than the one that loaded it."""
+        """Pass for the thread that loaded Kineto, within a block.
+
+        Kineto prints an error if it is first used on another thread than the one that loaded it.
+        """
         if self._has(_KINETO) and (kineto := self._call(_KINETO).value):
             registered = c_int32.from_address(kineto + _REGISTERED_THREAD_AT)
             if registered.value == c_int32(self._importer).value:  # which shows that this is the field

@@ -31,7 +31,10 @@ class Readiness:
         self._sleep(min(start_at - time.time(), MAX_START_DELAY_S))
 
     def _await_imports(self) -> None:
-        """A job's first optimizer imports for seconds, and a trace of that would show nothing."""
+        """Wait for a new job to stop importing.
+
+        A job's first optimizer imports for seconds, and a trace of that would show nothing.
+        """
         settled = self._attached + SETTLE_S
         while (now := time.monotonic()) < self._attached + STARTING_S:
             if _is_importing(self._main_thread):
@@ -41,7 +44,7 @@ class Readiness:
             self._sleep(LOOK_EVERY_S)
 
     def _await_operators(self) -> None:
-        """operators.py says why."""
+        """Wait for the operators that the last trace left unfinished. operators.py says why."""
         deadline = time.monotonic() + RETURN_WAIT_S
         while self.unfinished_operators:
             if self.unfinished_operators[-1]():

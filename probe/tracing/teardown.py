@@ -73,5 +73,5 @@ def call_runtime(torch: Any) -> None:
 
 
 def _our_threads() -> set[str]:
-    """A thread is born with the name of the one that started it."""
+    """List the probe's threads. A thread is born with the name of the one that started it."""
     return {t for t in posix.listdir(TASKS) if read_text(f"{TASKS}/{t}/comm").strip() == wire.THREAD_NAME}

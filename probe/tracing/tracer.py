@@ -99,7 +99,7 @@ def _send_trace(connection: Connection, summary: wire.Message, recording: Record
 
 
 def _base_time_ns(trace: File) -> int:
-    """Where the file's clock starts. Kineto writes that before or after the events, by version."""
+    """Find where the file's clock starts. Kineto writes that before or after the events, by version."""
     ends = trace.read(trace.size - 4096, 4096) + trace.read(0, PIECE_BYTES)
     found = re.search(rb'"baseTimeNanoseconds"\s*:\s*(\d+)', ends)
     return int(found[1]) if found else 0

@@ -104,7 +104,7 @@ def load_config(path: Path) -> Config:
 
 
 def _missing_keys(document: Any) -> list[str]:
-    """All at once, since configs for older releases of HPS lack several."""
+    """List the required keys that are missing, all at once, since configs for older releases of HPS lack several."""
 
     def lacks(given: Any, kind: type[Struct], prefix: str) -> list[str]:
         required = [each.name for each in msgspec.structs.fields(kind) if each.required]
@@ -119,7 +119,7 @@ def _missing_keys(document: Any) -> list[str]:
 
 
 def _fold_case(value: Any, key: str = "") -> Any:
-    """Keys and named choices in any case. Choices have the other names that HPS gives them."""
+    """Put keys and named choices in lower case, and give a choice's usual name for the others that HPS has."""
     if isinstance(value, dict):
         return {name.strip().lower(): _fold_case(each, name.strip().lower()) for name, each in value.items()}
     if isinstance(value, list):

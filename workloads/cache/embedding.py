@@ -208,7 +208,7 @@ class EmbeddingCache:
         self._meter.defaulted(rows)
 
     def _insert_later(self, missing: np.ndarray) -> bool:
-        """False if the background is too far behind."""
+        """Insert keys in the background, or return False if it is too far behind."""
         while self._pending and self._pending[0].done():
             self._pending.pop(0).result()
         if len(self._pending) >= MAX_PENDING_INSERTS:

@@ -14,7 +14,7 @@ class DenseIndex:
         self._rows = rows
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The rows of the keys that exist and, unless all do, a mask of those keys."""
+        """Give the rows of the keys that exist and, unless all do, a mask of those keys."""
         unsigned = keys.view(np.uint64)  # which makes negative keys large
         if unsigned.item(unsigned.argmax()) < self._rows:
             return keys, None
@@ -50,7 +50,7 @@ class SparseIndex:
         return self._random.integers(0, 2**64, count, np.uint64) | np.uint64(1)
 
     def _spread(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each key's bucket and that bucket's size. Regular keys bunch under a few multipliers."""
+        """Give each key's bucket and that bucket's size. Regular keys bunch under a few multipliers."""
         while True:
             self._first = self._odd(1)[0]
             buckets = self._bucket(keys)
@@ -81,7 +81,7 @@ class SparseIndex:
             buckets, keys, rows = buckets[~won], keys[~won], rows[~won]
 
     def find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The rows of the keys that exist and, unless all do, a mask of those keys."""
+        """Give the rows of the keys that exist and, unless all do, a mask of those keys."""
         unsigned = keys.view(np.uint64)
         places = self._hash(unsigned, self._multipliers.take(self._bucket(unsigned)))
         rows = self._row_at.take(places).astype(np.int64, copy=False)
@@ -126,7 +126,7 @@ class JoinedIndex:
             self._sparse = SparseIndex(own + self._salts.repeat(self._sizes))
 
     def find(self, keys: np.ndarray, per_table: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Each key's row and, if some table lacks a key, those keys' positions. Their rows are negative."""
+        """Give each key's row and, if some table lacks a key, those keys' positions. Their rows are negative."""
         starts, within = self._starts.repeat(per_table), keys
         if self._sparse and len(keys):
             within, known = self._sparse.find(keys + self._salts.repeat(per_table))

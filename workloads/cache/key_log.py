@@ -204,7 +204,7 @@ def _usable(name: str, column: Column | None, role: str, rows: int) -> Column:
 
 
 def _batch_numbers(batch: Column) -> np.ndarray:
-    """Batches named by text keep the order in which they first come."""
+    """Number each row's batch. Batches named by text keep the order in which they first come."""
     if batch.names is None:
         return batch.values
     words = [name for name in batch.names if not re.fullmatch(r"-?\d{1,18}", name)]

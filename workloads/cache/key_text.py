@@ -49,7 +49,7 @@ def _cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _header_at(lines: list[str]) -> int | None:
-    """The last line above the data with as many cells as the data has, and no number."""
+    """Find the header: the last line above the data with as many cells as the data has, and no number."""
     words = [_WORD.findall(line) for line in lines]
     for at, (line, below) in enumerate(itertools.pairwise(lines)):
         names, cells = (next(_cells([each], _delimiter(line))) for each in (line, below))

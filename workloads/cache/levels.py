@@ -20,7 +20,7 @@ def no_lap(_stage: str) -> None:
 
 
 def _disk_reads() -> int:
-    """Rises when this thread reads something that was not in the page cache."""
+    """Give a count that rises when this thread reads something that was not in the page cache."""
     usage = resource.getrusage(resource.RUSAGE_THREAD)
     return usage.ru_inblock + usage.ru_majflt
 

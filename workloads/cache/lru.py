@@ -93,7 +93,7 @@ class Directory:
             self._free = np.concatenate((self._free, slots))
 
     def _sort(self) -> bool:
-        """Sorts ages with the slots in their low bits, which is several times faster than an argsort."""
+        """Order the slots by age. Ages carry their slots in the low bits, which is far faster than an argsort."""
         slots = np.flatnonzero((self.row_of >= 0) & (self._used_at < self._batch_start))
         if len(slots):
             ages, bits = self._used_at.take(slots) - self._batch_start, self.capacity.bit_length()

@@ -88,7 +88,7 @@ def _dram_rows(config: Config, table: Table) -> tuple[int, int]:
 
 
 def _in_memory(table: Table, rows: int) -> Table:
-    """With no SSD tier behind them, rows that DRAM does not hold are absent."""
+    """Keep a table's first rows in DRAM. With no SSD tier behind them, rows that DRAM does not hold are absent."""
     require_memory(rows * table.width * 4, "set `persistent_db` to rocks_db and bound `volatile_db`")
     vectors = table.vectors[:rows] if table.mapping is None else table.vectors[:rows].copy()
     return replace(

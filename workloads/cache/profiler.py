@@ -188,7 +188,7 @@ def _read_bytes() -> int:
 
 
 def _sparse_keys(table: Table | JoinedTables) -> np.ndarray | None:
-    """The table's keys, if they are spread so thinly that small numbers would hardly ever be among them."""
+    """Give the table's keys, if they are spread so thinly that small numbers would hardly ever be among them."""
     if (
         table.keys is None
         or np.count_nonzero(table.keys.view(np.uint64) < 100 * table.rows) > table.rows // 2

@@ -55,7 +55,10 @@ def cache_rows(run: Run, rank: int, stretches: list[tuple[int, int]]) -> list[Ca
 
 
 def _report(table: _SimulatedCache, seconds: int, pace: float) -> TableReport:
-    """Hits rise and fall with the job's pace, so that the two can be seen to move together."""
+    """Simulate a cache's report.
+
+    Hits rise and fall with the job's pace, so that the two can be seen to move together.
+    """
     steps = seconds * STEPS_PER_S
     lookups = steps * table.lookups
     misses = round(lookups * (1 - table.hit_rate(table.capacity_rows * (pace / 0.88) ** 2)))

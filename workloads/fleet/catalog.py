@@ -107,7 +107,7 @@ QUEUED = (
 
 
 def queued_workflows(rng: Random) -> Iterator[Workflow]:
-    """The catalogue, and then numbered variants of it without end, for ever more teams."""
+    """Yield the catalogue, and then numbered variants of it without end, for ever more teams."""
     for round_ in count():
         for workflow in QUEUED:
             team = workflow.team + (f"-{round_ // 20}" if round_ >= 20 else "")

@@ -70,7 +70,7 @@ class Fleet:
         self._xids = self._plan_xids(Random(seed), gpus)
 
     def batches(self, start: int, end: int, step: int = MINUTE) -> Iterator[Batch]:
-        """Every host's batches from one whole minute to another, oldest first.
+        """Yield every host's batches from one whole minute to another, oldest first.
 
         With a longer step, the store must be past keeping rows finer than that.
         """

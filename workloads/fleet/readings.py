@@ -49,7 +49,7 @@ def rank_pace(run: Run, rank: int) -> float:
 
 
 def sums(run: Run, model: Model, gpu_us: int, effort: float) -> list[int | None]:
-    """`effort` runs from 0, for a GPU at rest, to 1 at the profile's figures."""
+    """Simulate a row's sums. `effort` runs from 0, for a GPU at rest, to 1 at the profile's figures."""
     return [
         None if rest is None else int((rest + slope * effort) * gpu_us)
         for rest, slope in _lines(model, run.profile or _UNHELD)
@@ -58,7 +58,7 @@ def sums(run: Run, model: Model, gpu_us: int, effort: float) -> list[int | None]
 
 @lru_cache(maxsize=256)
 def _lines(model: Model, profile: Profile) -> list[tuple[float | None, float]]:
-    """Each metric's sum for one microsecond at rest, and what full effort adds to it."""
+    """Give each metric's sum for one microsecond at rest, and what full effort adds to it."""
     at_rest = profile._replace(gpu_util=0, sm_active=0, sm_occupancy=0, tensor_active=0, dram_active=0)
     ends = (values_of(astuple(_reading(model, each)), profile.load) for each in (at_rest, profile))
     lines: list[tuple[float | None, float]] = [

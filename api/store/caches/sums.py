@@ -21,7 +21,10 @@ class Scope(NamedTuple):
     rank: int | None = None
 
     def on(self, table: sa.Table) -> list[sa.ColumnElement[bool]]:
-        """Counters belong to no GPU model. Naming the label sets lets the primary key serve."""
+        """Give the conditions on a table's rows.
+
+        Counters belong to no GPU model. Naming the label sets lets the primary key serve.
+        """
         conditions = replace(self.selection, model=None).on_rows(table)
         conditions.append(table.c.labels.in_(sa.select(labelsets.c.id).where(labelsets.c.max_warps == 0)))
         return conditions if self.rank is None else [*conditions, table.c.rank == self.rank]

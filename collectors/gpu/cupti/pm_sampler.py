@@ -55,7 +55,7 @@ def _refusing() -> Iterator[None]:
 
 
 def _permission_or_unknown(number: int) -> tuple[Cause, str]:
-    """Restricted profiling can also show as an unknown error."""
+    """Give an error's cause and remedy. Restricted profiling can also show as an unknown error."""
     release = driver_version()
     if number == cupti.Result.ERROR_INSUFFICIENT_PRIVILEGES or not access.may_profile(release):
         return "no_permission", access.remedy(release)
@@ -63,7 +63,7 @@ def _permission_or_unknown(number: int) -> tuple[Cause, str]:
 
 
 def _quietly(step: Callable[..., Any], *arguments: Any) -> None:
-    """A failure in cleaning up must not hide the one that led to it."""
+    """Run a step of cleaning up. Its failure must not hide the one that led to it."""
     with suppress(Refused, RuntimeError, cupti.cuptiError):
         step(*arguments)
 
@@ -207,7 +207,7 @@ class PmSampler:
 
 
 def _availability(ordinal: int) -> ctypes.Array | int:
-    """Which counters this very GPU offers. If it will not say, enabling gives the real reason."""
+    """Ask which counters this very GPU offers. If it will not say, enabling gives the real reason."""
     function = "pm_sampling_get_counter_availability"
     try:
         size = call(function, device_index=ordinal).counter_availability_image_size

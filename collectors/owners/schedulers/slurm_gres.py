@@ -123,7 +123,7 @@ def _gres_of_node(settings: list[Line], node: str) -> str:
 
 
 def _as_counted(devices: list[Device], counts: list[tuple[str, str]]) -> Iterator[Device]:
-    """slurm.conf's `Gres` decides the order of the types, and how many of each there are."""
+    """Yield the devices in the order of types, and the numbers, that slurm.conf's `Gres` gives."""
     left = list(devices)
     for kind, count in counts:
         for _ in range(min(int(count or 1), MAX_LISTED)):

@@ -39,7 +39,10 @@ def locate(cgroups: tuple[str, ...]) -> Place | None:
 
 
 def _genuine(place: Place, path: str) -> Place | None:
-    """Users, and services that were delegated their cgroup, can make any folder under their own."""
+    """Return as much of a place as can be believed.
+
+    Users, and services that were delegated their cgroup, can make any folder under their own.
+    """
     if user := _USER_FOLDER.match(path):
         return replace(place, uid=int(user[1])) if place.scheduler in _RUNTIMES else None
     return None if _INSIDE_SERVICE.search(place.cgroup or path) else place
@@ -82,7 +85,10 @@ def new_claim(place: Place, evidence: str, reader: HostReader) -> Claim:
 
 
 def _outside_job_cgroups(process: Process, reader: HostReader, service: str) -> tuple[Place, str]:
-    """The uid is part of the place, so a false job number cannot join another user's job."""
+    """Find the place of a process in no job's cgroup, and the evidence.
+
+    The uid is part of the place, so a false job number cannot join another user's job.
+    """
     for name, module in BATCH.items():
         if job := module.adopt(process, reader, service == name):
             return Place(name, job, uid=process.uid or None), f"it was started by {name}'s daemon"
