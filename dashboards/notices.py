@@ -20,10 +20,8 @@ def notices(
     caller: Viewer, request: Request, services: TheServices, limit: Limit = 50, offset: Offset = 0
 ) -> Response:
     with services.store.read() as connection:
-        found, exemptions = (
-            list_notices(connection, caller, limit, offset),
-            list_exemptions(connection, caller),
-        )
+        found = list_notices(connection, caller, limit, offset)
+        exemptions = list_exemptions(connection, caller)
     settings, now = services.settings, time.time()
     days = settings.owner_exempt_days
     return render(
