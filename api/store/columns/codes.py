@@ -14,7 +14,7 @@ from .fetching import Ints, fetch_by_ids
 NAMED_LABELS = ("workflow", "user", "team", "package", "model", "cluster", "source", "cause", "origin")
 _NUMERIC_LABELS = ("max_warps", "shared")
 _LABEL_COLUMNS = tuple(labelsets.c["id", *NAMED_LABELS, *_NUMERIC_LABELS])
-_LABEL_SETS_AT_ONCE = 50_000
+_LABEL_SETS_AT_ONCE = 20_000
 
 
 class Vocabulary(dict[str, int]):
@@ -76,7 +76,7 @@ class Codes:
         self.vocabularies = {name: Vocabulary() for name in (*NAMED_LABELS, "host")}
         # By a label set's code: the code of each name, and each number.
         self.labels: dict[str, Ints] = {
-            name: np.zeros(1, np.int32) for name in (*NAMED_LABELS, *_NUMERIC_LABELS)
+            name: np.zeros(1, np.uint8) for name in (*NAMED_LABELS, *_NUMERIC_LABELS)
         }
         self._adding = threading.Lock()
 
@@ -99,7 +99,10 @@ class Codes:
             found = fetch_by_ids(connection, _LABEL_COLUMNS, ids[start : start + _LABEL_SETS_AT_ONCE])
             for name in NAMED_LABELS:
                 found[name] = self.vocabularies[name].encode(found[name])
-            self.labels = {
-                name: np.concatenate((old, found[name]), dtype=np.int32) for name, old in self.labels.items()
-            }
+            self.labels = {name: _extended(old, found[name]) for name, old in self.labels.items()}
             self.label_sets.add(found["id"])
+
+
+def _extended(column: Ints, more: Ints) -> Ints:
+    """Add to a column, in the narrowest type that holds both."""
+    return np.concatenate((column, more.astype(np.min_scalar_type(more.max(initial=0)))))

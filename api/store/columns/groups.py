@@ -92,7 +92,7 @@ def first_in_order(
     if not count:
         return []
     if not sizes:
-        return (heapq.nlargest if reverse else heapq.nsmallest)(count, numbers.tolist(), key=name)
+        return (heapq.nlargest if reverse else heapq.nsmallest)(count, numbers.data, key=name)
     last: list[int] = []
     if count < len(numbers):
         values = sizes[0].take(numbers)
