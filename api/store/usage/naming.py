@@ -13,7 +13,7 @@ from ....core.wire.naming import IMPORTED, MOST_JOBS, Naming, UnnamedJob, WholeH
 from ..db.database import lock
 from ..rollups.definition import COARSE_STEPS, SUM, merges_of
 from ..rollups.periods import FILLED, Coverage, cover_coarse
-from ..rollups.writing import add_rows, merged
+from ..rollups.writing import add_rows, delete_rows, merged
 from .labels import JobSightings, Labels, job_id, labels_id, store_labels
 from .revisions import stamp_period
 from .rows import SUMS, UsageWriter, is_use
@@ -108,7 +108,7 @@ def _move(
         new = new_keys[row.labels]
         groups[tuple(map(new.get, names, row))].append(row[len(names) :])
     if groups:
-        connection.execute(table.delete().where(*chosen))
+        delete_rows(connection, table, chosen)
         merges = list(merges_of(table).values())
         add_rows(connection, table, ((*key, *merged(group, merges)) for key, group in groups.items()))
 
@@ -141,7 +141,7 @@ def name_hosts(connection: sa.Connection, stretches: Sequence[WholeHost], covera
         for table in (*_STEPS, job_gpus):
             for within in _within(table, start - DAY, end):
                 emptied = [table.c.labels.in_(unowned), table.c.gpu_us == 0]
-                connection.execute(table.delete().where(*within, *emptied))
+                delete_rows(connection, table, [*within, *emptied])
     return len(mover.owners)
 
 

@@ -11,6 +11,7 @@ from tests.support.jobs import BUSY, HUNG, IDLE, SLOW, job, set_rules
 from warpwatch.api.reports.recovery.waste import list_waste
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.rollups.periods import Period
+from warpwatch.api.store.rollups.writing import delete_rows
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.revisions import revisions
 from warpwatch.api.store.usage.sums import Selection
@@ -194,7 +195,7 @@ def test_states_add_up_in_every_grouping_whatever_the_flush_interval(store, read
     for size in (len(uses), flush):
         with store.write() as connection:
             for table in (tables.usage, tables.job_usage, tables.gpu_minutes, tables.job_gpus, revisions):
-                connection.execute(table.delete())
+                delete_rows(connection, table, [])
         for first in range(0, len(uses), size):
             ingest(store, [Upload(batches=[batch(*uses[first : first + size])])])
         with store.read() as connection:

@@ -17,7 +17,7 @@ from warpwatch.api.store.columns.totals import GroupTotals, one_by_one
 from warpwatch.api.store.db.database import Store
 from warpwatch.api.store.ingest import ingest
 from warpwatch.api.store.rollups.periods import Period
-from warpwatch.api.store.rollups.writing import add_rows
+from warpwatch.api.store.rollups.writing import add_rows, delete_rows
 from warpwatch.api.store.usage import tables
 from warpwatch.api.store.usage.labels import set_rules
 from warpwatch.api.store.usage.naming import name_jobs, unnamed_jobs
@@ -83,7 +83,7 @@ def backup(store):
 def restore(store, saved):
     with store.write() as connection:
         for table, rows in saved.items():
-            connection.execute(table.delete())
+            delete_rows(connection, table, [])
             if table is not revisions:
                 add_rows(connection, table, map(tuple, rows))
             elif rows:
@@ -156,7 +156,8 @@ def test_memory_is_bounded_and_a_sum_never_overflows(store, monkeypatch):
         patch.setattr(fetching, "MOST_ROWS", 4)
         hours_by(store, "host")
     with store.write() as connection:
-        connection.execute(tables.usage.update().values(gpu_us=2**61))
+        rows = [row._asdict() | {"gpu_us": 2**61} for row in connection.execute(tables.usage.select())]
+        add_rows(connection, tables.usage, (tuple(row.values()) for row in rows))
     with pytest.raises(TooLarge, match="GPU hours"):
         hours_by(store, "workflow", Period(START, START + 5 * DAY))
 
