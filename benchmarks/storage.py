@@ -1,7 +1,7 @@
 """What a GPU-day takes on disk, table by table: `python -m benchmarks.storage [DATABASE...]`.
 
 A day is sent minute by minute, so that rows are rewritten as often as in production, and the database is tidied once an
-hour. Needs PostgreSQL.
+hour. The first day also pays for what a store needs only once, such as its small tables. Needs PostgreSQL.
 """
 
 import gc
@@ -23,36 +23,41 @@ LONG_TERM_KB = 8
 MINUTES_KB = {"SQLite": 276 / 2, "PostgreSQL": 603 / 2}  # half of what 0.1.0 took
 
 
-def measure(name):
-    fleet = fleets.busy_fleet(GPUS, days=2)
-    with fleets.empty_database(name) as database:
-        empty = database.table_bytes()
-        for minute in range(fleet.start, fleet.start + DAY, MINUTE):
-            ingest(database.store, list(uploads(fleet.batches(minute, minute + MINUTE))))
-            if minute % HOUR == 0:
-                database.tidy()
-        grown = Counter()
-        for table, size in database.table_bytes().items():
-            whole = table.partition("_narrow")[0]  # by the name of its view, and with its partitions
-            grown[whole] += (size - empty.get(table, 0)) / GPUS / 1000
-        with database.store.read() as connection:
-            rows = dict(
-                connection.execute(sa.select(usage.c.step, sa.func.count()).group_by(usage.c.step)).all()
-            )
-    five_minutes = grown[usage.name] * rows[FIVE_MINUTES] / sum(rows.values())  # they expire with the minutes
+def sizes(database):
+    """KB for each GPU, by table, and the number of rows of `usage` by step."""
+    tables = Counter()
+    for table, size in database.table_bytes().items():
+        tables[table.partition("_narrow")[0]] += size / GPUS / 1000  # by its view, and with its partitions
+    with database.store.read() as connection:
+        rows = connection.execute(sa.select(usage.c.step, sa.func.count()).group_by(usage.c.step)).all()
+    return tables, Counter(dict(rows))
+
+
+def measure_day(database, fleet, start, title):
+    tables_before, rows_before = sizes(database)
+    for minute in range(start, start + DAY, MINUTE):
+        ingest(database.store, list(uploads(fleet.batches(minute, minute + MINUTE))))
+        if minute % HOUR == 0:
+            database.tidy()
+    tables, rows = sizes(database)
+    grown, rows = tables - tables_before, rows - rows_before
+    five_minutes = grown[usage.name] * rows[FIVE_MINUTES] / rows.total()  # they expire with the minutes
     grown[usage.name] -= five_minutes
     minutes = {gpu_minutes.name: grown.pop(gpu_minutes.name), f"{usage.name} by five minutes": five_minutes}
     for what, tables, at_most in (
-        (
-            "long-term storage, with indexes",
-            {table: size for table, size in grown.items() if size},
-            LONG_TERM_KB,
-        ),
-        ("minute data of every metric, kept two days", minutes, MINUTES_KB[name]),
+        ("long-term storage, with indexes", grown, LONG_TERM_KB),
+        ("minute data of every metric, kept two days", Counter(minutes), MINUTES_KB[database.name]),
     ):
-        report(f"{name}: {what}", sum(tables.values()), "KB a GPU-day", at_most=at_most)
-        for table, size in Counter(tables).most_common():
-            report(f"{name}:   of that, {table}", size, "KB a GPU-day")
+        report(f"{database.name}, {title}: {what}", tables.total(), "KB a GPU-day", at_most=at_most)
+        for table, size in tables.most_common():
+            report(f"  {table}", size, "KB a GPU-day")
+
+
+def measure(name):
+    fleet = fleets.busy_fleet(GPUS, days=2)
+    with fleets.empty_database(name) as database:
+        measure_day(database, fleet, fleet.start, "first day")
+        measure_day(database, fleet, fleet.start + DAY, "second day")
 
 
 if __name__ == "__main__":
