@@ -19,7 +19,7 @@ from ..store.caches.by_cache import CacheCounts, CacheKey, RankFacts, StageSum, 
 from ..store.caches.sums import Scope, hit_rate
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period, read_horizon
-from ..store.usage.sums import Selection, totals_by
+from ..store.usage.sums import Among, Selection, totals_by
 from .selections import plan_series, require_known_if_named
 
 LATEST_RANKS = 16  # whose curves make up a table's
@@ -56,7 +56,9 @@ def describe_caches(
     stages = by_cache.stages_by_cache(connection, scope, period)
     facts = by_cache.facts_by_cache(connection, scope, period, LATEST_RANKS)
     reporters = by_cache.count_reporters(connection, scope, period)
-    series = _series(connection, scope, period) if counts else _Series(None, [], None, None)
+    # GPU use is that of the workflows with caches, which the rest of the fleet's would drown.
+    with_caches = scope._replace(selection=Among.of(selection, {key.workflow for key in counts}))
+    series = _series(connection, with_caches, period) if counts else _Series(None, [], None, None)
     ids = _tbe_ids({key: _latest(facts[key], "tbe_id") for key in counts})
     page = sorted(counts, key=lambda key: (-_first_tier_misses(counts[key]), key))[offset : offset + limit]
     tables = {name for key in counts for name in _table_names(key, facts[key])}

@@ -29,8 +29,6 @@ class Shift(NamedTuple):
 
 def find_shifts(days: Sequence[Day], least: float) -> list[Shift]:
     """List the lasting changes of at least `least`, in order."""
-    if _widest_spread(days) < least:  # true of most workflows, and much quicker to tell
-        return []
     places = _candidates(days, 0, len(days), least)
     while True:
         ends = [0, *places, len(days)]
@@ -39,15 +37,6 @@ def find_shifts(days: Sequence[Day], least: float) -> list[Shift]:
             return [shift for shift in shifts if shift]
         # One that a week showed, but all the days up to its neighbours do not.
         del places[shifts.index(None)]
-
-
-def _widest_spread(days: Sequence[Day]) -> float:
-    """Give the largest difference between two days that were measured alike, which no change can exceed."""
-    values: dict[Hashable, list[float]] = defaultdict(list)
-    for day in days:
-        for way, (value, _) in day.items():
-            values[way].append(value)
-    return max((max(each) - min(each) for each in values.values()), default=0)
 
 
 def _candidates(days: Sequence[Day], start: int, end: int, least: float) -> list[int]:

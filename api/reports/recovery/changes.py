@@ -1,18 +1,18 @@
 """Finds workflows' fixes and regressions, and works out what they save."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from ....core.answers.changes import Change, Saving
 from ....core.figures.changes import WINDOW_DAYS, Shift, find_shifts
 from ....core.figures.metrics import (
     DRAM_ACTIVE,
     GPU_UTIL,
-    RANKED,
     SM_ACTIVE,
     TENSOR_ACTIVE,
     US_PER_HOUR,
@@ -23,21 +23,23 @@ from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
 from ....core.times import DAY, MINUTE, WEEK, to_datetime
 from ....core.wire.naming import IMPORTED
+from ...store.columns.fetching import Ints
+from ...store.columns.groups import Groups
+from ...store.columns.rows import Rows
 from ...store.db.database import Connection
-from ...store.rollups.periods import Period, on_boundaries, read_horizon
-from ...store.usage.sums import Among, Selection, grouped_sums
+from ...store.rollups.periods import FOREVER, Period, on_boundaries, read_horizon
+from ...store.usage.sums import Among, Selection
 from ..names import sole_name
-from .accounts import Books, Exemptions
+from .accounts import Books
 
 LOOK_AROUND_S = 3 * WEEK
 MOST_DAYS = 180
 LEAST_HOURS_A_DAY = 0.25
-LEAST_SHARE_CHANGE = 0.1
-LEAST_FLOP_CHANGE = 0.05
+LEAST_CHANGE = {"recoverable_share": 0.1, "flop_util": 0.05}
 
 Figure = Literal["recoverable_share", "flop_util"]
 _KEYS = ("workflow", "user", "team", "cluster", "model", "source", "origin")
-_DECIDING = (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE)
+_DECIDING = sum(1 << metric for metric in (GPU_UTIL, SM_ACTIVE, TENSOR_ACTIVE, DRAM_ACTIVE))
 
 
 class _Way(NamedTuple):
@@ -46,12 +48,13 @@ class _Way(NamedTuple):
     model: str
     source: str
     origin: str
-    known: frozenset[int]  # of the counters that decide a state
+    known: int  # a bit for each of the counters that decide a state
     step_size: int
 
     def refines(self, old: "_Way") -> bool:
         """Say whether it sees all the waste that an import's way did. Shorter steps and SM activity only find more."""
-        more = self.known == old.known or (SM_ACTIVE not in old.known and self.known > old.known)
+        had_sm_activity, lost = old.known >> SM_ACTIVE & 1, old.known & ~self.known
+        more = self.known == old.known or not (had_sm_activity or lost)
         finer = old.source == IMPORTED and more and self.step_size <= old.step_size
         return self == old or (self.model == old.model and finer)
 
@@ -66,21 +69,55 @@ class _Part(NamedTuple):
     judged: Judged
 
 
-def _parts(
-    connection: Connection, selection: Selection, period: Period, step: int | None
-) -> dict[str, list[_Part]]:
-    """Read the time that has a state, by workflow."""
-    parts: dict[str, list[_Part]] = defaultdict(list)
-    keys = (*_KEYS, "t") if step else _KEYS
-    for names, _, sums, _ in grouped_sums(connection, selection, period, keys, step=step):
-        workflow, user, team, cluster, model, source, origin, *t = names
-        judged = Judged._make(sums[RANKED:-1])
-        if workflow not in ("", UNATTRIBUTED.workflow) and judged.known_us:
-            known = frozenset([index for index in _DECIDING if sums[index] is not None])
-            # A step that jitters by a minute is still the same step.
-            way = _Way(model, source, origin, known, step_size=round(math.log(sums[-1] or 1, 1.2)))
-            parts[workflow].append(_Part(t[0] if t else 0, workflow, user, team, cluster, way, judged))
-    return parts
+class _Parts:
+    """The time that has a state and a known holder, summed by owner, day and way of measuring."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows = rows.take(np.flatnonzero(~rows.named("workflow", ["", UNATTRIBUTED.workflow])))
+        parts = rows.group(*_KEYS, "measured", "t")
+        self._examples = parts.examples
+        self._judged: Any = Judged._make(parts.sum(*rows.pieces(name)) for name in Judged._fields)
+        self._known = rows["measured"].take(parts.examples) & _DECIDING
+        # A step that jitters by a minute is still the same step.
+        minutes = np.maximum(parts.max(*rows.pieces("judged_minutes")), 1)
+        self._step_sizes = np.rint(np.log(minutes) / np.log(1.2)).astype(int)
+
+    def listed(self, chosen: Ints | bool = True) -> list[_Part]:
+        places = np.flatnonzero(chosen & (self._judged.known_us > 0))
+        sums = zip(*(column.take(places).tolist() for column in self._judged), strict=True)
+        return [
+            _Part(t, workflow, user, team, cluster, _Way(model, source, origin, known, step_size), judged)
+            for (workflow, user, team, cluster, model, source, origin, t), known, step_size, judged in zip(
+                self._rows.records(self._examples.take(places), *_KEYS, "t"),
+                self._known.take(places).tolist(),
+                self._step_sizes.take(places).tolist(),
+                map(Judged._make, sums),
+                strict=True,
+            )
+        ]
+
+    def of_changing_owners(self) -> Ints:
+        """Flag the parts of owners with two days that differ enough. Most have none, and need no closer look."""
+        owner, model, source = (
+            self._rows.group(*labels).of_rows.take(self._examples)
+            for labels in (("workflow", "user"), ("model",), ("source", "origin"))
+        )
+        day = self._rows["t"].take(self._examples) // DAY
+        by_model = Groups.by(owner, model)
+        by_way = Groups.by(by_model.of_rows, source, self._known, self._step_sizes)
+        changing = np.zeros(len(owner), bool)
+        tests: list[tuple[Groups, Figure]] = [
+            (by_way, "recoverable_share"),
+            (by_way, "flop_util"),
+            (by_model, "recoverable_share"),
+        ]
+        for alike, figure in tests:
+            days = Groups.by(alike.of_rows, day - day.min(initial=FOREVER))
+            amount, us = map(days.sum, _amount_and_time(self._judged, figure))
+            series = alike.take(days.examples).only(us >= LEAST_HOURS_A_DAY * US_PER_HOUR)
+            differs = series.spread(amount / np.maximum(us, 1)) > LEAST_CHANGE[figure] - 1e-9
+            changing[owner.take(alike.examples[differs])] = True
+        return changing.take(owner)
 
 
 def find_changes(
@@ -90,12 +127,11 @@ def find_changes(
     end = min(period.end, int(time.time()) + MINUTE)
     start = max(period.start, end - MOST_DAYS * DAY) // DAY * DAY
     around = Period(max(0, start - LOOK_AROUND_S), (end + LOOK_AROUND_S) // DAY * DAY)
-    exemptions, found = Exemptions(connection, rules, around, selection.user), []
+    books = Books(connection, rules, Among.of(selection, workflows), around, step=DAY)
+    summed, found = _Parts(books.rows.take(np.flatnonzero(books.reason == 0))), []
     by_owner: dict[tuple[str, str], list[_Part]] = defaultdict(list)
-    for workflow, parts in _parts(connection, Among.of(selection, workflows), around, DAY).items():
-        for part in parts:
-            if not exemptions.covering(part, None, part.t):
-                by_owner[workflow, part.user].append(part)
+    for part in summed.listed(summed.of_changing_owners()):
+        by_owner[part.workflow, part.user].append(part)
     for (workflow, _), parts in by_owner.items():
         shares = list(_changes(rules, workflow, parts, "recoverable_share"))
         # One change often moves both figures.
@@ -110,7 +146,7 @@ def find_changes(
     return sorted(inside, key=lambda change: (-abs(change.weekly_gpu_hours), change.workflow, change.day))
 
 
-def _amount_and_time(judged: Judged, figure: Figure) -> tuple[int, int]:
+def _amount_and_time(judged: Judged, figure: Figure) -> tuple[Any, Any]:
     if figure == "flop_util":
         return judged.flop_us, judged.flop_known_us
     return judged.recoverable_us, judged.known_us
@@ -128,8 +164,7 @@ def _shifts(parts: Sequence[_Part], figure: Figure, alike: str) -> Iterator[tupl
         if us >= LEAST_HOURS_A_DAY * US_PER_HOUR:
             days.setdefault(t, {})[way] = amount / us, us / US_PER_HOUR
     times = list(days)
-    least = LEAST_FLOP_CHANGE if figure == "flop_util" else LEAST_SHARE_CHANGE
-    for shift in find_shifts(list(days.values()), least):
+    for shift in find_shifts(list(days.values()), LEAST_CHANGE[figure]):
         yield shift, Period(times[shift.start], times[shift.end - 1] + DAY), times[shift.place]
 
 
@@ -145,7 +180,7 @@ def _fell_for_sure(earlier: Sequence[_Part], later: Sequence[_Part]) -> bool:
     if len({way.source for way in old | new}) == 1:
         return True
     # A daemon may know fewer idle GPUs' owners than the exporter did, so the GPUs in use must have gained.
-    return _spare_share(earlier) - _spare_share(later) >= LEAST_SHARE_CHANGE
+    return _spare_share(earlier) - _spare_share(later) >= LEAST_CHANGE["recoverable_share"]
 
 
 def _spare_share(parts: Sequence[_Part]) -> float:
@@ -227,15 +262,11 @@ def saving_between(
     if length < DAY and same_hours >= max(before.start, ran.start):
         start = same_hours
     periods = [on_boundaries(first, first + length, horizon) for first in (start, after.start)]
-    # An exemption that begins or ends saves nothing.
-    old, new = (
-        Books(connection, rules, selection, period).without_exemptions().total() for period in periods
-    )
+    sides = [Books(connection, rules, selection, period) for period in periods]
+    old, new = (side.without_exemptions().total() for side in sides)  # one that begins or ends saves nothing
     if not (old.gpu_us and new.gpu_us):
         return None
-    earlier, later = (
-        _parts(connection, selection, period, None).get(selection.workflow or "", []) for period in periods
-    )
+    earlier, later = (_Parts(side.rows).listed() for side in sides)
     alike = {part.way for part in earlier} & {part.way for part in later}
     comparable = all(
         _hours([part for part in side if part.way in alike]) >= 0.9 * account.gpu_hours

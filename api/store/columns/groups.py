@@ -74,6 +74,11 @@ class Groups:
         """Find each group's largest value, or 0 if it has none above that."""
         return self._folded(np.maximum, pieces)
 
+    def spread(self, values: Ints) -> Ints:
+        """Find the difference between each group's largest value and its smallest, of values that are 0 or more."""
+        top = values.max(initial=0)
+        return self.max(values) - (top - self.max(top - values))
+
     def _folded(self, fold: np.ufunc, pieces: Sequence[Ints]) -> Ints:
         folded, start = np.zeros(self.count + 1, pieces[0].dtype), 0
         for piece in pieces:

@@ -1,6 +1,6 @@
 """Reads jobs' totals for each of their GPUs, over their whole lives."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from heapq import nlargest
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from ....core.figures.metrics import JUDGED_NAMES, NAMES, Totals
 from ..db.database import fetch_all
 from ..rollups.periods import Period
+from .jobs import rows_of_jobs
 from .sums import Selection
 from .tables import JOB_GPU_METRICS, job_gpus, jobs, labelsets
 
@@ -47,17 +48,14 @@ def gpus_of_jobs(connection: sa.Connection, keys: Collection[tuple[int, int]]) -
     query = query.add_columns(rows.gpu_us, *sums).join_from(
         job_gpus, labelsets, rows.labels == labelsets.c.id
     )
-    query = query.where(
-        rows.labels.in_({labels for labels, _ in keys}), rows.job.in_({job for _, job in keys})
-    )
     found: dict[tuple, JobGpu] = {}
     facts = len(JobGpu.__struct_fields__) - 1
-    stored: Sequence[Any] = connection.execute(query).all() if keys else ()
-    for labels, max_warps, *row in stored:
+    for labels, max_warps, *row in rows_of_jobs(connection, query, job_gpus, keys):
         if (labels, row[2]) in keys:
             part = JobGpu(*row[:facts], totals=Totals(_WIDTH))
             gpu = found.setdefault((part.workflow, part.user, part.job, part.host, part.gpu), part)
-            _widen(gpu, part)
+            if gpu is not part:
+                _widen(gpu, part)
             gpu.totals.add(row[facts], row[facts + 1 :], max_warps)
     return list(found.values())
 

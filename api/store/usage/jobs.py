@@ -1,7 +1,8 @@
 """Reads which jobs ran, when, and how much GPU time they held."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -9,6 +10,8 @@ from ....core.wire.batch import Origin
 from ..rollups.periods import Period
 from .sums import Selection, named_job, select_jobs
 from .tables import jobs, labelsets
+
+_JOBS_AT_ONCE = 64
 
 
 class JobNames(NamedTuple):
@@ -56,8 +59,29 @@ def read_jobs(connection: sa.Connection, keys: Collection[tuple[int, int]]) -> d
         *(sa.func.max(column) for column in jobs.c["name", "alias", "scheduler"]),
         sa.func.min(jobs.c.first_seen),
         sa.func.max(jobs.c.last_seen),
-    ).where(jobs.c.labels.in_({labels for labels, _ in keys}), jobs.c.job.in_({job for _, job in keys}))
-    return {row.job: StoredJob(*row) for row in connection.execute(query.group_by(jobs.c.job))}
+    ).group_by(jobs.c.job)
+    return {row.job: StoredJob(*row) for row in rows_of_jobs(connection, query, jobs, keys)}
+
+
+def rows_of_jobs(
+    connection: sa.Connection,
+    query: sa.Select[*tuple[Any, ...]],
+    table: sa.Table,
+    keys: Collection[tuple[int, int]],
+) -> Iterator[sa.Row[*tuple[Any, ...]]]:
+    """Run a query for a table's rows with these (label set, job) keys, and maybe these jobs' under others' label sets.
+
+    The database tries each label set with each job, so it gets a few jobs at a time.
+    """
+    label_sets: dict[int, set[int]] = defaultdict(set)
+    for labels, job in sorted(keys):
+        label_sets[job].add(labels)
+    query = query.where(table.c.labels.in_(sa.bindparam("sets")), table.c.job.in_(sa.bindparam("ids")))
+    ids = list(label_sets)
+    for start in range(0, len(ids), _JOBS_AT_ONCE):
+        some = ids[start : start + _JOBS_AT_ONCE]
+        sets = set().union(*map(label_sets.__getitem__, some))
+        yield from connection.execute(query, {"sets": list(sets), "ids": some}).all()
 
 
 def jobs_named(connection: sa.Connection, names: Collection[str]) -> tuple[dict[int, JobNames], set[int]]:
