@@ -27,6 +27,7 @@ from .groups import Groups
 
 # With any other filter, an index leads straight to the few rows, which is quicker than bringing all into memory.
 _BROAD_FILTERS = frozenset(("team", "package", "model", "cluster", "workflows"))
+_FEW_WORKFLOWS = 20
 _FEW_ROWS = 20_000
 _FEW_FOR_A_LOOP = 500
 _LONGEST_UNBOUNDED_S = 60 * DAY  # a longer period, such as one with no end, is cut to the days that have rows
@@ -214,6 +215,8 @@ def read_rows(
 
 
 def _suits_memory(selection: Selection) -> bool:
+    if isinstance(selection, Among) and len(selection.workflows or ()) <= _FEW_WORKFLOWS:
+        return False
     given = (name for name in selection.__struct_fields__ if getattr(selection, name) is not None)
     return _BROAD_FILTERS.issuperset(given)
 

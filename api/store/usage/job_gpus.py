@@ -53,6 +53,7 @@ def gpus_of_jobs(connection: sa.Connection, keys: Collection[tuple[int, int]]) -
     for labels, max_warps, *row in rows_of_jobs(connection, query, job_gpus, keys):
         if (labels, row[2]) in keys:
             part = JobGpu(*row[:facts], totals=Totals(_WIDTH))
+            part.shared = bool(part.shared)
             gpu = found.setdefault((part.workflow, part.user, part.job, part.host, part.gpu), part)
             if gpu is not part:
                 _widen(gpu, part)
@@ -69,7 +70,7 @@ def _widen(gpu: JobGpu, part: JobGpu) -> None:
         either(min, name)
     for name in ("last_seen", "last_used", "peak_memory_mib", "model"):
         either(max, name)
-    gpu.shared = bool(gpu.shared or part.shared)
+    gpu.shared = gpu.shared or part.shared
 
 
 def most_unused_jobs(

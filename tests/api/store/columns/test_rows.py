@@ -1,6 +1,7 @@
 """What is kept in memory gives the same sums as plain SQL, whatever happens to the store."""
 
 from contextlib import closing
+from string import ascii_lowercase
 from typing import get_args
 
 import numpy as np
@@ -57,7 +58,12 @@ periods = st.just(Period()) | st.lists(minutes, min_size=2, max_size=2, unique=T
     lambda ends: Period(*(START + minute * MINUTE for minute in sorted(ends)))
 )
 selections = st.sampled_from(
-    [Selection(team=""), Selection(model="a", cluster="b"), Selection(user="a"), Among(workflows=("b", "c"))]
+    [
+        Selection(team=""),
+        Selection(model="a", cluster="b"),
+        Selection(user="a"),
+        Among(workflows=tuple(ascii_lowercase[1:])),
+    ]
 )
 
 
