@@ -7,7 +7,7 @@ from ...core.records import UNATTRIBUTED
 from ...core.rules import Rules
 from ...core.times import MINUTE
 from ..reports.jobs import has_reported_past
-from ..reports.recovery.accounts import Exemptions
+from ..reports.recovery.exemptions import Exemptions
 from ..store.db.database import Connection
 from ..store.notices.recent_gpus import JobLabels, RecentGpu, labels_of_jobs, recent_gpus
 from ..store.rollups.periods import Period

@@ -13,7 +13,8 @@ from ...core.records import Owner
 from ...core.times import MINUTE, to_datetime
 from ...core.wire.batch import Origin
 from ..store.columns.groups import Groups, first_in_order
-from ..store.columns.rows import Rows, read_rows
+from ..store.columns.reading import read_rows
+from ..store.columns.rows import Rows
 from ..store.columns.totals import GroupTotals, one_by_one
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period

@@ -11,7 +11,7 @@ from ...core.wire.access import Caller
 from ...core.wire.batch import Origin
 from ...core.wire.tracing import FleetKernel, Kernels, KernelUse
 from ..access import may_read_traces_of
-from ..store.columns.rows import read_rows
+from ..store.columns.reading import read_rows
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period
 from ..store.traces.kernel_sums import KernelSums, WeightedTrace, heaviest_kernels, sum_kernels

@@ -13,7 +13,7 @@ from ...core.figures.metrics import GPU_UTIL, SM_ACTIVE, SM_OCCUPANCY, US_PER_HO
 from ...core.figures.verdicts import LOW_WARP_FILL, Verdict, judge
 from ..store.columns.fetching import Ints
 from ..store.columns.groups import first_in_order
-from ..store.columns.rows import read_rows
+from ..store.columns.reading import read_rows
 from ..store.columns.totals import GroupTotals, one_by_one
 from ..store.db.database import Connection
 from ..store.rollups.periods import Period

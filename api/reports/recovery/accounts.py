@@ -1,82 +1,30 @@
 """Prices a period's GPU time, and sorts it into held, exempt and unallocated. Every figure of waste starts here."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, starmap
 from operator import add
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from ....core.figures.metrics import US_PER_HOUR
-from ....core.figures.prices import Exemption, Price, price_per_hour
+from ....core.figures.prices import Price, price_per_hour
 from ....core.records import UNATTRIBUTED
 from ....core.rules import Rules
-from ....core.times import DAY, MINUTE, parse_iso
+from ....core.times import DAY, MINUTE
 from ...store.columns.fetching import Ints
 from ...store.columns.groups import Groups
-from ...store.columns.rows import Rows, read_rows
+from ...store.columns.reading import read_rows
+from ...store.columns.rows import Rows
 from ...store.db.budget import current_budget
 from ...store.db.database import Connection
-from ...store.notices.exemptions import read_exemptions
 from ...store.rollups.periods import Period
 from ...store.usage.jobs import JobNames, jobs_named
 from ...store.usage.sums import Selection, within_data
-
-
-class _Names(Protocol):
-    @property
-    def workflow(self) -> str: ...
-    @property
-    def user(self) -> str: ...
-    @property
-    def team(self) -> str: ...
-    @property
-    def cluster(self) -> str: ...
-
-
-class _Owner(NamedTuple):
-    workflow: str
-    user: str
-    team: str
-    cluster: str
-
-
-class Exemptions:
-    """The rules' exemptions and the owners' own, so far as they reach into a period."""
-
-    def __init__(self, connection: Connection, rules: Rules, period: Period, user: str | None = None) -> None:
-        begun = [(0, each) for each in rules.exempt if each.end > period.start]
-        for own in read_exemptions(connection, period.start, user):
-            if (start := int(parse_iso(own.since.isoformat()))) < period.end:
-                fields = ("reason", "until", "workflow", "user", "job", "cluster")
-                begun.append((start, Exemption(**{name: getattr(own, name) for name in fields})))
-        self.jobs = {each.job for _, each in begun if each.job}
-        # Each exemption that is not a job's is filed under the first name that it gives, to rule most time out quickly.
-        self.first_names: dict[str, set[str]] = defaultdict(set)
-        for each in (each for _, each in begun if each.job is None):
-            label = next(label for label in _Owner._fields if getattr(each, label) is not None)
-            self.first_names[label].add(getattr(each, label))
-        self.days = {day for start, each in begun for day in (start, each.end)}
-        self._by_user: dict[str | None, list[tuple[int, int, Exemption]]] = defaultdict(list)
-        for start, each in begun:
-            self._by_user[each.user].append((start, each.end, each))
-
-    def covering(self, owner: _Names, job: JobNames | None, moment: int) -> Exemption | None:
-        """Find the exemption of an owner's time at a moment."""
-        may_be = job or any(getattr(owner, label) in names for label, names in self.first_names.items())
-        if not (may_be and owner.workflow):
-            return None
-        job_names = (job.name, job.alias, job.alias.partition("_")[0]) if job else ()
-        names = {"workflow": owner.workflow, "user": owner.user, "team": owner.team, "cluster": owner.cluster}
-        for user in (owner.user, None):
-            for start, end, each in self._by_user.get(user, ()):
-                if start <= moment < end and each.covers(**names, job_names=job_names):
-                    return each
-        return None
+from .exemptions import Exemptions, OwnerNames
 
 
 class Account(Struct, gc=False):
@@ -295,10 +243,10 @@ def _exempt(
     if flags or jobs:
         places = np.flatnonzero(np.logical_or.reduce([*flags, rows.of_jobs(jobs)] if jobs else flags))
         rows, piece = rows.take(places), piece.take(places)
-        alike = Groups.by(rows.group(*_Owner._fields).of_rows, rows["job"] * rows.of_jobs(jobs), piece)
+        alike = Groups.by(rows.group(*OwnerNames._fields).of_rows, rows["job"] * rows.of_jobs(jobs), piece)
         found = map(
             exemptions.covering,
-            starmap(_Owner, rows.records(alike.examples, *_Owner._fields)),
+            starmap(OwnerNames, rows.records(alike.examples, *OwnerNames._fields)),
             map(jobs.get, rows.values("job", alike.examples)),
             starts.take(piece.take(alike.examples)).tolist(),
         )

@@ -14,7 +14,7 @@ from ....core.errors import BadInput
 from ....core.intervals import cut
 from ....core.times import DAY, MINUTE, WEEK, to_datetime
 from ...store.columns.groups import Groups, first_in_order
-from ...store.columns.rows import read_rows
+from ...store.columns.reading import read_rows
 from ...store.db.database import Connection
 from ...store.rollups.periods import Period, on_boundaries, read_horizon
 from ...store.usage.labels import read_rules

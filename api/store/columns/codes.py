@@ -32,10 +32,6 @@ class Vocabulary(dict[str, int]):
     def encode(self, names: Collection[str]) -> Ints:
         return np.fromiter(map(self.__getitem__, names), np.int32, len(names))
 
-    def known(self, names: Iterable[str]) -> list[int]:
-        """List the codes of those names that have one."""
-        return [self[name] for name in names if name in self]
-
 
 class Ids:
     """Each id's code. The id 0 has 0."""
@@ -82,6 +78,14 @@ class Codes:
 
     def __len__(self) -> int:
         return len(self.label_sets.ids) + len(self.jobs.ids) + len(self.vocabularies["host"])
+
+    def sets_named(self, label: str, names: Iterable[str]) -> Ints:
+        """Flag, by their codes, the label sets whose label is one of these names."""
+        column, vocabulary = self.labels[label], self.vocabularies[label]
+        known = [vocabulary[name] for name in names if name in vocabulary]
+        flags = np.zeros(len(vocabulary), bool)
+        flags[known] = True
+        return flags.take(column)
 
     def encoded(self, connection: sa.Connection, keys: Mapping[str, Any]) -> dict[str, Ints]:
         """Give the codes of fetched rows' label sets, and of their jobs and hosts if they have those."""

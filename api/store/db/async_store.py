@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from .database import Store
@@ -24,9 +25,8 @@ class AsyncStore:
         return await self._run(self._store.write, action, *arguments)
 
     async def _run(self, *call: Any) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads, copy_context().run, _within, *call
-        )
+        work = partial(_within, *call)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
 
 
 def _within(transaction: Callable[[], Any], action: Callable[..., T], *arguments: Any) -> T:

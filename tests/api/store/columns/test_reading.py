@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from tests.support.batches import START, batch, use
 from warpwatch.api.store.columns import blocks, fetching
 from warpwatch.api.store.columns.groups import Groups, first_in_order
-from warpwatch.api.store.columns.rows import read_rows
+from warpwatch.api.store.columns.reading import read_rows
 from warpwatch.api.store.columns.totals import GroupTotals, one_by_one
 from warpwatch.api.store.db.database import Store
 from warpwatch.api.store.ingest import ingest
