@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -96,7 +96,20 @@ def restore(store, saved):
                 connection.execute(table.insert(), [dict(row._mapping) for row in rows])
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
+@example(
+    steps=[
+        batch(use("a", user="a"), use("b", gpu="1")),
+        "backup",
+        Rules(rename=[Rename("a", "b")]),
+        batch(use("b", at=START + 2 * HOUR), coarse=True),
+        Rules(),
+        "restore",
+        batch(use("a", 30, at=START + HOUR)),
+    ],
+    asked=[(Period(), "workflow"), (Period(START + 7 * MINUTE, START + 131 * MINUTE), "host")],
+    selection=Selection(team=""),
+)
 @given(
     steps=st.lists(
         batches | batches | rules | st.sampled_from(["backup", "restore"]), min_size=3, max_size=6
