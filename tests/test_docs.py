@@ -69,7 +69,8 @@ def unknown_words(name, *words):
         return [name]
     chosen = command(name)
     if subcommands(chosen) and words and words[0].isalpha():
-        if not (chosen := subcommands(chosen).get(words[0])):
+        chosen = subcommands(chosen).get(words[0])
+        if chosen is None:
             return [words[0]]
     return [word for word in words if re.match(r"--?[a-z]", word) and word.split("=")[0] not in flags(chosen)]
 
