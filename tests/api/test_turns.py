@@ -15,6 +15,7 @@ from warpwatch.api.server import serving
 from warpwatch.api.services import TheServices
 from warpwatch.api.store.db.state import write_state
 from warpwatch.api.store.usage import labels
+from warpwatch.core.answers.month import Month
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.errors import RateLimited, TooLarge, Unavailable
 from warpwatch.core.process.home import admin_token
@@ -100,13 +101,14 @@ def test_a_read_stops_at_its_limits_and_later_work_has_none(site, monkeypatch):
         patch.setattr(turns, "READ_LIMIT_S", 0.2)
         with pytest.raises(Unavailable, match=r"limit of 0\.2 s: choose a shorter period"):
             site.admin.request("GET", "/endless")
+    by_workflow = {"month": "2026-01", "by": "workflow"}
     monkeypatch.setattr(turns, "MOST_ROWS", 29)
     with pytest.raises(TooLarge, match="29 rows"):
-        site.admin.get("/workflows", Ranking, EVER)
+        site.admin.get("/report", Month, by_workflow)
     with pytest.raises(TooLarge, match="29 rows"):
         site.admin.request("GET", "/endless", params={"rows": True})
     monkeypatch.setattr(turns, "MOST_ROWS", 30)
-    assert site.admin.get("/workflows", Ranking, EVER).total == 30
+    assert len(site.admin.get("/report", Month, by_workflow).rows) == 30
 
 
 def test_ingest_goes_on_while_rules_are_matched_and_its_names_catch_up(database, server, store, monkeypatch):

@@ -51,9 +51,7 @@ def read_rules(file: Path) -> Rules:
                 each["job"] = str(each["job"])
         return msgspec.convert(written, Rules, strict=False)
     except ValueError as error:
-        raise BadInput(
-            f"{file} does not hold valid rules ({error})", "see docs/operating.md and docs/waste.md"
-        ) from error
+        raise BadInput(f"{file} does not hold valid rules ({error})", "see docs/rules.md") from error
 
 
 @app.command()
