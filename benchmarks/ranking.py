@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import get_args
 
 import msgspec
 import urllib3
@@ -25,6 +26,7 @@ from tests.support.waiting import wait_for
 from warpwatch.cli.demo.history import load_history
 from warpwatch.core.answers.usage import Ranking
 from warpwatch.core.figures.metrics import SM_OCCUPANCY
+from warpwatch.core.figures.verdicts import Verdict
 from warpwatch.core.times import DAY, HOUR, MINUTE
 
 GPUS = 1024
@@ -111,9 +113,9 @@ def victoria_metrics(series, folder):
 
 
 def median_over_periods(ask, start, now):
-    """Ask for 36 periods of 37 to 48 hours, in a fixed disorder. Those that end now have no end."""
-    ends = [None, *(now // HOUR * HOUR - hours * HOUR for hours in range(5))]
-    periods = [(start + hours * HOUR, end) for hours in range(6) for end in ends]
+    """Ask for 80 periods of 32 to 49 hours, in a fixed disorder. Those that end now have no end."""
+    ends = [None, *(now // HOUR * HOUR - hours * HOUR for hours in range(7))]
+    periods = [(start + hours * HOUR, end) for hours in range(10) for end in ends]
     Random(0).shuffle(periods)
     times = []
     for period in periods:
@@ -171,7 +173,8 @@ def main():
             database.tidy()
             client = stack.enter_context(served(database)).client
             started = time.perf_counter()
-            rows = client.get("/workflows", Ranking, {"since": start}).rows
+            # The peers cannot leave saturated workflows out, as the default list does.
+            rows = client.get("/workflows", Ranking, {"since": start, "verdict": get_args(Verdict)}).rows
             report(
                 f"warpwatch on {name}, first after a start",
                 (time.perf_counter() - started) * 1000,

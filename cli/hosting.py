@@ -1,5 +1,6 @@
 """Runs the whole server, with its pages and all chores, for `serve`, `up` and `demo`."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ def hosting(settings: Settings, *, link: bool = False, writer: Writer | None = N
 
     The sign-in `link` is printed only if asked for, and never to a service's log: it is a secret.
     """
+    gc.set_threshold(200_000)  # uploads that wait for their commit hold no cycles, and need no searching
     following = None
     if settings.prometheus:
         from .following import Following  # late, since it loads numpy

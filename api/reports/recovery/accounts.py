@@ -129,7 +129,8 @@ class Books:
         # Each row has 0, or if it is exempt the place of its reason.
         self.reasons, self.reason = _exempt(rows, exemptions, jobs, starts, piece)
         # Idle time that nobody is known to hold is unallocated.
-        self.unused_us, self.gpu_us = rows["unused_us"], rows["gpu_us"] * rows.held
+        self._all_us = rows["gpu_us"]
+        self.unused_us, self.gpu_us = rows["unused_us"], self._all_us * rows.held
         if (unknown := rows.named("workflow", [UNATTRIBUTED.workflow])).any():
             self.gpu_us -= self.unused_us * unknown
             self.unused_us = self.unused_us * ~unknown
@@ -142,14 +143,14 @@ class Books:
     def take(self, places: Ints) -> "Books":
         """Pick rows by their places, which rise."""
         part = copy.copy(self)
-        for name in ("rows", "_per_hour", "reason", "unused_us", "gpu_us"):
+        for name in ("rows", "_per_hour", "reason", "unused_us", "gpu_us", "_all_us"):
             if (whole := getattr(self, name)) is not None:
                 setattr(part, name, whole.take(places))
         return part
 
     def without_exemptions(self) -> "Books":
         other = copy.copy(self)
-        other.reasons, other.reason = [""], np.zeros_like(self.reason)
+        other.reason = np.zeros_like(self.reason)
         return other
 
     def total(self) -> Account:
@@ -161,16 +162,15 @@ class Books:
         groups, rows = groups.only(self.held), self.rows
         hung_us, spare_us = rows["hung_us"], rows["spare_us"]
         recoverable_us = self.unused_us + hung_us + spare_us
-        if len(self.reasons) > 1:
-            counts = self.reason == 0
-            spare_us, recoverable_us = spare_us * counts, recoverable_us * counts
+        exempt = np.flatnonzero(self.reason)
+        recoverable_us[exempt] = 0
         sums = Accounts(
             gpu_us=groups.sum(self.gpu_us),
             working_us=groups.sum(*rows.pieces("working_us")),
             unused_us=groups.sum(self.unused_us),
             hung_us=groups.sum(hung_us),
             underfed_us=groups.sum(*rows.pieces("underfed_us")),
-            spare_us=groups.sum(spare_us),
+            spare_us=groups.sum(spare_us) - groups.take(exempt).sum(spare_us.take(exempt)),
             recoverable_us=groups.sum(recoverable_us),
             judged_minutes=groups.max(*rows.pieces("judged_minutes")),
         )
@@ -193,9 +193,9 @@ class Books:
 
     def unallocated(self, groups: Groups | None = None) -> list[Account]:
         """Add up the time that nobody is known to hold, of each group or of all rows as one."""
-        all_us = self.rows["gpu_us"]
-        places = np.flatnonzero(all_us != self.gpu_us)
-        part, free_us = self.take(places), all_us.take(places) - self.gpu_us.take(places)
+        places = np.flatnonzero(self._all_us != self.gpu_us)
+        part = self.take(places)
+        free_us = part._all_us - part.gpu_us
         groups = groups.take(places) if groups else part._all()
         sums = groups.sum(free_us)
         figures = zip(*(each.tolist() for each in (sums, *part._priced(groups, free_us, sums))), strict=True)

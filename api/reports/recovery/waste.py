@@ -61,17 +61,17 @@ def waste_in(connection: Connection, books: Books, by: WasteGrouping, limit: int
     """List the waste in time that has been read already."""
     selection, period = books.selection, books.period
     groups, counted = _grouped(books.rows, by), books.reason == 0
+    groups, key_of = groups.only(counted), _keys(books.rows, groups, by)
     # Exempt time is one more group, which has nothing to recover.
-    accounts = books.accounts(Groups(groups.only(counted).of_rows, groups.count + 1))
+    accounts = books.accounts(Groups(groups.of_rows, groups.count + 1))
     held, [unallocated] = accounts.whole(), books.unallocated()
     by_cost = bool(held.priced_us) and not held.unpriced_recoverable_us
     sizes = [accounts["recoverable_us"]]
     if by_cost:  # rounding lets equal costs tie, however their parts were added up
         sizes.insert(0, accounts["recoverable_cost_us"].round())
     listed = np.flatnonzero(accounts["recoverable_us"])
-    key_of = _keys(books.rows, groups, by)
     numbers = first_in_order(listed, sizes, key_of, offset + limit)[offset:]
-    places, on_page = groups.only(counted & books.held).picked(numbers)
+    places, on_page = groups.only(books.held).picked(numbers)
     page = _described(books.take(places), on_page, list(map(key_of, numbers)), accounts.listed(numbers))
     exempted = books.take(np.flatnonzero(~counted))
     by_reason = exempted.without_exemptions().accounts(Groups(exempted.reason, len(books.reasons)))

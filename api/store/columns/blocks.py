@@ -31,8 +31,8 @@ _FEW_STEPS = 16
 
 
 def load_block(connection: sa.Connection, codes: Codes, query: sa.Select[*tuple[Any, ...]], t: int) -> Ints:
-    """Fetch rows as a block. Those that do not say their time get `t`."""
-    columns = fetch_columns(connection, query)
+    """Fetch rows as a block. Those that do not say their time get `t`, which is also the parameter `start`."""
+    columns = fetch_columns(connection, query, start=t)
     block = np.zeros(
         (len(PLACES) - (0 if "job" in columns else len(JOB_KEYS)), len(columns["labels"])), np.int64
     )
@@ -135,10 +135,16 @@ def kept_blocks(
     return kept.codes, kept.blocks(connection, keys, stamps)
 
 
-@lru_cache(maxsize=STATEMENTS_KEPT)
 def _query(key: _Key) -> sa.Select[*tuple[Any, ...]]:
+    # One statement serves all of a rollup's steps, since building it takes longer than reading a small one.
+    return _statement(key if key.tile.coarse else key._replace(tile=key.tile._replace(start=0, end=FOREVER)))
+
+
+@lru_cache(maxsize=STATEMENTS_KEPT)
+def _statement(key: _Key) -> sa.Select[*tuple[Any, ...]]:
+    one_step = [] if key.tile.coarse else [key.tile.table.c.t == sa.bindparam("start")]
     names = ["labels", "measured", *AMOUNTS, *(JOB_KEYS if key.by_job else ())]
-    rows = select_tiles([key.tile], names, lambda _: [], measured_bits=(1 << RANKED) - 1)
+    rows = select_tiles([key.tile], names, lambda _: one_step, measured_bits=(1 << RANKED) - 1)
     is_finer = any(name in key.tile.table.c and name not in names for name in ("gpu", "job"))
     return sa.select(by_label_set(rows) if is_finer else rows)
 

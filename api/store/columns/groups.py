@@ -46,7 +46,9 @@ class Groups:
 
     def only(self, chosen: Ints) -> "Groups":
         """Leave the rows that are not flagged in no group. Groups keep their numbers, so some may be empty."""
-        return Groups(np.where(chosen, self.of_rows, self.count), self.count)
+        of_rows = self.of_rows.astype(np.intp)
+        of_rows[np.flatnonzero(~chosen)] = self.count
+        return Groups(of_rows, self.count)
 
     def picked(self, numbers: Sequence[int] | Ints) -> tuple[Ints, "Groups"]:
         """Find the rows of some different groups, and number their groups in the order given."""

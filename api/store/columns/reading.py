@@ -52,7 +52,7 @@ def read_rows(
         parts = list(_counted(_selected(codes, blocks, selection, apart)))
         if apart:
             parts += _queried(connection, codes, Among.of_label_sets(selection, apart), periods, True, step)
-    if sum(part.column(PLACES["gpu_us"]).sum(dtype=float) for part in parts) > _MOST_GPU_US:
+    if sum(part.block[PLACES["gpu_us"]].sum(dtype=float) for part in parts) > _MOST_GPU_US:
         most_hours = _MOST_GPU_US / US_PER_HOUR
         raise TooLarge(f"the answer sums more than the limit of {most_hours:,.0f} GPU hours", NARROW_IT)
     return Rows(codes, _joined_if_few(parts), step)

@@ -47,16 +47,28 @@ class Rows:
             return self._labels
         if name not in PLACES:
             return self.codes.labels[name].take(self._labels)
-        column = _joined(self.pieces(name))
+        column = self._joined(PLACES[name])
         return column - column % self._step if name == "t" and self._step else column
 
     def pieces(self, name: str) -> list[Ints]:
         """Give a stored column as it lies in memory, since joining it takes as long as adding it up."""
         return [part.column(PLACES[name]) for part in self._parts]
 
+    def _joined(self, place: int) -> Ints:
+        if len(self._parts) == 1:
+            return self._parts[0].column(place)
+        column = np.empty(len(self), np.int64)
+        for part, end in zip(self._parts, self._ends, strict=True):
+            own = column[end - len(part) : end]
+            if part.chosen is None or place >= len(part.block):
+                own[:] = part.column(place)
+            else:
+                part.block[place].take(part.chosen, out=own, mode="clip")  # which needs no buffer
+        return column
+
     @cached_property
     def _labels(self) -> Ints:
-        return _joined(self.pieces("labels"))
+        return self._joined(PLACES["labels"])
 
     @cached_property
     def _label_sets(self) -> Ints:
@@ -165,7 +177,3 @@ class Rows:
     def of_jobs(self, ids: Iterable[int]) -> Ints:
         """Flag the rows of these jobs."""
         return np.isin(self["job"], self.codes.jobs.find(np.fromiter(ids, np.int64)))
-
-
-def _joined(pieces: Sequence[Ints]) -> Ints:
-    return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]

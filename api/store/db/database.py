@@ -2,11 +2,12 @@
 
 import copy
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 import sqlalchemy as sa
@@ -20,6 +21,8 @@ from .migrate import is_current, migrate
 
 Connection = sa.Connection  # for code outside the store, which only hands it on
 STATEMENTS_KEPT = 64  # building one takes as long as a small fleet takes to answer it
+T = TypeVar("T")
+_remembered: WeakKeyDictionary[sa.Connection, dict[Callable, Any]] = WeakKeyDictionary()
 
 
 class Store:
@@ -51,6 +54,7 @@ class Store:
     def read(self) -> Iterator[sa.Connection]:
         try:
             with self.engine.connect() as connection:
+                _remembered[connection] = {}
                 if not is_postgres(connection):
                     connection.exec_driver_sql("BEGIN")
                 yield connection
@@ -70,6 +74,19 @@ class Store:
     def close(self) -> None:
         for engine in self._engines:
             engine.dispose()
+
+
+def once_for_a_read(query: Callable[[sa.Connection], T]) -> Callable[[sa.Connection], T]:
+    """Have a query run once in each `Store.read`, however often the answer needs it. Writers always ask anew."""
+
+    @wraps(query)
+    def remembered(connection: sa.Connection) -> T:
+        known = _remembered.get(connection, {})
+        if query not in known:
+            known[query] = query(connection)
+        return known[query]
+
+    return remembered
 
 
 def database_url(settings: Settings) -> sa.URL:

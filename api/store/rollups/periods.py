@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from ....core.intervals import Interval
 from ....core.times import DAY, HOUR, LAST_MOMENT, MINUTE, WEEK, to_datetime
-from ..db.database import lock
-from ..db.state import read_state, read_states, write_state
+from ..db.database import lock, once_for_a_read
+from ..db.state import read_states, write_state
 from .definition import Keep, Rollup
 
 FOREVER = (LAST_MOMENT // WEEK + 1) * WEEK
@@ -70,9 +70,10 @@ class Period(NamedTuple):
 
 
 def read_horizon(connection: sa.Connection) -> Horizon:
-    return read_state(connection, HORIZON, Horizon())
+    return read_coverage(connection).horizon
 
 
+@once_for_a_read
 def read_coverage(connection: sa.Connection) -> Coverage:
     kinds = {HORIZON: Horizon, FILLED: dict[str, int], _COARSE: dict[int, Interval]}
     return Coverage(*read_states(connection, kinds))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from ....core.records import Owner
 from ....core.rules import Rules
 from ....core.wire.batch import Charge, Origin
-from ..db.database import Store, content_id, fetch_all, lock
+from ..db.database import Store, content_id, fetch_all, lock, once_for_a_read
 from ..db.state import read_state, write_state
 from ..db.upsert import GREATEST, LEAST, REPLACE, upsert
 from .revisions import stamp_labels
@@ -132,6 +132,7 @@ class JobSightings:
         upsert(connection, jobs, self._rows.values(), merge)
 
 
+@once_for_a_read
 def read_rules(connection: sa.Connection) -> Rules:
     return read_state(connection, _RULES, Rules())
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from ....core.figures.metrics import JUDGED_NAMES, NAMES, RANKED, Totals
 from ....core.times import DAY
-from ..db.database import STATEMENTS_KEPT, fetch_all
+from ..db.database import STATEMENTS_KEPT, fetch_all, once_for_a_read
 from ..rollups.periods import Period, read_coverage
 from ..rollups.tiling import Tile, select_tiles, tiles_for
 from .tables import BY_LABELS, USAGE_SUMS, jobs, labelsets, usage
@@ -152,6 +152,7 @@ def _select(
     )
 
 
+@once_for_a_read
 def stored_days(connection: sa.Connection) -> Period | None:
     """Give the days from the first with any GPU time to the last."""
     first, last = list(connection.execute(_FIRST_AND_LAST_DAY).one())
