@@ -21,8 +21,8 @@ DEFAULT_STEPS = 2
 DEFAULT_S = 1.0
 POLL_S = 0.05
 # The job pauses for about 4 us for each operator that torch exports, and for 11 us with its shapes.
-MAX_OPERATORS = 90_000
-MAX_OPERATORS_WITH_SHAPES = 30_000
+MAX_OPERATORS = 70_000
+MAX_OPERATORS_WITH_SHAPES = 24_000
 WHOLE_STEP_FACTOR = 3  # a part of a step can mislead, so the first whole one may take this much more
 
 
@@ -149,8 +149,7 @@ class Recording:
         if self._guards.detaching:
             raise Refusal("CUPTI is still being detached after the last trace", "trace again in a minute")
         if teardown.asked_by_job():  # one that its own profiler left waiting would empty this trace
-            teardown.call_runtime(self._torch)
-            time.sleep(GPU_MARGIN_S)
+            teardown.complete_the_jobs(self._torch)
         hazard = teardown.hazard(self._torch, self._guards.uses_graphs)
         if hazard and not self._order.get("force"):
             raise Refusal(

@@ -18,6 +18,7 @@ from ..unpatched import posix, time
 
 VARIABLE = "TEARDOWN_CUPTI"
 LONGEST_WAIT_S = 10.0
+JOBS_WAIT_S = 0.3
 LOOK_EVERY_S = 0.002
 
 
@@ -64,6 +65,14 @@ def complete(torch: Any, threads: set[str]) -> None:
         call_runtime(torch)
         time.sleep(LOOK_EVERY_S)
         threads -= {thread for thread in threads if not posix.access(f"{TASKS}/{thread}", os.F_OK)}
+
+
+def complete_the_jobs(torch: Any) -> None:
+    """Finish a teardown that the job's own profiler began. Its thread is unknown, and may not be waiting yet."""
+    deadline = time.monotonic() + JOBS_WAIT_S
+    while time.monotonic() < deadline:
+        call_runtime(torch)
+        time.sleep(LOOK_EVERY_S)
 
 
 def call_runtime(torch: Any) -> None:
