@@ -100,7 +100,7 @@ def time_pages(browser, client, pages):
         at_most=34,
     )
     first = browser.new_page(viewport=LAPTOP, extra_http_headers={"Authorization": f"Bearer {client.token}"})
-    report("Fleet, nothing cached: charts drawn", visit(first, client.url + pages["Fleet"])[-1], "ms")
+    report("Fleet, nothing cached: usable", visit(first, client.url + pages["Fleet"])[1], "ms")
 
 
 def main():

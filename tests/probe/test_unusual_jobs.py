@@ -181,7 +181,8 @@ def start(stack, folder, code, **env):
     folder.mkdir()
     (folder / "helpers.py").write_text(HELPERS + "def load_probe(): import warpwatch.probe.auto")
     (folder / "job.py").write_text("from helpers import *\n" + code)
-    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTEST_ADDOPTS")} | env
+    left_out = ("PYTHONPATH", "PYTEST_ADDOPTS")
+    env = {name: value for name, value in os.environ.items() if name not in left_out} | env
     env |= {"OMP_NUM_THREADS": "1", "IPYTHONDIR": "ipython"}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     job = stack.enter_context(subprocess.Popen([sys.executable, "job.py"], cwd=folder, env=env, **pipes))
