@@ -110,14 +110,14 @@ def test_a_finding_names_the_workers_slow_function(
     (script := tmp_path / "train.py").write_text(SLOW_LOADER)
     command = [*RUN, "--workflow", workflow, "--", sys.executable, script]
     with subprocess.Popen(
-        command, env=os.environ | {"WARPWATCH_PROBE": probe}, stdout=subprocess.PIPE
+        command, env=os.environ | {"WARPWATCH_PROBE": probe}, stdout=subprocess.PIPE, process_group=0
     ) as job:
         try:
             job.stdout.readline()
             nvml[0].set(pids=[job.pid])
             result = trace(workflow)
         finally:
-            job.send_signal(signal.SIGINT)  # so that it ends its worker
+            os.killpg(job.pid, signal.SIGKILL)  # with its worker; a background shell would ignore SIGINT
     if "CAP_SYS_PTRACE" in (result.reason or " ".join(result.report.notes)):
         pytest.skip("py-spy may not read other processes here")
     assert result.captures[0].method == method
