@@ -59,7 +59,7 @@ def move_horizon(connection: sa.Connection, settings: Settings) -> Horizon:
     newest = connection.scalar(
         sa.select(sa.func.max(usage.c.t)).where(usage.c.step == HOUR, usage.c.t <= now)
     )
-    cached = newest_cache_time(connection)
+    cached = newest_cache_time(connection) - MINUTE  # the start of its minute, which may still be running
     horizon = _later(old, _horizon_at(max(newest or 0, cached if cached <= now else 0), kept, clock))
     for name, shortened in (
         ("minutes", kept.minutes_s < before.minutes_s),
